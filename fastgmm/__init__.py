@@ -1,0 +1,26 @@
+"""Bayesian Gaussian mixtures at large N."""
+
+from fastgmm import datasets
+from fastgmm.errors import ConvergenceWarning, DataWarning
+from fastgmm.inference.gibbs import Gibbs
+from fastgmm.inference.sample import sample
+from fastgmm.kernels.logsumexp import logsumexp
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.prior import Gamma, Prior
+from fastgmm.posterior.empirical import Empirical
+from fastgmm.posterior.posterior import Posterior
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConvergenceWarning",
+    "DataWarning",
+    "Empirical",
+    "Gamma",
+    "Gibbs",
+    "Mixture",
+    "Posterior",
+    "Prior",
+    "datasets",
+    "logsumexp",
+    "sample",
+]

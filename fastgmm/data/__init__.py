@@ -1,0 +1,1 @@
+"""Checking, standardising and tiling rows."""

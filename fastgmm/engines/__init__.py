@@ -1,0 +1,1 @@
+"""Engines run one pass over all tiles. They never see a prior."""

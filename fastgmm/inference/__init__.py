@@ -1,0 +1,1 @@
+"""The start, the moves, and the running and stopping of chains."""

@@ -1,0 +1,118 @@
+"""The exact top of a mode, and a Gaussian approximation there.
+
+Sums over long axes go through `einsum`, so that no result depends on the threads of BLAS.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh_tridiagonal
+
+from fastgmm.engines.memory import Engine
+from fastgmm.inference.chart import Chart
+from fastgmm.kernels.layout import COUNT, Array
+
+_MEMORY = 20  # Pairs that L-BFGS keeps.
+_ROUNDING = 0.02  # Noise that float32 can put in a log likelihood.
+_SLOW = 0.03  # Below this, a curvature needs a longer step to stand out from rounding.
+
+
+class Gaussian(NamedTuple):
+    """Centred on a chart's origin, with unit curvature except along a few orthonormal directions."""
+
+    directions: Array
+    curvatures: Array
+
+    def stretch(self, vectors: Array, power: float = -0.5) -> Array:
+        """Multiply by a power of the curvature; -0.5 turns white noise into this Gaussian's."""
+        along = np.einsum("rp,np->nr", self.directions, vectors) * (self.curvatures**power - 1)
+        return vectors + np.einsum("rp,nr->np", self.directions, along)
+
+
+def _dot(a: Array, b: Array) -> float:
+    return float(np.einsum("p,p->", a, b))
+
+
+def _evaluate(engine: Engine, chart: Chart, points: Array) -> tuple[Array, Array, Array]:
+    with np.errstate(all="ignore"):
+        parameters = chart.write(points, chart.mode.repeat(len(points)))
+        sums = engine.expect(parameters)
+        return *chart.density(parameters, sums), sums[..., COUNT]
+
+
+def _ascent(
+    gradient: Array, history: list[tuple[Array, Array]], precondition: Callable[[Array], Array]
+) -> Array:
+    """The two-loop recursion of L-BFGS."""
+    direction, factors = gradient.copy(), []
+    for step, fall in reversed(history):
+        factors.append(_dot(step, direction) / _dot(step, fall))
+        direction -= factors[-1] * fall
+    direction = precondition(direction)
+    for (step, fall), factor in zip(history, reversed(factors), strict=True):
+        direction += (factor - _dot(fall, direction) / _dot(step, fall)) * step
+    return direction
+
+
+def summit(engine: Engine, chart: Chart, passes: int, guide: Gaussian | None = None) -> Chart:
+    """A chart about the top of the mode, by L-BFGS. Unguided, its first step is one of EM."""
+    point = np.zeros(chart.size)
+    value, gradient, counts = (part[0] for part in _evaluate(engine, chart, point[None]))
+    history: list[tuple[Array, Array]] = []
+    length, quiet = 1.0, 0
+    for _ in range(passes):
+        direction = _ascent(
+            gradient, history, lambda v: v if guide is None else guide.stretch(v[None], -1)[0]
+        )
+        promise = _dot(gradient, direction)
+        quiet = quiet + 1 if promise < 0.02 else 0
+        if quiet >= 3 or not np.isfinite(promise) or length < 1e-6:
+            break
+        trial = point + length * direction
+        new_value, new_gradient, new_counts = (part[0] for part in _evaluate(engine, chart, trial[None]))
+        if not new_value > value + 1e-4 * length * promise - _ROUNDING:
+            length /= 4
+            continue
+        step, fall = trial - point, gradient - new_gradient
+        if _dot(step, fall) > 1e-6 * _dot(step, step):
+            history, length = [*history[1 - _MEMORY :], (step, fall)], 1.0
+        else:
+            length *= 2  # The slope has not eased, so the top is further on.
+        point, value, gradient, counts = trial, new_value, new_gradient, new_counts
+    return Chart(chart.model, chart.write(point[None], chart.mode), counts)
+
+
+def _curvature_along(engine: Engine, chart: Chart, direction: Array, step: float) -> Array:
+    gradients = _evaluate(engine, chart, np.array([-step * direction, step * direction]))[1]
+    return np.nan_to_num((gradients[0] - gradients[1]) / (2 * step), posinf=0, neginf=0)
+
+
+def approximate(engine: Engine, chart: Chart, rank: int, rng: np.random.Generator) -> Gaussian:
+    """Find the `rank` directions whose curvature is furthest from 1, by Lanczos, at two passes each."""
+    basis = np.zeros((min(rank, chart.size), chart.size))
+    diagonal, beside = np.zeros((2, len(basis)))
+    vector = rng.standard_normal(chart.size)
+    for j in range(len(basis)):
+        for attempt in (vector, rng.standard_normal(chart.size)):
+            for _ in range(2):
+                attempt = attempt - np.einsum("rp,r->p", basis[:j], np.einsum("rp,p->r", basis[:j], attempt))
+            if (norm := _dot(attempt, attempt) ** 0.5) > 1e-6:
+                break
+        basis[j] = attempt / norm
+        beside[j] = _dot(basis[j], vector)
+        vector = _curvature_along(engine, chart, basis[j], 1.0)
+        diagonal[j] = _dot(basis[j], vector)
+    curvatures, rotation = eigh_tridiagonal(diagonal, beside[1:], lapack_driver="stev")
+    directions = np.einsum("jr,jp->rp", rotation, basis)
+    least = 1 / (4 * chart.counts.sum())
+
+    if len(slow := np.flatnonzero(curvatures < _SLOW)[:16]):
+        steps = 0.5 / np.sqrt(np.maximum(np.abs(curvatures[slow]), max(least, 2e-4)))
+        images = [
+            _curvature_along(engine, chart, *pair) for pair in zip(directions[slow], steps, strict=True)
+        ]
+        local = np.einsum("rp,sp->rs", directions[slow], images)
+        curvatures[slow], rotation = np.linalg.eigh((local + local.T) / 2)
+        directions[slow] = np.einsum("jr,jp->rp", rotation, directions[slow])
+    return Gaussian(directions, np.maximum(np.abs(curvatures), least))

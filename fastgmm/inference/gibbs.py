@@ -1,0 +1,85 @@
+"""The Gibbs sampler, a step at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from fastgmm.data.survey import warn_of_idle_columns
+from fastgmm.data.table import as_table
+from fastgmm.errors import check_count
+from fastgmm.inference.chains import Chains
+from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
+from fastgmm.inference.start import find_modes, with_empty_components
+from fastgmm.model.family import family_named
+from fastgmm.model.mixture import Mixture, as_generator
+from fastgmm.model.prior import Prior
+from fastgmm.posterior.posterior import Posterior
+from fastgmm.posterior.relabel import align
+from fastgmm.posterior.trace import Trace
+
+
+class Step(dict[str, Any]):
+    """What `Gibbs.update` returns. Read it as `step["t"]` or as `step.t`."""
+
+    @property
+    def t(self) -> int:
+        """How many sweeps have been made."""
+        return int(self["t"])
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log likelihood of all rows, at the parameters from which this sweep began."""
+        return float(self["log_likelihood"])
+
+
+class Gibbs:
+    """One chain. It starts at `init`, or at the best mode that a search finds."""
+
+    def __init__(
+        self,
+        X: Any,
+        n_components: int,
+        *,
+        covariance: str = "full",
+        prior: Prior | None = None,
+        init: Mixture | None = None,
+        rng: Any = None,
+        threads: int | None = None,
+        precision: str = "auto",
+    ) -> None:
+        table, family, rng = as_table(X), family_named(covariance), as_generator(rng)
+        components = check_count("n_components", n_components)
+        check_trace_fits(family, components, table.n_features, 1, 16)
+        self._problem = problem = set_up(table, components, family, prior, init, threads, precision)
+        warn_of_idle_columns(problem.survey)
+        keys = chain_keys(rng, 1)
+        start = problem.init or with_empty_components(problem, find_modes(problem, rng).fits[0])
+        self._chains = Chains(problem, start, keys)
+        self._trace = Trace(family, problem.engine.units, 1, components, 16)
+
+    def update(self) -> Step:
+        """Draw assignments, then weights, then covariances given means, then means."""
+        sums = self._chains.sweep()
+        log_likelihood = self._trace.add(self._chains.parameters, sums)
+        return Step(t=self._trace.length, log_likelihood=log_likelihood)
+
+    @property
+    def state(self) -> Mixture:
+        """The current parameters, with the chain's own labels."""
+        parameters, family = self._chains.parameters, self._problem.model.family
+        single = Trace(family, self._problem.engine.units, 1, self._problem.components, 1)
+        single.add(parameters, np.zeros(parameters.sums_shape))
+        return Mixture.of_draw(*single.draws.at(0, 0)[:3], family)
+
+    def posterior(self, warmup: int = 0) -> Posterior:
+        """The draws so far, without the first `warmup`."""
+        if check_count("warmup", warmup, 0) >= self._trace.length:
+            raise ValueError(
+                f"warmup={warmup} leaves none of the {self._trace.length} draws so far; call update() first"
+            )
+        draws = self._trace.draws.at(slice(None), slice(warmup, None)).copy()
+        align(draws)
+        problem = self._problem
+        return Posterior(
+            draws, problem.model.family, problem.describe("gibbs", warmup), problem.engine.threads
+        )

@@ -1,0 +1,129 @@
+"""Finds where the chains should begin. At large N no chain leaves its mode, so this decides the answer."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgmm.data.survey import sample_rows
+from fastgmm.inference.em import Fit, climb, normalised
+from fastgmm.inference.problem import Problem
+from fastgmm.inference.rare import best_birth
+from fastgmm.inference.repairs import apply_repairs, rank_merges
+from fastgmm.inference.search import Search, SizeTerm, same_mode
+from fastgmm.kernels.layout import Array, Parameters
+
+_SEEDINGS = 6
+_SECOND_LOOK_CELLS = 1 << 21
+_MOST_BIRTHS = 8
+
+
+class Modes(NamedTuple):
+    fits: list[Fit]  # Best first, with filled components only.
+    gaps: list[float]  # How far each lies below the best, in log evidence.
+
+
+def _size_term(components: int) -> SizeTerm:
+    def term(filled: int, rows: int) -> float:
+        labellings = math.lgamma(components + 1) - math.lgamma(max(components - filled, 0) + 1)
+        # The evidence misses the volume of the ridge along which two components overlap. A chain
+        # also empties a component more readily than it fills one, so doubt favours filling.
+        return labellings + filled * (8 + math.log(rows) / 2)
+
+    return term
+
+
+class _Start:
+    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+        self.problem, self.engine, self.model, self.rng = problem, problem.engine, problem.model, rng
+        self.size_term = _size_term(problem.components)
+        self.sample = self.engine.units.standardise(problem.survey.sample.copy())
+        # All rows get many steps of EM only where they cost no more than a few samples.
+        self.full_steps = int(np.clip(2_000_000 // self.engine.n_rows, 3, 40))
+
+    def _search(self, rows: Array) -> Search:
+        return Search(
+            self.model, rows, self.problem.components, self.size_term, self.engine.threads, self.rng
+        )
+
+    def score(self, fit: Fit) -> float:
+        return fit.evidence + self.size_term(fit.size, self.engine.n_rows)
+
+    def on_all_rows(self, parameters: Parameters) -> Fit:
+        return climb(self.engine, self.model, parameters, self.full_steps, 1e-6)
+
+    def explore(self) -> Search:
+        components, features = self.problem.components, len(self.sample)
+        search = self._search(self.sample[:, : max(12288, 200 * components, 8 * components * features)])
+        search.seed(
+            min(components, self.engine.n_rows), self.engine.units.scale, _SEEDINGS if components > 1 else 1
+        )
+        seeded = search.modes[:2]
+        best = search.improve(seeded[0])
+        # Where the rows still want more components, modes are many, and a second try pays.
+        if len(seeded) > 1 and components <= 32 and not same_mode(best, seeded[0]):
+            search.improve(seeded[1])
+        return search
+
+    def second_look(self, fit: Fit) -> Fit:
+        """Spare components may have work that only more rows reveal."""
+        count = max(_SECOND_LOOK_CELLS // max(4, len(self.sample)), self.sample.shape[1])
+        rows = self.engine.table.read(sample_rows(self.engine.n_rows, count, self.rng))
+        search = self._search(self.engine.units.standardise(self.rng.permutation(rows, axis=1)))
+        found = search.improve(search.settle(fit.parameters), split_steps=60)
+        return fit if found.size <= fit.size else self.on_all_rows(found.parameters)
+
+    def with_rare_cluster(self, fit: Fit) -> Fit | None:
+        birth = best_birth(self.engine, self.model, fit, self.rng)
+        repairs, cost = [birth], (fit.log_likelihood - fit.evidence) / fit.size / 2
+        if fit.size == self.problem.components:
+            on_sample = fit._replace(counts=fit.counts * self.sample.shape[1] / self.engine.n_rows)
+            merge = rank_merges(self.model, self.engine, self.sample, on_sample)[0]
+            repairs.append(merge)
+            # A sample's estimate of the loss is noisy, so give the birth the benefit of the doubt.
+            noise = 3 * math.sqrt(on_sample.counts[list(merge.removes)].sum())
+            cost = max(cost, (-merge.gain - noise) / 2 * self.engine.n_rows / self.sample.shape[1])
+        if birth.gain < cost:
+            return None
+        trial = self.on_all_rows(apply_repairs(self.model, fit.parameters, repairs))
+        return trial if self.score(trial) > self.score(fit) else None
+
+
+def find_modes(problem: Problem, rng: np.random.Generator) -> Modes:
+    start = _Start(problem, rng)
+    search = start.explore()
+    searched, rows = search.engine.n_rows, problem.engine.n_rows
+    gaps = [search.score(search.modes[0]) - search.score(mode) for mode in search.modes]
+    # A sample can misrank modes whose gap is within its noise; all rows settle those.
+    close = sum(gap <= 2 * math.sqrt(searched) for gap in gaps[: 4 if start.full_steps > 3 else 2])
+    fits = sorted(
+        (start.on_all_rows(mode.parameters) for mode in search.modes[:close]), key=start.score, reverse=True
+    )
+    first = best = fits[0]
+    if rows > searched and problem.components > 1:
+        if best.size < problem.components:
+            best = start.second_look(best)
+        for _ in range(_MOST_BIRTHS):
+            if (found := start.with_rare_cluster(best)) is None:
+                break
+            best = found
+
+    top = start.score(best)
+    rivals = [(top - start.score(fit), fit) for fit in fits]
+    rivals += [
+        (top - start.score(first) + gap * rows / searched, mode)
+        for gap, mode in zip(gaps[close:], search.modes[close:], strict=True)
+    ]
+    modes = Modes([best], [0.0])
+    for gap, fit in sorted(rivals, key=lambda rival: rival[0]):
+        if len(modes.fits) < 4 and not any(same_mode(fit, other) for other in modes.fits):
+            modes.fits.append(fit)
+            modes.gaps.append(gap)
+    return modes
+
+
+def with_empty_components(problem: Problem, fit: Fit) -> Parameters:
+    """Fill the mixture up to size with copies that have no weight; a sweep draws them from the prior."""
+    spare = problem.model.family.select(fit.parameters, [0] * (problem.components - fit.size))
+    spare.log_weights[:] = -1e3
+    return normalised(problem.model.family.join(fit.parameters, spare))

@@ -1,0 +1,166 @@
+"""Places the chains, chooses their moves by effective draws per unit of work, and tunes them."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from fastgmm.engines.memory import COARSEST
+from fastgmm.inference.chains import Chains
+from fastgmm.inference.chart import Chart
+from fastgmm.inference.collapsed import Collapsed
+from fastgmm.inference.curvature import approximate, summit
+from fastgmm.inference.em import Fit
+from fastgmm.inference.plan import Costs, Plan
+from fastgmm.inference.problem import Problem
+from fastgmm.inference.start import Modes, with_empty_components
+from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.model.family import diagonals
+
+_FIRST_RANK, _MOST_RANK = 6, 400
+_ACCEPTANCE = 0.65
+_STEP_LADDER = (1, 2, 3, 4, 6, 8, 12, 16)
+_PILOT_DRAWS = 160  # Over all chains.
+_CHEAP = 2e9  # Work too small to notice: about 20 ms.
+# Below this many rows a component may empty, which only a Gibbs sweep can do or undo.
+_THIN = 50
+# A rival mode within this of the best has at least a twentieth of its probability.
+_SERIOUS_GAP = 3.0
+
+
+def _rounding_error(problem: Problem, chart: Chart) -> float:
+    """Roughly what float32 would add to a difference of log likelihoods, beyond random rounding."""
+    _, means, roots = problem.model.family.select(chart.mode, chart.moving)
+    reach = np.abs(means).reshape(*means.shape[:2], -1, roots.shape[-1]) + 1 / diagonals(roots)
+    coarseness = (np.abs(roots) @ reach[..., None]).max((0, 2, 3, 4))
+    # Rounding a mean moves every row alike, and copies of one row all round alike.
+    sample = problem.survey.sample
+    copies = np.unique(
+        np.einsum("dn,d->n", sample, 1 / problem.engine.units.scale * np.sqrt(np.arange(2, len(sample) + 2))),
+        return_counts=True,
+    )[1]
+    repeated = math.sqrt((copies * (copies - 1.0)).sum()) * problem.engine.n_rows / sample.shape[1]
+    return 3e-8 * float(
+        max((coarseness * np.sqrt(chart.counts[chart.moving])).max(), coarseness.max() * repeated)
+    )
+
+
+class Warmup:
+    def __init__(self, problem: Problem, modes: Modes, keys: Array, rng: np.random.Generator) -> None:
+        self.problem, self.engine, self.rng = problem, problem.engine, rng
+        self.modes, self.keys = modes, keys
+        mode = with_empty_components(problem, modes.fits[0])
+        self.costs = Costs.of(mode, self.engine.n_rows)
+        counts = np.pad(modes.fits[0].counts, (0, problem.components - modes.fits[0].size))
+        self.chart = summit(self.engine, Chart(problem.model, mode, counts), 100)
+        self.gaussian = approximate(self.engine, self.chart, _FIRST_RANK, rng)
+        self.chains = Chains(problem, self.chart.mode.repeat(len(keys)), keys)
+        self.iterations = 0
+
+    @property
+    def gibbs_time(self) -> float:
+        """Sweeps per effective draw. A sweep keeps 1 - curvature of any offset (Liu 1994)."""
+        return max(1.0, 2 / float(self.gaussian.curvatures.min()) - 1)
+
+    def _gibbs_is_good_enough(self, steps: int) -> bool:
+        """Whether trajectories of this many steps would lose to it even at their best."""
+        return self.gibbs_time * self.costs.sweep < 2.5 * steps * self.costs.gradient
+
+    def _refine_approximation(self) -> None:
+        if _rounding_error(self.problem, self.chart) > 0.02:
+            self.engine.resolve(2 * COARSEST)
+        # Spend on curvature at most a third of what Gibbs would need for the whole run.
+        affordable = max(150 * self.gibbs_time * self.costs.sweep, _CHEAP) / (2 * self.costs.gradient)
+        rank = int(max(_FIRST_RANK, min(affordable, _MOST_RANK, 4e6 / self.chart.size)))
+        for turn in range(3):
+            before = self.chart
+            self.chart = summit(self.engine, before, 100, self.gaussian)
+            if len(self.chart.moving) != len(before.moving) or (self.chart.moving != before.moving).any():
+                distance = math.inf
+            else:
+                distance = float(np.square(self.gaussian.stretch(before.read(self.chart.mode), 0.5)).sum())
+            if turn and distance < 1:
+                break
+            self.gaussian = approximate(self.engine, self.chart, rank, self.rng)
+
+    def _run(self, plan: Plan, iterations: int) -> None:
+        for _ in range(iterations):
+            plan.iterate(self.chains)
+        self.iterations += iterations
+
+    def _acceptance(self, move: Collapsed, thin: bool) -> float:
+        rates = []
+        for _ in range(-(-40 // len(self.keys))):
+            rates.append(move.move(self.chains))
+            self._run(Plan(), int(thin))
+            self.iterations += not thin
+            if np.size(rates) >= 12 and np.mean(rates) < _ACCEPTANCE / 2:
+                break
+        return float(np.mean(rates))
+
+    def _tune(self, thin: bool, optional: bool) -> Collapsed | None:
+        """The cheapest trajectory that is usually accepted."""
+        move = Collapsed(self.chart, self.gaussian)
+        # Small first steps leave the mode safely, whatever the approximation is worth.
+        self._acceptance(dataclasses.replace(move, steps=2, angle=0.8), thin)
+        for steps in _STEP_LADDER:
+            if optional and self._gibbs_is_good_enough(steps):
+                return None
+            move = dataclasses.replace(move, steps=steps)
+            if self._acceptance(move, thin) >= _ACCEPTANCE:
+                return move
+        for _ in range(6):
+            move = dataclasses.replace(move, angle=move.angle / 2)
+            if self._acceptance(move, thin) >= _ACCEPTANCE:
+                break
+        return move
+
+    def _work_per_draw(self, plan: Plan) -> float:
+        """From the lag-one autocorrelation of the slowest coordinate in a short run."""
+        points = []
+        for _ in range(max(20, _PILOT_DRAWS // len(self.keys))):
+            self._run(plan, 1)
+            points.append(self.chart.read(self.chains.parameters))
+        jump = np.square(np.diff(points, axis=0)).mean((0, 1))
+        time = float((4 * np.var(points, axis=(0, 1)) / np.maximum(jump, 1e-300) - 1).max())
+        return max(1.0, time) * plan.work(self.costs)
+
+    def choose(self, method: str) -> Plan:
+        self.chains.disperse()
+        if method == "gibbs" or (method == "auto" and self._gibbs_is_good_enough(1)):
+            return Plan()
+        self._refine_approximation()
+        self.chains.move_to(self.chart.mode.repeat(len(self.keys)))
+        self.chains.disperse()
+        self._run(Plan(), 5)
+        thin = bool(self.chart.counts.min() < _THIN + 2 * self.chart.mode.means.shape[2])
+        move = self._tune(thin, optional=method == "auto")
+        if move is None:
+            return Plan()
+        blend, alone = Plan(True, move), Plan(False, move)
+        if method == "collapsed":
+            return blend if thin else alone
+        works = [(self.gibbs_time * self.costs.sweep, Plan()), (self._work_per_draw(blend), blend)]
+        if not thin:
+            # A sweep also rescues a chain from tails where trajectories fail, which a pilot seldom sees.
+            works.append((1.3 * self._work_per_draw(alone), alone))
+        return min(works, key=lambda pair: pair[0])[1]
+
+    def _visit_rivals(self) -> bool:
+        """Start the last chains in modes that matter too, so that R-hat says whether chains can cross."""
+        rivals: list[Fit] = [fit for fit, gap in zip(*self.modes, strict=True) if gap < _SERIOUS_GAP][1:]
+        parameters: Parameters = self.chains.parameters.copy()
+        for chain, fit in enumerate(rivals[: len(self.keys) // 2], start=1):
+            for part, value in zip(parameters, with_empty_components(self.problem, fit), strict=True):
+                part[-chain] = value[0]
+        self.chains.move_to(parameters)
+        return bool(rivals)
+
+    def burn_in(self, plan: Plan, iterations: int | None) -> Plan:
+        if self._visit_rivals():
+            plan = dataclasses.replace(plan, gibbs=True)
+        if iterations is None:
+            needed = 10 + 4 * self.gibbs_time if plan.collapsed is None else 10
+            iterations = int(min(500, max(needed, _CHEAP / plan.work(self.costs))))
+        self._run(plan, iterations)
+        return plan

@@ -1,0 +1,74 @@
+"""Base-2 exponential and logarithm on vectors, accurate to about a unit in the last place."""
+
+import math
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from fastgmm.kernels.vector import emit_fma
+
+LN2 = math.log(2)
+LOG2E = 1 / LN2
+
+
+class _Format(NamedTuple):
+    mantissa_bits: int
+    bias: int
+    exp_terms: int
+    log_terms: int
+
+
+_FORMATS = {32: _Format(23, 127, 7, 5), 64: _Format(52, 1023, 14, 11)}
+
+
+def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    result = x.type(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = emit_fma(builder, result, x, x.type(coefficient))
+    return result
+
+
+@intrinsic
+def exp2(_: Any, x: Any, cutoff: Any) -> Any:
+    """2 ** x for x <= 0, and exactly 0 where x is NaN or not above `cutoff`.
+
+    The cutoff, a vector, must be within the exponent range of normal numbers.
+    """
+    form = _FORMATS[x.dtype.bitwidth]
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        power, floor = values
+        real, bits = power.type, ir.VectorType(ir.IntType(x.dtype.bitwidth), x.lanes)
+        # Adding this leaves the nearest integer in the low bits of the mantissa.
+        rounder = real(1.5 * 2.0**form.mantissa_bits)
+        rounded = builder.fadd(power, rounder)
+        fraction = builder.fsub(power, builder.fsub(rounded, rounder))
+        taylor = [LN2**n / math.factorial(n) for n in range(form.exp_terms)]
+        mantissa = builder.bitcast(_horner(builder, fraction, taylor), bits)
+        exponent = builder.shl(builder.bitcast(rounded, bits), bits(form.mantissa_bits))
+        result = builder.bitcast(builder.add(mantissa, exponent), real)
+        return builder.select(builder.fcmp_ordered(">", power, floor), result, real(0.0))
+
+    return x(x, cutoff), generate
+
+
+@intrinsic
+def log2(_: Any, x: Any) -> Any:
+    """The base-2 logarithm of positive, normal numbers."""
+    form = _FORMATS[x.dtype.bitwidth]
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        real, bits = values[0].type, ir.VectorType(ir.IntType(x.dtype.bitwidth), x.lanes)
+        shift = bits(form.mantissa_bits)
+        # Split into 2 ** exponent times a mantissa between sqrt(1/2) and sqrt(2).
+        root_half = int((form.bias - 2 + math.sqrt(2)) * 2**form.mantissa_bits)
+        pattern = builder.bitcast(values[0], bits)
+        exponent = builder.ashr(builder.sub(pattern, bits(root_half)), shift)
+        mantissa = builder.bitcast(builder.sub(pattern, builder.shl(exponent, shift)), real)
+        ratio = builder.fdiv(builder.fsub(mantissa, real(1.0)), builder.fadd(mantissa, real(1.0)))
+        atanh = [2 * LOG2E / (2 * n + 1) for n in range(form.log_terms)]
+        series = _horner(builder, builder.fmul(ratio, ratio), atanh)
+        return emit_fma(builder, ratio, series, builder.sitofp(exponent, real))
+
+    return x(x), generate

@@ -1,0 +1,69 @@
+"""The array layouts that kernels share with the layers above.
+
+Rows lie in tiles of shape (features, TILE), so that a vector lane is a row.
+
+A covariance is block diagonal: `roots[..., k, c]` is the lower-triangular W with W'W the precision
+of block c of component k. The diagonal geometry has D blocks of width 1 and the triangular one has
+one block of width D. Where components or blocks share their W, that axis has length 1.
+
+A pass returns one line of sums per component: a share of the log likelihood, the count of rows,
+then the first and second moments about the component's mean, the second as (blocks, width, width)
+with only the lower triangles filled.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+TILE = 256
+# Scratch lines are padded so that they fall in different cache sets.
+PITCH = TILE + 16
+
+LOG_LIKELIHOOD, COUNT, FIRST = 0, 1, 2
+
+
+class Parameters(NamedTuple):
+    """A batch of mixtures, one per chain or draw, in float64."""
+
+    log_weights: Array  # (batch, K)
+    means: Array  # (batch, K, D)
+    roots: Array  # (batch, K or 1, blocks or 1, width, width)
+
+    def take(self, index: Any) -> "Parameters":
+        """Copy part of the batch."""
+        return Parameters(*(np.array(part[index], order="C") for part in self))
+
+    def copy(self) -> "Parameters":
+        return self.take(slice(None))
+
+    def repeat(self, times: int) -> "Parameters":
+        return Parameters(*(part.repeat(times, axis=0) for part in self))
+
+    @property
+    def sums_shape(self) -> tuple[int, int, int]:
+        batch, components, features = self.means.shape
+        return batch, components, FIRST + features * (1 + self.roots.shape[-1])
+
+
+def moments(sums: Array, features: int) -> tuple[Array, Array, Array]:
+    """Split sums into counts, first moments and symmetric second moments."""
+    width = (sums.shape[-1] - FIRST) // features - 1
+    second = sums[..., FIRST + features :].reshape(*sums.shape[:-1], -1, width, width)
+    if width > 1:
+        second = np.tril(second) + np.tril(second, -1).swapaxes(-1, -2)
+    return sums[..., COUNT], sums[..., FIRST : FIRST + features], second
+
+
+def log_likelihood(sums: Array) -> Array:
+    return sums[..., LOG_LIKELIHOOD].sum(-1)
+
+
+def empty_tiles(count: int, features: int, dtype: Any) -> Array:
+    """Tiles that start on a cache line; a vector that straddles two costs two loads."""
+    size = count * features * TILE * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(count, features, TILE)

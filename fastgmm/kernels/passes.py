@@ -1,0 +1,136 @@
+"""The draw and expect passes: score, normalise and sum each tile while it is in cache."""
+
+from numba import prange
+
+from fastgmm.kernels import moments, scoring
+from fastgmm.kernels.elementary import LN2, log2
+from fastgmm.kernels.jit import helper, kernel, parallel_kernel
+from fastgmm.kernels.layout import COUNT, LOG_LIKELIHOOD, PITCH, TILE, Array
+from fastgmm.kernels.random import tile_uniforms
+from fastgmm.kernels.scoring import LINES, LIVE, MASS, TOP, UNIFORM
+from fastgmm.kernels.scratch import zeros
+from fastgmm.kernels.vector import NARROW, fill, lanes, load, total, where_less, widen
+
+# A mass below 2 ** CUTOFF of a row's greatest is 0: it cannot change a float64 sum.
+CUTOFF = -60.0
+# Up to this many sums, masking whole vectors beats visiting rows one at a time.
+_FEW_SUMS = 64
+
+
+@helper
+def _log2_likelihood(lines: Array) -> float:
+    running = widen(fill(lines, 0.0))
+    for vector in range(TILE // lanes(lines)):
+        row = vector * lanes(lines)
+        density = load(lines, (TOP, row)) + log2(load(lines, (MASS, row)))
+        running += widen(where_less(0.0, load(lines, (LIVE, row)), density, 0.0))
+    return total(running)
+
+
+@kernel
+def sum_blocks(
+    tiles: Array,
+    n_rows: int,
+    first_tile: int,
+    block_tiles: int,
+    log_weights: Array,
+    means: Array,
+    roots: Array,
+    keys: Array,
+    sweep: int,
+    start: int,
+    stop: int,
+    out: Array,
+) -> None:
+    """Fill `out[block, chain]`, for the flat positions from `start` to `stop`.
+
+    Rows are drawn to components if there are keys, and shared by responsibility if not.
+    `first_tile` is the place of `tiles[0]` in the whole data, which fixes the uniforms.
+    """
+    chains, components, features = means.shape
+    width = roots.shape[4]
+    drawing = len(keys) > 0
+    by_row = drawing and components * scoring.packed_size(features, width) > _FEW_SUMS
+    stride = (features + NARROW - 1) // NARROW * NARROW
+
+    packed = zeros((chains, components, scoring.packed_size(features, width)), tiles)
+    lost = zeros((chains, components), means)
+    rounded = zeros((chains, components, features), tiles)
+    centres = zeros((chains, components, stride), means)
+    for chain in range(chains):
+        scoring.pack(log_weights[chain], means[chain], roots[chain], packed[chain], lost[chain])
+        for k in range(components):
+            for i in range(features):
+                rounded[chain, k, i] = centres[chain, k, i] = means[chain, k, i]
+
+    scores = zeros((components, PITCH), tiles)
+    lines = zeros((LINES, PITCH), tiles)
+    work = zeros((features + 1 if width > 1 else 0, PITCH), tiles)
+    shift = zeros((features,), means)
+    square = zeros((NARROW, stride), means)
+    counts = zeros((components if by_row else 0,), 0)
+    pending = zeros((len(counts) if width > 1 else 0, moments.PENDING, stride), means)
+    padded = zeros((len(counts), 1 + width, stride), means)
+
+    live = 0
+    for task in range(start, stop):
+        block, chain = task // chains, task % chains
+        sums = out[block, chain]
+        for k in range(components):
+            for place in range(sums.shape[1]):
+                sums[k, place] = 0.0
+        for t in range(block * block_tiles, (block + 1) * block_tiles):
+            left = n_rows - t * TILE
+            if left <= 0:
+                break
+            if live != (TILE if left > TILE else left):
+                live = TILE if left > TILE else left
+                for row in range(TILE):
+                    lines[LIVE, row] = row < live
+            tile = tiles[t]
+            scoring.score_tile(tile, packed[chain], width, scores, lines)
+            scoring.exponentiate(scores, lines, CUTOFF, drawing)
+            sums[0, LOG_LIKELIHOOD] += LN2 * _log2_likelihood(lines)
+            if drawing:
+                tile_uniforms(keys[chain], sweep, first_tile + t, lines[UNIFORM])
+                scoring.draw_labels(scores, lines)
+            if by_row:
+                moments.add_labelled(
+                    tile, live, lines, centres[chain], width, square, counts, pending, padded
+                )
+                continue
+            if drawing:
+                moments.indicators(scores, lines)
+            else:
+                moments.responsibilities(scores, lines)
+            moments.add_shared(tile, scores, rounded[chain], width, work, sums)
+        moments.drain_labelled(features, width, counts, pending, padded, sums)
+        for k in range(components):
+            sums[k, LOG_LIKELIHOOD] += sums[k, COUNT] * lost[chain, k]
+            if not by_row:
+                for i in range(features):
+                    shift[i] = means[chain, k, i] - rounded[chain, k, i]
+                moments.recentre(sums[k], shift, width)
+
+
+@parallel_kernel
+def sum_blocks_in_parallel(
+    tiles: Array,
+    n_rows: int,
+    first_tile: int,
+    block_tiles: int,
+    log_weights: Array,
+    means: Array,
+    roots: Array,
+    keys: Array,
+    sweep: int,
+    workers: int,
+    out: Array,
+) -> None:
+    tasks = out.shape[0] * out.shape[1]
+    for index in prange(workers):
+        worker = int(index)
+        start, stop = tasks * worker // workers, tasks * (worker + 1) // workers
+        sum_blocks(
+            tiles, n_rows, first_tile, block_tiles, log_weights, means, roots, keys, sweep, start, stop, out
+        )

@@ -1,0 +1,83 @@
+"""The score pass: each row's density and membership, averaged over draws."""
+
+import math
+
+from numba import prange
+
+from fastgmm.kernels import scoring
+from fastgmm.kernels.elementary import LN2, log2
+from fastgmm.kernels.jit import helper, kernel, parallel_kernel
+from fastgmm.kernels.layout import PITCH, TILE, Array
+from fastgmm.kernels.scoring import LINES, MASS, TOP
+from fastgmm.kernels.scratch import zeros
+from fastgmm.kernels.vector import divide, fill, fma, lanes, load, maximum, store
+
+# Lines of the result. Membership probabilities follow, if there is room for them.
+LOG_DENSITY, LOG_VARIANCE, MEMBERSHIP = range(3)
+
+
+@kernel
+def pack_draws(log_weights: Array, means: Array, roots: Array, like: Array) -> Array:
+    draws, components, features = means.shape
+    packed = zeros((draws, components, scoring.packed_size(features, roots.shape[4])), like)
+    lost = zeros((components,), means)
+    for draw in range(draws):
+        scoring.pack(log_weights[draw], means[draw], roots[draw], packed[draw], lost)
+    return packed
+
+
+@helper
+def _average_densities(densities: Array, lines: Array, cutoff: float, out: Array, start: int) -> None:
+    draws = densities.shape[0]
+    for vector in range(TILE // lanes(lines)):
+        row = vector * lanes(lines)
+        top = first = load(densities, (0, row))
+        mean = square = fill(lines, 0.0)
+        for draw in range(draws):
+            density = load(densities, (draw, row))
+            top = maximum(density, top)
+            mean += density - first
+            square = fma(density - first, density - first, square)
+        store(lines, (TOP, row), top)
+        variance = (square - mean * mean * (1 / draws)) * (LN2 * LN2 / (draws - 1))
+        store(out, (LOG_VARIANCE, start + row), maximum(variance, 0.0))
+    scoring.exponentiate(densities, lines, cutoff, draws < 0)
+    for vector in range(TILE // lanes(lines)):
+        row = vector * lanes(lines)
+        density = load(lines, (TOP, row)) + log2(load(lines, (MASS, row)) * (1 / draws))
+        store(out, (LOG_DENSITY, start + row), density * math.log(2))
+
+
+@kernel
+def score_tiles(tiles: Array, packed: Array, width: int, start: int, stop: int, out: Array) -> None:
+    """Fill the columns of `out` that belong to the tiles from `start` to `stop`."""
+    draws, components = packed.shape[:2]
+    wanted = len(out) - MEMBERSHIP
+    cutoff = -100.0 if tiles.itemsize == 4 else -1000.0
+    scores, shares = zeros((components, PITCH), tiles), zeros((wanted, PITCH), tiles)
+    lines, densities = zeros((LINES, PITCH), tiles), zeros((draws, PITCH), tiles)
+    for t in range(start, stop):
+        for draw in range(draws):
+            scoring.score_tile(tiles[t], packed[draw], width, scores, lines)
+            scoring.exponentiate(scores, lines, cutoff, draws < 0)
+            for vector in range(TILE // lanes(tiles)):
+                row = vector * lanes(tiles)
+                mass = load(lines, (MASS, row))
+                store(densities, (draw, row), load(lines, (TOP, row)) + log2(mass))
+                share = divide(1 / draws, mass)
+                for k in range(wanted):
+                    store(shares, (k, row), fma(load(scores, (k, row)), share, load(shares, (k, row))))
+        _average_densities(densities, lines, cutoff, out, t * TILE)
+        for k in range(wanted):
+            for vector in range(TILE // lanes(tiles)):
+                row = vector * lanes(tiles)
+                store(out, (MEMBERSHIP + k, t * TILE + row), load(shares, (k, row)))
+                store(shares, (k, row), fill(tiles, 0.0))
+
+
+@parallel_kernel
+def score_tiles_in_parallel(tiles: Array, packed: Array, width: int, workers: int, out: Array) -> None:
+    for index in prange(workers):
+        worker = int(index)
+        start, stop = len(tiles) * worker // workers, len(tiles) * (worker + 1) // workers
+        score_tiles(tiles, packed, width, start, stop, out)

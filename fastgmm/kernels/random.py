@@ -1,0 +1,111 @@
+"""Counter-based random numbers: Philox4x32-10 (Salmon, Moraes, Dror and Shaw 2011).
+
+A number depends only on its chain's key, the sweep, its purpose and its index, so neither the
+thread that asks nor the order of asking can change it.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from fastgmm.kernels.jit import helper, inlined, kernel
+from fastgmm.kernels.layout import TILE, Array
+
+FOR_TILES, FOR_PARAMETERS = 0, 1
+_LOW = uint64(0xFFFFFFFF)
+_HALF = uint64(32)
+_QUARTER = TILE // 4
+
+
+@inlined
+def philox(key: Any, index: Any, sweep: Any, purpose: Any) -> tuple[Any, Any, Any, Any]:
+    """Four 32-bit words from a 64-bit key and the counter (index, sweep, purpose)."""
+    a, b = uint64(index) & _LOW, uint64(index) >> _HALF
+    c, d = uint64(sweep) & _LOW, uint64(purpose) & _LOW
+    low_key, high_key = key & _LOW, key >> _HALF
+    for _ in range(10):
+        first, second = a * uint64(0xD2511F53), c * uint64(0xCD9E8D57)
+        a, b = (second >> _HALF) ^ b ^ low_key, second & _LOW
+        c, d = (first >> _HALF) ^ d ^ high_key, first & _LOW
+        low_key = (low_key + uint64(0x9E3779B9)) & _LOW
+        high_key = (high_key + uint64(0xBB67AE85)) & _LOW
+    return a, b, c, d
+
+
+@helper
+def tile_uniforms(key: Any, sweep: int, tile: int, out: Array) -> None:
+    """One uniform per row. They are cell midpoints, so never 0 or 1 in the precision of `out`."""
+    dropped = uint64(9 if out.itemsize == 4 else 0)
+    cell = 2.0**-23 if out.itemsize == 4 else 2.0**-32
+    for lane in range(_QUARTER):
+        a, b, c, d = philox(key, tile * _QUARTER + lane, sweep, FOR_TILES)
+        out[lane] = (np.int64(a >> dropped) + 0.5) * cell
+        out[lane + _QUARTER] = (np.int64(b >> dropped) + 0.5) * cell
+        out[lane + 2 * _QUARTER] = (np.int64(c >> dropped) + 0.5) * cell
+        out[lane + 3 * _QUARTER] = (np.int64(d >> dropped) + 0.5) * cell
+
+
+@kernel
+def fill_row_uniforms(key: Any, sweep: int, out: Array) -> None:
+    """The uniforms that a draw pass uses, shaped (tiles, TILE), for checking it."""
+    for tile in range(len(out)):
+        tile_uniforms(key, sweep, tile, out[tile])
+
+
+@helper
+def open_stream(stream: Array, key: Any, index: int, sweep: int, purpose: int) -> None:
+    """Point four uint64 words at the numbers from `index` on."""
+    stream[0], stream[1], stream[2], stream[3] = key, index, sweep, purpose
+
+
+@helper
+def uniform_pair(stream: Array) -> tuple[float, float]:
+    a, b, c, d = philox(stream[0], stream[1], stream[2], stream[3])
+    stream[1] += uint64(1)
+    first, second = (a << uint64(20)) ^ (b >> uint64(12)), (c << uint64(20)) ^ (d >> uint64(12))
+    return (np.int64(first) + 0.5) * 2.0**-52, (np.int64(second) + 0.5) * 2.0**-52
+
+
+@helper
+def normal(stream: Array) -> float:
+    """Marsaglia's polar method."""
+    while True:
+        u, v = uniform_pair(stream)
+        u, v = 2 * u - 1, 2 * v - 1
+        radius = u * u + v * v
+        if radius < 1:
+            return u * math.sqrt(-2 * math.log(radius) / radius)
+
+
+@helper
+def log_gamma(stream: Array, shape: float) -> float:
+    """The log of a Gamma(shape, 1) draw (Marsaglia and Tsang 2000); the draw itself may underflow."""
+    centre = shape + 2 / 3 if shape < 1 else shape - 1 / 3
+    while True:
+        z = normal(stream)
+        step = z / math.sqrt(9 * centre)
+        if step <= -1:
+            continue
+        u, boost = uniform_pair(stream)
+        log_cube = 3 * math.log1p(step)
+        squeezed = u < 1 - 0.0331 * z * z * z * z
+        if squeezed or math.log(u) < z * z / 2 + centre * (log_cube - math.expm1(log_cube)):
+            return math.log(centre) + log_cube + (math.log(boost) / shape if shape < 1 else 0.0)
+
+
+@helper
+def bounded_gamma(stream: Array, shape: float, bound: float) -> float:
+    """A Gamma(shape, 1) draw, given that it is at most `bound`."""
+    if bound >= shape - 0.5 * (math.sqrt(shape) if shape > 1 else shape):
+        while True:
+            value = math.exp(log_gamma(stream, shape))
+            if not value > bound:
+                return value
+    # The log of the draw has a concave log density, so its tangent at the bound is an envelope.
+    while True:
+        u, v = uniform_pair(stream)
+        drop = math.log(u) / (shape - bound)
+        if not math.log(v) > -bound * (math.expm1(drop) - drop):
+            return bound * math.exp(drop)

@@ -1,0 +1,1 @@
+"""Mixtures, priors and covariance families. They never see the training rows."""

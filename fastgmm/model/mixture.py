@@ -1,0 +1,144 @@
+"""One value of the parameters."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastgmm.data.table import as_table
+from fastgmm.data.units import Units
+from fastgmm.engines.scorer import Scorer
+from fastgmm.errors import check_count
+from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
+from fastgmm.model.family import Family, diagonals, factor_roots, family_named, standardised, units_of
+
+
+def finite_array(name: str, value: Any) -> Array:
+    try:
+        array = np.array(value, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold real numbers, not {value!r:.40}") from None
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite")
+    return array
+
+
+def as_generator(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"rng must be None, a whole number from 0 up or a NumPy Generator, not {rng!r}"
+        ) from None
+
+
+def _check_definite(blocks: Array) -> None:
+    variances = diagonals(blocks)
+    if (variances <= 0).any():
+        raise ValueError("covariances must have positive variances")
+    correlations = blocks / np.sqrt(variances)[..., None] / np.sqrt(variances)[..., None, :]
+    if not np.allclose(correlations, correlations.swapaxes(-1, -2), rtol=0, atol=1e-6):
+        raise ValueError("covariances must be symmetric")
+    try:
+        np.linalg.cholesky(correlations)
+    except np.linalg.LinAlgError:
+        raise ValueError("covariances must be positive definite") from None
+
+
+def draw_labels(memberships: Array, rng: np.random.Generator) -> Array:
+    """A component for each column of probabilities shaped (K, rows)."""
+    running = memberships.cumsum(axis=0)
+    return (running[:-1] < (1 - rng.random(running.shape[1])) * running[-1]).sum(axis=0)
+
+
+def draw_rows(means: Array, blocks: Array, labels: Array, rng: np.random.Generator) -> Array:
+    """A row from component `labels[n]` for each n."""
+    rows = rng.standard_normal((len(labels), means.shape[1]))
+    order = np.argsort(labels, kind="stable")
+    present, starts = np.unique(labels[order], return_index=True)
+    for k, members in zip(present, np.split(order, starts[1:]), strict=False):
+        block = blocks[k % len(blocks)]
+        if block.shape[-1] == 1:
+            rows[members] = means[k] + rows[members] * np.sqrt(block).ravel()
+        else:
+            rows[members] = means[k] + rows[members] @ np.linalg.inv(factor_roots(block)[0]).T
+    return rows
+
+
+class Mixture:
+    """A Gaussian mixture with weights (K,), means (K, D) and covariances shaped as in scikit-learn.
+
+    That is (K, D, D) for "full", (K, D) for "diag", (K,) for "spherical" and (D, D) for "tied".
+    """
+
+    def __init__(
+        self, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike, covariance: str = "full"
+    ) -> None:
+        family = family_named(covariance)
+        weights, means = finite_array("weights", weights), finite_array("means", means)
+        covariances = finite_array("covariances", covariances)
+        if weights.ndim != 1 or (weights < 0).any() or abs(weights.sum() - 1) > 1e-6:
+            raise ValueError("weights must be a list of non-negative numbers that sum to 1")
+        if means.ndim != 2 or len(means) != len(weights) or not means.size:
+            raise ValueError(f"means must have shape ({len(weights)}, features), not {means.shape}")
+        shape = family.public_shape(*means.shape)
+        if covariances.shape != shape:
+            raise ValueError(
+                f"covariances must have shape {shape} for covariance={covariance!r}, not {covariances.shape}"
+            )
+        self._set(weights / weights.sum(), means, covariances, family)
+        _check_definite(self.blocks)
+
+    def _set(self, weights: Array, means: Array, covariances: Array, family: Family) -> None:
+        self.weights, self.means, self.family = weights, means, family
+        self.covariances = covariances.reshape(family.public_shape(*means.shape))
+
+    @classmethod
+    def of_draw(cls, weights: Array, means: Array, covariances: Array, family: Family) -> "Mixture":
+        """A copy of values that the sampler made, which need no checks."""
+        mixture = cls.__new__(cls)
+        mixture._set(weights.copy(), means.copy(), covariances.copy(), family)
+        return mixture
+
+    @property
+    def covariance(self) -> str:
+        return self.family.name
+
+    @property
+    def n_components(self) -> int:
+        return len(self.weights)
+
+    @property
+    def n_features(self) -> int:
+        return int(self.means.shape[1])
+
+    @property
+    def blocks(self) -> Array:
+        return self.covariances.reshape(self.family.block_shape(*self.means.shape))
+
+    def parameters(self, units: Units) -> Parameters:
+        return standardised(self.weights[None], self.means[None], self.blocks[None], units)
+
+    def _results(self, X: Any, lines: int | slice, memberships: bool) -> Array:
+        table = as_table(X, n_features=self.n_features)
+        units = units_of(self.weights[None], self.means[None], self.blocks[None])
+        scorer = Scorer(self.parameters(units), units, "float64")
+        return scorer.collect(table, memberships, lambda results: results[lines].T)
+
+    def log_prob(self, X: Any) -> Array:
+        """Each row's log density, with its assignment summed out."""
+        return self._results(X, LOG_DENSITY, memberships=False)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each row's probability of belonging to each component, shaped (N, K)."""
+        return self._results(X, slice(MEMBERSHIP, None), memberships=True)
+
+    def sample(self, n: int, rng: Any = None) -> tuple[Array, Array]:
+        """Simulate n rows; return them and their components."""
+        rng = as_generator(rng)
+        labels = rng.choice(self.n_components, check_count("n", n, 0), p=self.weights)
+        return draw_rows(self.means, self.blocks, labels, rng), labels
+
+    def __repr__(self) -> str:
+        return f"<Mixture of {self.n_components} {self.covariance} components in {self.n_features} features>"

@@ -1,0 +1,116 @@
+"""The text of `Posterior.summary`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastgmm.data.table import column_label
+from fastgmm.kernels.layout import Array
+from fastgmm.model.family import diagonals, factor_roots, variances_of
+from fastgmm.posterior.convergence import Verdict
+from fastgmm.posterior.empirical import Empirical
+from fastgmm.posterior.run import Run
+from fastgmm.posterior.trace import Draws
+
+_FEATURES_SHOWN = 12
+
+
+class Summary(str):
+    """Text that shows as itself at a prompt and in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def format_table(rows: Sequence[Sequence[str]]) -> str:
+    """Align cells to the right, but the last of each row to the left."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1] + [0]
+    return "\n".join("  ".join(map(str.rjust, row, widths)).rstrip() for row in rows)
+
+
+def format_value(value: float, spread: float) -> str:
+    """Enough digits to show a difference of a hundredth of `spread`."""
+    ratio = abs(value) / spread if spread > 0 else 1.0
+    return f"{value:.{int(np.clip(np.log10(max(ratio, 1)) + 3, 4, 16))}g}"
+
+
+def tied_features(draws: Draws, run: Run) -> Array:
+    """Where, shaped (K, D), a component's variance is held up by the floor alone."""
+    some = draws.spread_evenly(8)
+    conditional = np.median(diagonals(factor_roots(some.blocks)) ** -2.0, axis=0)
+    return conditional.reshape(len(conditional), -1) < 1.25 * np.broadcast_to(
+        run.floor, draws.means.shape[2:]
+    )
+
+
+def component_notes(draws: Draws, run: Run, verdict: Verdict) -> list[str]:
+    notes = []
+    occupied = (draws.counts >= 0.5).mean(axis=(0, 1))
+    for k, tied in enumerate(tied_features(draws, run)):
+        marks = []
+        if not verdict.filled[k]:
+            marks.append(f"empty in {1 - occupied[k]:.0%} of draws")
+        elif tied.any():
+            labels = [column_label(run.columns, feature) for feature in np.flatnonzero(tied)]
+            marks.append(f"on tied values in {', '.join(labels[:4])}{', ...' * (len(labels) > 4)}")
+        if verdict.chains > 1 and verdict.apart[k]:
+            marks.append("chains disagree")
+        notes.append("; ".join(marks))
+    return notes
+
+
+def verdict_line(verdict: Verdict) -> str:
+    if not verdict.converged:
+        return f"NOT CONVERGED: {verdict.failure()}."
+    return (
+        f"Converged: least ESS {verdict.least_ess:.0f}, greatest R-hat {verdict.worst_r_hat:.3f} "
+        f"(limit {verdict.limit:.3f})."
+    )
+
+
+def run_notes(run: Run) -> list[str]:
+    notes = [f"Note: {note}." for note in run.notes]
+    if run.rival_gaps:
+        gaps = ", ".join(f"{gap:,.1f}" for gap in run.rival_gaps)
+        notes.append(f"Rival modes: the start saw others, lower in log evidence by about {gaps}.")
+    return notes
+
+
+def component_table(draws: Draws, run: Run, verdict: Verdict) -> list[list[str]]:
+    weights = Empirical(draws.weights)
+    columns = zip(weights.mean(), *weights.interval(0.9), component_notes(draws, run, verdict), strict=True)
+    table = [["component", "weight", "90% interval", "ESS", "R-hat", ""]]
+    for k, (weight, low, high, note) in enumerate(columns):
+        health = [f"{verdict.ess[k]:.0f}", f"{verdict.r_hat[k]:.3f}"] if verdict.filled[k] else ["-", "-"]
+        table.append([str(k), f"{weight:#.4g}", f"{low:#.4g} to {high:#.4g}", *health, note])
+    return table
+
+
+def feature_tables(draws: Draws, run: Run, verdict: Verdict, shown: int) -> dict[str, list[list[str]]]:
+    """The means and the standard deviations of filled components."""
+    components, features = draws.means.shape[2:]
+    names = list(run.columns or (f"x{feature}" for feature in range(features)))[:shown]
+    means = Empirical(draws.means[..., :shown]).mean()
+    sds = np.sqrt(variances_of(draws.blocks, components, features)[..., :shown].mean(axis=(0, 1)))
+    return {
+        title: [["component", *names]]
+        + [[str(k), *map(format_value, values[k], sds[k])] for k in np.flatnonzero(verdict.filled)]
+        for title, values in (("Means", means), ("Standard deviations", sds))
+    }
+
+
+def headline(draws: Draws, run: Run, covariance: str) -> str:
+    chains, length, components, features = draws.means.shape
+    return (
+        f"Mixture of {components} ({covariance} covariance) on {run.n_rows:,} rows x {features} columns; "
+        f"{chains} x {length:,} draws by {run.method} sampling"
+    )
+
+
+def summarise(draws: Draws, run: Run, verdict: Verdict, covariance: str) -> Summary:
+    heading = [headline(draws, run, covariance), verdict_line(verdict), *run_notes(run)]
+    sections = ["\n".join(heading), format_table(component_table(draws, run, verdict))]
+    cut = f" (first {_FEATURES_SHOWN} columns)" if draws.means.shape[3] > _FEATURES_SHOWN else ""
+    for title, table in feature_tables(draws, run, verdict, _FEATURES_SHOWN).items():
+        sections.append(f"{title}{cut}\n{format_table([[*row, ''] for row in table])}")
+    return Summary("\n\n".join(sections))
