@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from fastgmm.inference.problem import Problem
+from fastgmm.engines.memory import Engine
+from fastgmm.model.model import Model
 from fastgmm.kernels.layout import COUNT, Array, Parameters
 
 
 class Chains:
     """The whole state is the parameters, the keys and the clock: assignments are never stored."""
 
-    def __init__(self, problem: Problem, parameters: Parameters, keys: Array) -> None:
-        self.engine, self.model = problem.engine, problem.model
+    def __init__(self, engine: Engine, model: Model, parameters: Parameters, keys: Array) -> None:
+        self.engine, self.model = engine, model
         self.parameters, self.keys = parameters, keys
         self.clock = 0  # Counts moves, so that no two share their random numbers.
         self._expected: tuple[str, Array] | None = None

@@ -54,7 +54,7 @@ class Gibbs:
         warn_of_idle_columns(problem.survey)
         keys = chain_keys(rng, 1)
         start = problem.init or with_empty_components(problem, find_modes(problem, rng).fits[0])
-        self._chains = Chains(problem, start, keys)
+        self._chains = Chains(problem.engine, problem.model, start, keys)
         self._trace = Trace(family, problem.engine.units, 1, components, 16)
 
     def update(self) -> Step:

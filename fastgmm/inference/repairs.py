@@ -45,7 +45,7 @@ def plain_scorer(parameters: Parameters, engine: Engine) -> Scorer:
 
 
 def _halvings(rows: Array, rng: np.random.Generator) -> list[Array]:
-    """Ways to cut rows in two: along their main axis, where they are flattest or most skewed, and by radius."""
+    """Ways to cut rows in two: along a main axis, the flattest or the most skewed, and by radius."""
     centred = rows - rows.mean(axis=1, keepdims=True)
     white = principal_components(standardise(rows))
     radius = np.square(white).sum(axis=0)

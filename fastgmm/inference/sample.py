@@ -38,7 +38,7 @@ def _warm_up(
 ) -> tuple[Chains, Plan, dict[str, Any]]:
     keys = chain_keys(rng, n_chains)
     if problem.init is not None and method == "gibbs":
-        chains = Chains(problem, problem.init.repeat(n_chains), keys)
+        chains = Chains(problem.engine, problem.model, problem.init.repeat(n_chains), keys)
         progress.stage("warming up")
         for _ in range(_WARMUP_FROM_INIT if warmup is None else warmup):
             chains.sweep()

@@ -1,5 +1,6 @@
 """Looks for the best mode on a sample of the rows, by seeding and then splitting and merging."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 
@@ -70,7 +71,7 @@ class Search:
         return fit
 
     def seed(self, size: int, scale: Array, times: int) -> None:
-        rows = self.rows[:, : max(3072, 40 * size)]
+        rows = self.rows[:, : max(3072, 60 * size)]
         options = views(rows, scale)
         for turn in range(times):
             labels = k_means(options[turn % len(options)], size, self.rng)
@@ -96,41 +97,40 @@ class Search:
         if fit.size == 1 or self.engine.n_rows < 2 * len(self.rows) * fit.size:
             return
         cost = (fit.log_likelihood - fit.evidence) / fit.size
-        merges = disjoint([merge for merge in self.merges(fit) if -merge.gain < 3 * cost], fit.size)
+        merges = disjoint([merge for merge in self.merges(fit) if -merge.gain < 1.2 * cost], fit.size)
         while merges:
             yield self._with(fit, merges)
             merges = merges[: len(merges) // 2]
 
-    def _growths(self, fit: Fit, split_steps: int) -> Iterator[Fit]:
+    def _growths(self, fit: Fit, adventurous: bool) -> Iterator[Fit]:
         rows = self.engine.n_rows
         bonus = self._size_term(self.most, rows) - self._size_term(self.most - 1, rows)
-        splits = rank_splits(self.model, self.engine, self.rows, fit, split_steps, self.rng)
+        splits = rank_splits(self.model, self.engine, self.rows, fit, 20 if adventurous else 60, self.rng)
         promising = [split for split in splits if split.gain + max(bonus, 0) > 0]
-        if fit.size < self.most:
-            count = min(len(promising), self.most - fit.size)
-        elif fit.size > 1:
+        count = min(len(promising), self.most - fit.size)
+        if fit.size == self.most and promising:
             losses = [-merge.gain for merge in disjoint(self.merges(fit), len(promising))]
             count = sum(split.gain > loss for split, loss in zip(promising, losses, strict=False))
-        else:
-            return
-        while count > 1:
+        while count > adventurous:
             yield self._exchange(fit, promising[:count])
             count //= 2
-        for split in (promising or splits[:1])[:_EXCHANGES]:
+        # The estimates ignore how the other components would adjust, so an exchange can beat them.
+        # Neighbours can also trim a component that spans two clusters until it looks Gaussian.
+        heaviest = sorted(splits, key=lambda split: -fit.counts[split.removes])
+        alternating = itertools.chain(*zip(heaviest, splits, strict=True))
+        queue = list({split.removes: split for split in alternating}.values())
+        for split in queue[: adventurous * min(_EXCHANGES, 2 + len(promising))]:
             yield self._exchange(fit, [split])
 
-    def improve(self, fit: Fit, split_steps: int = 20) -> Fit:
-        """Take repairs for as long as one helps."""
+    def improve(self, fit: Fit, adventurous: bool = True) -> Fit:
+        """Take repairs for as long as one helps; unless adventurous, try only those expected to."""
+        # A small gain at the same size is more likely further steps of EM than a new mode.
         margin = max(0.5, 2e-4 * self.engine.n_rows / math.sqrt(fit.size))
-        for _ in range(20 + self.most):
-            trials = (
-                trial for moves in (self._prunings(fit), self._growths(fit, split_steps)) for trial in moves
-            )
-            # A small gain at the same size is more likely further steps of EM than a new mode.
-            better = (
-                t for t in trials if self.score(t) > self.score(fit) + (margin if t.size == fit.size else 0)
-            )
-            if (found := next(better, None)) is None:
+        for _ in range(20 + self.most if self.most > 1 else 0):
+            for trial in itertools.chain(self._prunings(fit), self._growths(fit, adventurous)):
+                if self.score(trial) > self.score(fit) + margin * (trial.size == fit.size):
+                    fit = trial
+                    break
+            else:
                 break
-            fit = found
         return fit

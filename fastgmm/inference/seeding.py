@@ -26,26 +26,54 @@ def views(rows: Array, scale: Array) -> list[Array]:
     return [standard, raw, principal_components(standard)]
 
 
-def k_means(rows: Array, components: int, rng: np.random.Generator) -> Array:
-    """Labels for feature-major rows."""
-    count, norms = rows.shape[1], np.square(rows).sum(axis=0)
+def _distances(rows: Array, centres: Array) -> Array:
+    """Squared distances shaped (rows, centres), less each row's squared norm."""
+    distances = rows.T @ (-2 * centres)
+    distances += np.square(centres).sum(axis=0)
+    return distances
 
-    def distances(centres: Array) -> Array:
-        return np.maximum(np.square(centres).sum(axis=0)[:, None] - 2 * centres.T @ rows + norms, 0)
 
-    chosen = [int(rng.integers(count))]
-    nearest = distances(rows[:, chosen])[0]
+def _greedy_centres(rows: Array, components: int, rng: np.random.Generator) -> Array:
+    norms = np.square(rows).sum(axis=0)
+    chosen = [int(rng.integers(len(norms)))]
+    nearest = np.maximum(_distances(rows, rows[:, chosen])[:, 0] + norms, 0)
     for _ in range(components - 1):
         running = nearest.cumsum()
         trials = running.searchsorted(rng.random(3 + int(np.log(components))) * running[-1])
-        after = np.minimum(nearest, distances(rows[:, trials]))
+        after = np.clip(_distances(rows, rows[:, trials]).T + norms, 0, nearest)
         best = after.sum(axis=1).argmin()
         chosen.append(trials[best])
         nearest = after[best]
-    centres = rows[:, chosen]
-    for _ in range(5):
-        labels = distances(centres).argmin(axis=0)
-        totals = np.array([np.bincount(labels, feature, components) for feature in rows])
-        sizes = np.bincount(labels, minlength=components)
+    return rows[:, chosen]
+
+
+def _lloyd(rows: Array, centres: Array, steps: int) -> tuple[Array, Array, Array]:
+    """Centres, labels, and each cluster's squared error."""
+    for _ in range(steps):
+        labels = _distances(rows, centres).argmin(axis=1)
+        totals = np.array([np.bincount(labels, feature, centres.shape[1]) for feature in rows])
+        sizes = np.bincount(labels, minlength=centres.shape[1])
         centres = np.where(sizes > 0, totals / np.maximum(sizes, 1), centres)
+    errors = np.square(rows - centres[:, labels]).sum(axis=0)
+    return centres, labels, np.bincount(labels, errors, centres.shape[1])
+
+
+def k_means(rows: Array, components: int, rng: np.random.Generator) -> Array:
+    """Labels for feature-major rows, numbered without gaps."""
+    centres, labels, errors = _lloyd(rows, _greedy_centres(rows, components, rng), 6)
+    # Move the centre that would be missed least into the loosest cluster, while that helps.
+    failures = 0
+    while failures < min(3, components // 4):
+        two = np.partition(_distances(rows, centres), 1, axis=1)
+        spare = np.bincount(labels, two[:, 1] - two[:, 0], components).argmin()
+        loose = np.argsort(-errors)[failures]
+        if not errors[loose] > 0:
+            break
+        moved = centres.copy()
+        moved[:, spare] = rows[:, rng.choice(np.flatnonzero(labels == loose))]
+        trial = _lloyd(rows, moved, 5)
+        if trial[2].sum() < errors.sum() * (1 - 0.05 / components):
+            (centres, labels, errors), failures = trial, 0
+        else:
+            failures += 1
     return np.unique(labels, return_inverse=True)[1]

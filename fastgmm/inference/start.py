@@ -66,12 +66,13 @@ class _Start:
         return search
 
     def second_look(self, fit: Fit) -> Fit:
-        """Spare components may have work that only more rows reveal."""
+        """Clusters that overlap may show only on more rows."""
         count = max(_SECOND_LOOK_CELLS // max(4, len(self.sample)), self.sample.shape[1])
         rows = self.engine.table.read(sample_rows(self.engine.n_rows, count, self.rng))
         search = self._search(self.engine.units.standardise(self.rng.permutation(rows, axis=1)))
-        found = search.improve(search.settle(fit.parameters), split_steps=60)
-        return fit if found.size <= fit.size else self.on_all_rows(found.parameters)
+        settled = search.settle(fit.parameters)
+        found = search.improve(settled, adventurous=False)
+        return fit if found is settled else max(fit, self.on_all_rows(found.parameters), key=self.score)
 
     def with_rare_cluster(self, fit: Fit) -> Fit | None:
         birth = best_birth(self.engine, self.model, fit, self.rng)
@@ -86,7 +87,8 @@ class _Start:
         if birth.gain < cost:
             return None
         trial = self.on_all_rows(apply_repairs(self.model, fit.parameters, repairs))
-        return trial if self.score(trial) > self.score(fit) else None
+        # The trial has had more steps of EM, so give the fit as many.
+        return trial if self.score(trial) > self.score(self.on_all_rows(fit.parameters)) else None
 
 
 def find_modes(problem: Problem, rng: np.random.Generator) -> Modes:
@@ -101,8 +103,7 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Modes:
     )
     first = best = fits[0]
     if rows > searched and problem.components > 1:
-        if best.size < problem.components:
-            best = start.second_look(best)
+        best = start.second_look(best)
         for _ in range(_MOST_BIRTHS):
             if (found := start.with_rare_cluster(best)) is None:
                 break

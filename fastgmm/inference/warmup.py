@@ -54,7 +54,7 @@ class Warmup:
         counts = np.pad(modes.fits[0].counts, (0, problem.components - modes.fits[0].size))
         self.chart = summit(self.engine, Chart(problem.model, mode, counts), 100)
         self.gaussian = approximate(self.engine, self.chart, _FIRST_RANK, rng)
-        self.chains = Chains(problem, self.chart.mode.repeat(len(keys)), keys)
+        self.chains = Chains(problem.engine, problem.model, self.chart.mode.repeat(len(keys)), keys)
         self.iterations = 0
 
     @property

@@ -89,4 +89,5 @@ class Model(NamedTuple):
         half = (self.degrees + observations) / 2
         peak = width * half * (np.log(half) - 1) - _log_multigamma(half, width)
         prior = self.degrees * np.log(diagonals(roots)).sum(-1) - _log_multigamma(self.degrees / 2, width)
-        return (weights + location).sum(1) + (prior - peak).sum((1, 2)) + self.scale_terms(roots)[0]
+        components = (weights + location).sum(1) - gammaln(counts.sum(1))
+        return components + (prior - peak).sum((1, 2)) + self.scale_terms(roots)[0]

@@ -24,7 +24,8 @@ class Summary(str):
 
 def format_table(rows: Sequence[Sequence[str]]) -> str:
     """Align cells to the right, but the last of each row to the left."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1] + [0]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths[-1] = 0
     return "\n".join("  ".join(map(str.rjust, row, widths)).rstrip() for row in rows)
 
 

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import fastgmm
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["full", "diag", "spherical", "tied"])
+def covariance(request):
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def toy():
+    return fastgmm.datasets.toy(500, rng=0)[0]
+
+
+@pytest.fixture(scope="session")
+def toy_posterior(toy):
+    return fastgmm.sample(toy, 2, rng=0)

@@ -1,0 +1,74 @@
+"""Data and comparisons that several test files share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import warnings
+
+import numpy as np
+from sklearn.metrics import adjusted_rand_score
+
+import fastgmm
+from fastgmm.data.units import Units
+
+# A standard normal passes this less than once in 100,000 times.
+Z_LIMIT = 4.5
+
+
+def blobs(rows=3000, seed=0):
+    """Three unit-variance clusters, 8 apart."""
+    rng = np.random.default_rng(seed)
+    labels = rng.choice(3, rows, p=[0.45, 0.33, 0.22])
+    return np.array([[0, 0], [8, 0], [4, 48**0.5]])[labels] + rng.normal(size=(rows, 2)), labels
+
+
+def agreement(posterior, X, labels):
+    return adjusted_rand_score(labels, posterior.predict(X))
+
+
+def short_run(X, n_components, **options):
+    """A run that is not meant to converge."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", fastgmm.ConvergenceWarning)
+        return fastgmm.sample(X, n_components, **{"draws": 20, "rng": 0, **options})
+
+
+def plain_units(features):
+    return Units(np.zeros(features), np.ones(features))
+
+
+def random_mixture(rng, components, features, covariance):
+    square = rng.normal(size=(components, features, features))
+    matrices = square @ square.swapaxes(1, 2) / features + 0.3 * np.eye(features)
+    variances = np.einsum("kii->ki", matrices)
+    shapes = {"full": matrices, "tied": matrices[0], "diag": variances, "spherical": variances[:, 0]}
+    means = 1.5 * rng.normal(size=(components, features))
+    return fastgmm.Mixture(rng.dirichlet(np.full(components, 3)), means, shapes[covariance], covariance)
+
+
+def matrices(covariances, covariance, components, features):
+    """Covariances of any family, with any leading axes, as (..., K, D, D)."""
+    if covariance == "tied":
+        covariances = covariances[..., None, :, :]
+    elif covariance == "diag":
+        covariances = covariances[..., None] * np.eye(features)
+    elif covariance == "spherical":
+        covariances = covariances[..., None, None] * np.eye(features)
+    return np.broadcast_to(covariances, (*covariances.shape[:-3], components, features, features))
+
+
+def naive_arguments(mixture):
+    return (
+        mixture.weights,
+        mixture.means,
+        matrices(mixture.covariances, mixture.covariance, *mixture.means.shape),
+    )
+
+
+def run_python(code, *arguments, **environment):
+    """What a script prints in a fresh interpreter."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

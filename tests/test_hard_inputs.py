@@ -1,0 +1,157 @@
+"""Inputs that break other mixture libraries, all with default settings."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import fastgmm
+from tests.support import agreement, blobs, matrices, short_run
+
+B, LABELS = blobs()
+
+
+def fit(X, n_components, **options):
+    return fastgmm.sample(X, n_components, rng=0, **options)
+
+
+def variances(posterior):
+    full = matrices(posterior.covariances.mean(), posterior.covariance, *posterior.means.mean().shape)
+    return np.einsum("kii->ki", full)
+
+
+def sample_variances(X, labels):
+    return np.array([X[labels == k].astype(float).var(axis=0) for k in range(labels.max() + 1)])
+
+
+def assert_finite(posterior, X):
+    for values in (*posterior.trace, posterior.log_prob(X), posterior.predict_proba(X)):
+        assert np.isfinite(values).all()
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(500, 1e4), (1e-4, 0), ([1, 1e6], 0), (1e-100, 0), (1e100, 0)])
+def test_units_do_not_matter(scale, shift):
+    X = B * scale + shift
+    posterior, plain = fit(X, 3), fit(B, 3)
+    assert_array_equal(posterior.predict(X), plain.predict(B))
+    assert_allclose((posterior.means.mean() - shift) / scale, plain.means.mean(), atol=0.02)
+    assert_allclose(variances(posterior) / np.square(scale), variances(plain), rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        B + 1e9,
+        (B + 1e4).astype(np.float32),
+        B + 8e6 * np.array([[0, 0], [1, 0], [0.5, 1]])[LABELS],
+        B + 8e6 * LABELS[:, None],
+    ],
+    ids=["offset", "float32 offset", "tight", "tight in a line"],
+)
+def test_far_from_the_origin_or_tight(X, covariance):
+    posterior = fit(X, 3, covariance=covariance)
+    assert_allclose(variances(posterior), sample_variances(X, LABELS), rtol=0.1)
+
+
+@pytest.mark.parametrize("angle", [0, 0.5, np.pi / 4])
+def test_parallel_sheets(angle, rng):
+    labels = rng.integers(2, size=4000)
+    sheets = rng.normal(size=(4000, 2)) * [1000, 0.1] + np.outer(labels, [0, 1])
+    X = sheets @ [[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]
+    assert agreement(fit(X, 2), X, labels) > 0.999
+
+
+@pytest.mark.parametrize("extra", [np.full(len(B), 7.0), B.sum(axis=1)], ids=["constant", "sum"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_idle_column_is_named(extra, dtype, covariance):
+    X = np.column_stack([B, extra]).astype(dtype)
+    with pytest.warns(fastgmm.DataWarning, match="column 2"):
+        posterior = fit(X, 3, covariance=covariance)
+    assert_finite(posterior, X)
+    assert "column 2" in posterior.summary()
+    assert agreement(posterior, X, LABELS) > 0.99
+    np.linalg.cholesky(matrices(posterior.covariances.draws, covariance, 3, 3))
+
+
+@pytest.mark.parametrize("rows", [1, 200])
+def test_all_rows_equal(rows, covariance):
+    X = np.tile([3.0, -1.0], (rows, 1))
+    with pytest.warns(fastgmm.DataWarning, match="column 0, column 1: constant"):
+        posterior = short_run(X, 2, covariance=covariance, draws=None)
+    assert_finite(posterior, X)
+
+
+@pytest.mark.parametrize("rows", [3000, 200_000])
+def test_integer_rounded_data(rows, covariance):
+    X, labels = blobs(rows)
+    posterior = fit(np.rint(X), 3, covariance=covariance)
+    expected = sample_variances(np.rint(X), labels)
+    if covariance == "tied":
+        expected[:] = np.bincount(labels) @ expected / rows
+    elif covariance == "spherical":
+        expected[:] = expected.mean(axis=1, keepdims=True)
+    assert_allclose(variances(posterior), expected, rtol=0.03)
+    assert "tied values" not in posterior.summary()
+
+
+def test_a_component_on_tied_values_is_marked(rng):
+    X = rng.normal(size=(4000, 2))
+    X[:1500, 1] = 0
+    posterior = fit(X, 2)
+    assert_allclose(posterior.weights.mean(), [0.625, 0.375], atol=0.01)
+    assert posterior.summary().count("on tied values in column 1") == 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "features", "family", "gap"),
+    [(60, 100, "full", 2), (60, 100, "full", 5), (200, 1000, "diag", 1), (60, 1000, "diag", 1)],
+)
+def test_many_features(rows, features, family, gap, rng):
+    labels = np.arange(rows) % 2
+    X = rng.normal(size=(rows, features)) + gap * labels[:, None]
+    posterior = short_run(X, 2, covariance=family, draws=None)
+    assert_finite(posterior, X)
+    assert agreement(posterior, X, labels) == 1
+
+
+@pytest.mark.parametrize("method", ["auto", "collapsed"])
+def test_far_too_many_components(method):
+    assert_finite(short_run(B[:300], 200, method=method), B)
+
+
+@pytest.mark.parametrize("method", ["auto", "collapsed"])
+def test_tiny_concentration_and_shape(method, covariance):
+    prior = fastgmm.Prior(concentration=1e-6, variance_shape=1e-3)
+    posterior = short_run(B, 8, prior=prior, method=method, covariance=covariance, draws=100)
+    assert_finite(posterior, B)
+    assert agreement(posterior, B, LABELS) > 0.99
+
+
+def test_spare_components_are_left_empty_and_marked():
+    X, labels = blobs(200_000)
+    posterior = fit(X, 5)
+    assert agreement(posterior, X, labels) > 0.999
+    assert posterior.summary().count("empty in") == 2
+
+
+def test_a_rare_cluster_gets_its_own_component(rng):
+    X, _ = blobs(400_000)
+    X[:100] = rng.normal(size=(100, 2)) + np.array([-9, 0])
+    posterior = fit(X, 4)
+    assert posterior.weights.mean()[3] * len(X) == pytest.approx(100, abs=10)
+    assert (posterior.predict(X[:100]) == 3).mean() > 0.95
+
+
+def test_memberships_respect_the_weights(rng):
+    X = np.r_[rng.normal(0, 1, 190_000), rng.normal(2.5, 1, 10_000)]
+    grid = np.linspace(-1, 4, 11)
+    major, minor = 0.95 * stats.norm.pdf(grid), 0.05 * stats.norm.pdf(grid, 2.5)
+    assert_allclose(fit(X, 2).predict_proba(grid)[:, 1], minor / (major + minor), atol=0.06)
+
+
+@pytest.mark.parametrize("distance", [1e6, 1e20, 1e100])
+def test_predicting_far_away(distance, toy_posterior):
+    X = [[distance, 0], [-distance, distance], [0, 0]]
+    assert np.isfinite(toy_posterior.log_prob(X)).all()
+    assert toy_posterior.log_prob(X)[0] < -(distance**2)
+    assert_allclose(toy_posterior.predict_proba(X).sum(axis=1), 1)

@@ -1,0 +1,107 @@
+"""The passes against the naive reference."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastgmm
+from benchmarks import naive
+from fastgmm.data.table import Table
+from fastgmm.engines.memory import Engine
+from fastgmm.kernels.layout import COUNT, log_likelihood, moments
+from fastgmm.kernels.random import fill_row_uniforms
+from tests.support import naive_arguments, plain_units, random_mixture
+
+KEYS = np.array([2026], np.uint64)
+TOLERANCE = {"float32": 3e-5, "float64": 1e-11}
+cases = given(
+    covariance=st.sampled_from(["full", "diag", "spherical", "tied"]),
+    precision=st.sampled_from(["float32", "float64"]),
+    rows=st.sampled_from([1, 7, 255, 256, 257, 700, 2049, 5000]),
+    features=st.integers(1, 19),
+    components=st.integers(1, 12),
+    seed=st.integers(0, 1000),
+)
+
+
+def set_up(covariance, precision, rows, features, components, seed):
+    rng = np.random.default_rng(seed)
+    mixture = random_mixture(rng, components, features, covariance)
+    X = mixture.sample(rows, rng)[0].astype(precision).astype(float)
+    units = plain_units(features)
+    return mixture, X, Engine(Table(X), units, precision, None), mixture.parameters(units)
+
+
+def row_uniforms(rows, precision, sweep):
+    uniforms = np.empty((-(-rows // 256), 256), precision)
+    fill_row_uniforms(KEYS[0], sweep, uniforms)
+    return uniforms.ravel()[:rows].astype(float)
+
+
+def check_sums(sums, X, mixture, shares, precision):
+    offsets = X[:, None] - mixture.means
+    second = np.einsum("nk,nki,nkj->kij", shares, offsets, offsets)
+    if not mixture.family.triangular:
+        second = np.einsum("kii->ki", second)
+    expected = shares.sum(0), np.einsum("nk,nki->ki", shares, offsets), second
+    for found, wanted in zip(moments(sums, X.shape[1]), expected, strict=True):
+        assert_allclose(
+            found.reshape(wanted.shape), wanted, rtol=0, atol=TOLERANCE[precision] * (20 + len(X))
+        )
+    total = naive.logsumexp(naive.log_joint(X, *naive_arguments(mixture))).sum()
+    assert_allclose(log_likelihood(sums), total, rtol=TOLERANCE[precision], atol=TOLERANCE[precision])
+
+
+@cases
+def test_draw_pass_matches_the_reference_on_the_same_uniforms(
+    covariance, precision, rows, features, components, seed
+):
+    mixture, X, engine, parameters = set_up(covariance, precision, rows, features, components, seed)
+    scores = naive.log_joint(X, *naive_arguments(mixture))
+    # Rounding decides a row whose uniform lies on a boundary, so take a sweep that has none.
+    boundaries = naive.responsibilities(scores).cumsum(axis=1)
+    sweep = next(s for s in range(99) if np.abs(boundaries.T - row_uniforms(rows, precision, s)).min() > 5e-6)
+    labels = naive.draw_labels(scores, row_uniforms(rows, precision, sweep))
+    sums = engine.draw(parameters, KEYS, sweep)[0]
+    assert_array_equal(sums[:, COUNT], naive.statistics(X, labels, mixture.means, False)[0])
+    check_sums(sums, X, mixture, np.eye(components)[labels], precision)
+
+
+@cases
+def test_expect_pass_matches_the_reference(covariance, precision, rows, features, components, seed):
+    mixture, X, engine, parameters = set_up(covariance, precision, rows, features, components, seed)
+    shares = naive.responsibilities(naive.log_joint(X, *naive_arguments(mixture)))
+    check_sums(engine.expect(parameters)[0], X, mixture, shares, precision)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_a_negligible_component_is_never_drawn(precision, rng):
+    engine = Engine(Table(rng.normal(size=(2_000_000, 1))), plain_units(1), precision, None)
+    mixture = fastgmm.Mixture([0.25] * 4, [[-40], [0], [30], [40]], [1] * 4, "spherical")
+    for sweep in range(40):
+        counts = engine.draw(mixture.parameters(plain_units(1)), KEYS, sweep)[0, :, COUNT]
+        assert counts.tolist() == [0, 2_000_000, 0, 0]
+
+
+def test_sums_do_not_depend_on_threads_or_on_the_batch(rng):
+    mixture = random_mixture(rng, 5, 3, "full")
+    table, parameters = Table(mixture.sample(1_100_000, rng)[0]), mixture.parameters(plain_units(3))
+    one, many = (Engine(table, plain_units(3), "float32", threads) for threads in (1, 2))
+    together = many.draw(parameters.repeat(3), np.array([1, KEYS[0], 3], np.uint64), 4)
+    assert_array_equal(one.draw(parameters, KEYS, 4)[0], together[1])
+    assert_array_equal(one.expect(parameters), many.expect(parameters))
+
+
+def test_float32_differences_of_log_likelihood_hold_at_ten_million_rows(covariance, rng):
+    rows, units = 10_000_000, plain_units(2)
+    mixture = random_mixture(rng, 3, 2, covariance)
+    part, _ = mixture.sample(rows // 10, rng)
+    X = np.concatenate([part + 1e-3 * rng.normal(size=2) for _ in range(10)])
+    nearby = mixture.parameters(units).repeat(6)
+    for values in nearby:
+        values *= 1 + rng.normal(size=values.shape) * rows**-0.5
+    nearby.log_weights[:] -= np.logaddexp.reduce(nearby.log_weights, axis=1, keepdims=True)
+    single, double = (log_likelihood(Engine(Table(X), units, p, None).expect(nearby)) for p in TOLERANCE)
+    assert np.abs(np.diff(single) - np.diff(double)).max() < 0.05
