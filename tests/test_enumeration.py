@@ -4,14 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy.special import gammaln
 
 from fastgmm.inference.chains import Chains
+from fastgmm.kernels.conjugate import DEGREES
 from fastgmm.posterior.diagnostics import diagnose
 from tests.joint import FIXED, prior_covariances
 from tests.support import Z_LIMIT, matrices, short_run
-from fastgmm.kernels.conjugate import DEGREES
-
-from scipy.special import gammaln
 
 X = np.array([[-1.6, -1.0], [-1.1, -1.5], [0.9, 0.4], [2.2, 1.9]])
 PAIRS = list(itertools.combinations(range(len(X)), 2))

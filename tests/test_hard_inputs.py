@@ -129,7 +129,7 @@ def test_tiny_concentration_and_shape(method, covariance):
 
 def test_spare_components_are_left_empty_and_marked():
     X, labels = blobs(200_000)
-    posterior = fit(X, 5)
+    posterior = fit(X, 5, prior=fastgmm.Prior(concentration=0.01))
     assert agreement(posterior, X, labels) > 0.999
     assert posterior.summary().count("empty in") == 2
 

@@ -16,8 +16,11 @@ _CHUNK_CELLS = 1 << 19
 class Table:
     """Rows by features, held as one 2-D array or as a list of 1-D columns."""
 
-    def __init__(self, source: Array | list[Array], columns: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, source: Array | list[Array], columns: Sequence[str] | None = None, first_row: int = 0
+    ) -> None:
         self._source = source
+        self._first_row = first_row  # What messages call the first row.
         self.columns = None if columns is None else tuple(columns)
         self.n_features = len(source) if isinstance(source, list) else source.shape[1]
         if self.n_features == 0:
@@ -26,7 +29,7 @@ class Table:
         if self.n_rows == 0:
             raise ValueError("X has no rows")
 
-    def column_label(self, feature: int) -> str:
+    def column_label(self, feature: Any) -> str:
         return column_label(self.columns, feature)
 
     def read(self, rows: slice | Array) -> Array:
@@ -46,7 +49,7 @@ class Table:
             problem = f"{value:g}, beyond the limit of {LARGEST_VALUE:g}"
             if not np.isfinite(value):
                 problem = "missing (NaN or masked)" if np.isnan(value) else "infinite"
-            raise ValueError(f"row {row}, {self.column_label(feature)} is {problem}")
+            raise ValueError(f"row {row + self._first_row}, {self.column_label(feature)} is {problem}")
 
     def chunks(self, cells_per_row: int = 0) -> Iterator[tuple[slice, Array]]:
         """All rows, in whole tiles, few enough that `cells_per_row` results for each stay small."""
@@ -56,12 +59,14 @@ class Table:
             yield rows, self.read(rows)
 
 
-def column_label(columns: Sequence[str] | None, feature: int) -> str:
+def column_label(columns: Sequence[str] | None, feature: Any) -> str:
     return f"column {feature}" if columns is None else f"column {columns[feature]!r}"
 
 
 def _filled(values: Array) -> Array:
-    return values.astype(np.float64).filled(np.nan) if isinstance(values, np.ma.MaskedArray) else values
+    return (
+        np.ma.filled(values.astype(np.float64), np.nan) if isinstance(values, np.ma.MaskedArray) else values
+    )
 
 
 def _numeric(values: Array, label: str) -> Array:

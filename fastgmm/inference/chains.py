@@ -3,8 +3,8 @@
 import numpy as np
 
 from fastgmm.engines.memory import Engine
-from fastgmm.model.model import Model
 from fastgmm.kernels.layout import COUNT, Array, Parameters
+from fastgmm.model.model import Model
 
 
 class Chains:

@@ -19,10 +19,11 @@ class Costs(NamedTuple):
         _, components, features = parameters.means.shape
         terms = 1 + features * (parameters.roots.shape[-1] + 3) / 2
         scoring = components * (terms + 8)
-        # The terms without rows stand for Python and for the arithmetic on parameters.
+        on_parameters = components * terms * (4e3 + 60 * parameters.roots.shape[-1])
+        # The constants stand for Python.
         return cls(
-            sweep=n_rows * (scoring + 4 * terms + 50) + 4e3 * components * terms + 1e6,
-            gradient=n_rows * (2 * scoring + 20) + 4e3 * components * terms + 1e7,
+            sweep=n_rows * (scoring + 4 * terms + 50) + on_parameters + 1e6,
+            gradient=n_rows * (2 * scoring + 20) + 3 * on_parameters + 1e7,
         )
 
 

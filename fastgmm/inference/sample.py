@@ -54,6 +54,8 @@ def _warm_up(
 
 
 def _advice(verdict: Verdict, method: str, draws: int | None, length: int) -> str:
+    if verdict.spare:
+        return "Spare components keep borrowing rows: lower n_components, or use Prior(concentration=0.01)."
     if method != "auto":
         return 'Try method="auto"' + ("." if draws is None else " and draws=None.")
     if draws is not None:

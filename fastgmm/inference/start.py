@@ -23,12 +23,20 @@ class Modes(NamedTuple):
     gaps: list[float]  # How far each lies below the best, in log evidence.
 
 
-def _size_term(components: int) -> SizeTerm:
+def _size_term(problem: Problem) -> SizeTerm:
+    components, features = problem.components, len(problem.survey.low)
+    family = problem.model.family
+    _, blocks, width, _ = family.block_shape(components, features)
+    spreads = 0 if family.tied_across_components else blocks * width * (width + 1) / 2
+    # A spare component can be empty, at a cost in probability of N ** -concentration, or share a
+    # cluster, at about N ** -(1/6 per mean + 1/4 per covariance entry) and e ** -3 per mean.
+    sharing_power = problem.model.concentration - features / 6 - spreads / 4
+
     def term(filled: int, rows: int) -> float:
         labellings = math.lgamma(components + 1) - math.lgamma(max(components - filled, 0) + 1)
-        # The evidence misses the volume of the ridge along which two components overlap. A chain
-        # also empties a component more readily than it fills one, so doubt favours filling.
-        return labellings + filled * (8 + math.log(rows) / 2)
+        # The evidence at a peak misses the volume of the ridge along which a cluster is shared.
+        sharing = sharing_power * math.log(rows) > 3 * features
+        return labellings + filled * (3 + sharing * math.log(rows))
 
     return term
 
@@ -36,7 +44,7 @@ def _size_term(components: int) -> SizeTerm:
 class _Start:
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self.problem, self.engine, self.model, self.rng = problem, problem.engine, problem.model, rng
-        self.size_term = _size_term(problem.components)
+        self.size_term = _size_term(problem)
         self.sample = self.engine.units.standardise(problem.survey.sample.copy())
         # All rows get many steps of EM only where they cost no more than a few samples.
         self.full_steps = int(np.clip(2_000_000 // self.engine.n_rows, 3, 40))

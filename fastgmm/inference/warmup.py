@@ -71,7 +71,7 @@ class Warmup:
             self.engine.resolve(2 * COARSEST)
         # Spend on curvature at most a third of what Gibbs would need for the whole run.
         affordable = max(150 * self.gibbs_time * self.costs.sweep, _CHEAP) / (2 * self.costs.gradient)
-        rank = int(max(_FIRST_RANK, min(affordable, _MOST_RANK, 4e6 / self.chart.size)))
+        rank = int(max(_FIRST_RANK, min(affordable, _MOST_RANK, 1e6 / self.chart.size)))
         for turn in range(3):
             before = self.chart
             self.chart = summit(self.engine, before, 100, self.gaussian)

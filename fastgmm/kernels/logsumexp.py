@@ -106,7 +106,7 @@ def logsumexp(a: ArrayLike, axis: int | tuple[int, ...] | None = None, *, keepdi
         inner = math.prod(array.shape[axes[0] + 1 :])
     else:
         array, inner = np.moveaxis(array, axes, range(-len(axes), 0)), 1
-    values = _reduce_round(np.require(array, dtype, "CA").reshape(-1), length, inner)
+    values = _reduce_round(np.require(array, dtype, ["C", "A"]).reshape(-1), length, inner)
     while (length := -(-length // _SEGMENT)) > 1:
         values = _reduce_round(values, length, inner)
     return values.reshape(shape)[()]

@@ -21,7 +21,8 @@ def zeros(_: Any, shape: Any, like: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         sizes = cgutils.unpack_tuple(builder, values[0])
         itemsize = context.get_constant(types.intp, np.dtype(str(dtype)).itemsize)
-        strides, size = [], itemsize
+        strides: list[Any] = []
+        size = itemsize
         for length in reversed(sizes):
             strides.insert(0, size)
             size = builder.mul(size, length)

@@ -22,6 +22,7 @@ class Verdict:
     ess: Array  # The lesser of bulk and tail.
     limit: float
     chains: int
+    spare: bool  # Whether some component is ever empty.
 
     @property
     def least_ess(self) -> float:
@@ -72,4 +73,5 @@ def judge(draws: Draws) -> Verdict:
             np.concatenate([draws.weights[:, :, k, None], draws.means[:, :, k], variances[:, :, k]], axis=2)
         )
         r_hat[k], ess[k] = found.r_hat.max(), np.minimum(found.ess_bulk, found.ess_tail).min()
-    return Verdict(filled, r_hat, ess, r_hat_limit(int(filled.sum()) * (1 + 2 * features), chains), chains)
+    limit = r_hat_limit(int(filled.sum()) * (1 + 2 * features), chains)
+    return Verdict(filled, r_hat, ess, limit, chains, bool((draws.counts < 0.5).any()))

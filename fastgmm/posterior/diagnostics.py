@@ -79,15 +79,14 @@ def _ess(series: Array) -> Array:
 
 
 def _diagnose_batch(series: Array) -> list[Array]:
-    series = series - series[:, :1, :1]
-    unit = np.abs(series).max(axis=(1, 2), keepdims=True)
     halves = _split(series)
     scores = _normal_scores(halves)
     folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
     tails = [
         _ess(1.0 * (halves <= edge)) for edge in np.quantile(series, [0.05, 0.95], axis=(1, 2), keepdims=True)
     ]
-    scaled = np.nan_to_num(series / unit)
+    unit = np.ptp(series, axis=(1, 2), keepdims=True)
+    scaled = np.nan_to_num((series - series[:, :1, :1]) / unit)
     error = unit.ravel() * scaled.std(axis=(1, 2), ddof=1) / np.sqrt(_ess(_split(scaled)))
     return [np.maximum(_r_hat(scores), _r_hat(folded)), _ess(scores), np.minimum(*tails), error]
 

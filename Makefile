@@ -1,0 +1,23 @@
+PYTHON ?= python3
+
+.PHONY: demo test bench
+
+demo: .venv-cli/ready
+	.venv-cli/bin/fastgmm demo
+
+test: .venv-test/ready
+	.venv-test/bin/ruff check .
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/mypy
+	.venv-test/bin/lint-imports
+	.venv-test/bin/pytest -q -n 2
+
+bench: .venv-test/ready
+	.venv-test/bin/pytest -q benchmarks/quick.py
+
+# One virtual environment per extra.
+.PRECIOUS: .venv-%/ready
+.venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet --editable '.[$*]'
+	touch $@

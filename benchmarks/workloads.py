@@ -1,0 +1,99 @@
+"""Simulated data, and the timed jobs that asv, pytest-benchmark and the comparison share."""
+
+import time
+
+import numpy as np
+
+import fastgmm
+from fastgmm.data.table import Table
+from fastgmm.data.units import Units
+from fastgmm.engines.memory import Engine
+from fastgmm.engines.scorer import Scorer
+
+from . import naive
+
+SHAPES = ["diag-2x2", "diag-8x16", "diag-32x64", "full-8x16", "full-32x16"]
+JOBS = ["logsumexp", "score", "draw", "expect", "sweep"]
+
+
+def blobs(shape, rows, spread=None):
+    """Unit-variance clusters whose neighbours overlap. `shape` is family-FEATURESxCOMPONENTS."""
+    covariance, sizes = shape.split("-")
+    features, components = map(int, sizes.split("x"))
+    rng = np.random.default_rng(0)
+    means = rng.normal(size=(components, features)) * (spread or 0.35 + 4.5 / np.sqrt(2 * features))
+    unit = np.eye(features) if covariance == "full" else np.ones(features)
+    mixture = fastgmm.Mixture(np.full(components, 1 / components), means, [unit] * components, covariance)
+    return mixture.sample(rows, rng)[0], mixture
+
+
+def fit_data(name, rows):
+    """Rows and K for a whole fit: clusters apart, sixteen that touch, or two that mostly coincide."""
+    if name == "pair":
+        return fastgmm.Mixture([0.75, 0.25], [[0], [1.5]], [1, 1], "spherical").sample(rows, rng=0)[0], 2
+    X, mixture = blobs("full-4x5", rows, 6) if name == "apart" else blobs("full-8x16", rows, 1.8)
+    return X, mixture.n_components
+
+
+def fast_job(job, X, mixture):
+    if job == "sweep":
+        options = {"covariance": mixture.covariance, "prior": fastgmm.Prior.standard(), "init": mixture}
+        return fastgmm.Gibbs(X, mixture.n_components, rng=0, **options).update
+    if job == "logsumexp":
+        scores = np.random.default_rng(0).normal(size=(len(X), mixture.n_components))
+        return lambda: fastgmm.logsumexp(scores, axis=1)
+    table, units = Table(X), Units(np.zeros(X.shape[1]), np.ones(X.shape[1]))
+    parameters = mixture.parameters(units)
+    if job == "score":
+        return lambda: list(Scorer(parameters, units, "float32").chunks(table, memberships=False))
+    engine = Engine(table, units, "float32", None)
+    if job == "draw":
+        return lambda: engine.draw(parameters, np.ones(1, np.uint64), 0)
+    return lambda: engine.expect(parameters)
+
+
+def naive_job(job, X, mixture):
+    rng, full = np.random.default_rng(0), mixture.covariance == "full"
+    state = mixture.weights, mixture.means, mixture.covariances
+    scores = rng.normal(size=(len(X), mixture.n_components)) if job == "logsumexp" else None
+
+    def draw():
+        labels = naive.draw_labels(naive.log_joint(X, *state), rng.random(len(X)))
+        return naive.statistics(X, labels, mixture.means, full)
+
+    def expect():
+        shares = naive.responsibilities(naive.log_joint(X, *state)).T
+        return shares @ X, [(X.T * share) @ X for share in shares] if full else shares @ X**2
+
+    return {
+        "logsumexp": lambda: naive.logsumexp(scores),
+        "score": lambda: naive.logsumexp(naive.log_joint(X, *state)),
+        "draw": draw,
+        "expect": expect,
+        "sweep": lambda: naive.sweep(X, *state, rng),
+    }[job]
+
+
+def seconds(job, budget=0.5):
+    """The median time of calls made for about `budget` seconds, after one that is not counted."""
+    job()
+    times = []
+    while sum(times) < budget:
+        start = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))
+
+
+def timed_fit(X, components, **options):
+    """Seconds and posterior of one fit, with compilation kept out."""
+    fastgmm.sample(blobs("full-2x2", 300_000, 6)[0], 2, rng=0)
+    start = time.perf_counter()
+    posterior = fastgmm.sample(X, components, rng=0, **options)
+    return time.perf_counter() - start, posterior
+
+
+def least_ess(posterior):
+    """The least bulk ESS of any weight or mean."""
+    found = posterior.diagnostics()
+    return min(found["weights"].ess_bulk.min(), found["means"].ess_bulk.min())

@@ -1,0 +1,154 @@
+"""Decides which columns are features, and turns their cells into numbers."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastgmm.cli.layout import MISSING_WORDS, PLAIN_NUMBER
+from fastgmm.cli.sources import Source
+from fastgmm.kernels.layout import Array
+
+# Numbers dressed with thousands marks, a currency or a percent sign. They are refused, not dropped.
+_DRESSED = r"^[-+\x{2212}($€£' ]*(\d{1,3}([., '\x{a0}\x{202f}]\d{3})+|\d+)([.,]\d+)?[-%)€\x{a0} ]*$"
+_INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|row\.?names", re.IGNORECASE)
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)")
+_TOTAL_WORD = re.compile(r"\s*(grand )?(totals?|sum|average|mean)\W*", re.IGNORECASE)
+
+
+def _is_text(column: Any) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def parse(column: Any, decimal: str) -> tuple[Array, Array]:
+    """A column's values, NaN where there is none, and which cells hold something else."""
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return np.asarray(column.cast(pa.float64(), safe=False)), np.zeros(len(column), bool)
+    if not _is_text(column):
+        return np.full(len(column), np.nan), np.asarray(column.is_valid())
+    cells = pc.utf8_trim_whitespace(column).fill_null("")
+    number = pc.match_substring_regex(cells, f"^{PLAIN_NUMBER.format(re.escape(decimal))}$")
+    other = ~np.asarray(number)
+    if other.any():
+        other &= ~np.asarray(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING_WORDS)))
+        cells = pc.if_else(number, cells, None)
+    if decimal != ".":
+        cells = pc.replace_substring(cells, decimal, ".")
+    return np.asarray(cells.cast(pa.float64())), other
+
+
+@dataclass
+class _Census:
+    """What one pass learns of one column."""
+
+    name: str
+    rows: int = 0
+    numbers: int = 0
+    dressed: int = 0
+    words: int = 0
+    first_word: tuple[int, Any] | None = None
+    whole: bool = True
+    counts_up: bool = True
+    total: float = 0.0
+    last: float = np.nan
+    least: float = np.inf
+    head: Array = field(default_factory=lambda: np.empty(0))
+
+    def add(self, column: Any, decimal: str) -> None:
+        values, other = parse(column, decimal)
+        present = values[~np.isnan(values)]
+        if other.any():
+            place = int(other.argmax())
+            self.first_word = self.first_word or (self.rows + place + 1, column[place].as_py())
+            self.words += int(other.sum())
+            if _is_text(column):
+                self.dressed += pc.sum(pc.match_substring_regex(column.filter(other), _DRESSED)).as_py()
+        self.whole = self.whole and bool((present == np.rint(present)).all())
+        if self.whole:
+            steps = np.diff(np.r_[self.last, present][self.numbers == 0 :])
+            self.counts_up = self.counts_up and bool((steps == 1).all())
+            self.least = min(self.least, np.abs(present).min(initial=np.inf))
+            self.head = np.r_[self.head, present[: 10_000 - len(self.head)]]
+        self.total += present.sum()
+        self.last = present[-1] if len(present) else self.last
+        self.rows, self.numbers = self.rows + len(values), self.numbers + len(present)
+
+    def reason_to_leave_out(self, first: bool) -> str | None:
+        if self.numbers + self.words == 0:
+            return "empty"
+        if 2 * (self.numbers + self.dressed) < self.numbers + self.words:
+            return "text"
+        if not self.whole or self.words:
+            return None
+        if _INDEX_NAME.fullmatch(self.name) or (first and self.counts_up and self.numbers > 9):
+            return "row index"
+        # Past 2 ** 53, distinct identifiers can round to one float.
+        distinct = len(np.unique(self.head)) == len(self.head)
+        if _ID_NAME.fullmatch(self.name) or self.least > 2**53 or (distinct and self.least > 1e14):
+            return "identifier"
+        return None
+
+
+@dataclass(frozen=True)
+class Choice:
+    places: list[int]
+    names: list[str]
+    left_out: dict[str, str]  # Name and reason.
+    rows: int
+
+
+def _check_last_row(last: list[Any], chosen: list[_Census], rows: int) -> None:
+    sums = [c.last != 0 and abs(c.total - 2 * c.last) <= 1e-4 * abs(c.last) for c in chosen]
+    worded = any(isinstance(cell, str) and _TOTAL_WORD.fullmatch(cell) for cell in last)
+    if rows > 4 and (worded or 2 * sum(sums) >= len(sums)):
+        raise ValueError(
+            f"the last row ({rows}) looks like totals; pass --drop-rows=-1 to leave it out, "
+            "or --drop-rows=none to keep it"
+        )
+
+
+def choose_columns(
+    source: Source, wanted: list[str] | None, excluded: list[str], check_totals: bool
+) -> Choice:
+    """The wanted columns, or else every column of numbers that is not an index or an identifier."""
+    labels, decimal = source.labels, source.layout.decimal if source.layout else "."
+    for name in (wanted or []) + excluded:
+        if name not in labels:
+            raise ValueError(f"no column named {name!r}; the columns are {', '.join(labels):.300}")
+        if source.names.count(name) > 1 or (wanted or []).count(name) > 1:
+            raise ValueError(f"the name {name!r} is given to more than one column")
+    places = [labels.index(name) for name in wanted or labels if name not in excluded]
+    census = {place: _Census(source.names[place]) for place in places}
+    rows, last = 0, []
+    with np.errstate(invalid="ignore", over="ignore"):
+        for batch in filter(len, source.batches()):
+            for place, entry in census.items():
+                entry.add(batch.column(place), decimal)
+            rows, last = (
+                rows + len(batch),
+                [column[-1].as_py() for column in batch.columns if _is_text(column)],
+            )
+    if rows == 0:
+        raise ValueError("the file has no rows")
+
+    reasons = {place: "not chosen" for place in range(len(labels)) if place not in census}
+    for place, entry in census.items():
+        if not wanted and (reason := entry.reason_to_leave_out(first=place == 0 and len(labels) > 1)):
+            reasons[place] = reason
+    places = [place for place in places if place not in reasons]
+    if not places:
+        raise ValueError("no column holds numbers to cluster; check --delimiter, --decimal and --header")
+    if check_totals:
+        _check_last_row(last, [census[place] for place in places], rows)
+    for (row, word), place in sorted((census[p].first_word, p) for p in places if census[p].first_word)[:1]:  # type: ignore[misc,type-var]
+        hint = "--header, " if row == 1 else "--decimal, " if census[place].dressed else ""
+        raise ValueError(
+            f"row {row}, column {labels[place]!r} holds {word!r:.40}, which is not a plain number; "
+            f"mend it, or see {hint}--drop-rows and --columns"
+        )
+    left_out = {labels[place]: reasons[place] for place in sorted(reasons)}
+    return Choice(places, [labels[place] for place in places], left_out, rows)

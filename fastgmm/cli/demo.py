@@ -1,0 +1,59 @@
+"""`fastgmm demo`: Edward's tutorial, then a million rows."""
+
+import argparse
+import itertools
+import time
+from pathlib import Path
+
+import numpy as np
+
+import fastgmm
+from fastgmm.errors import import_extra
+from fastgmm.kernels.layout import Array
+
+_PLOTS = ("data.png", "clusters.png")
+
+
+def _scatter(X: Array, clusters: Array | None, title: str, path: Path) -> None:
+    figure = import_extra("matplotlib.figure", "plot").Figure(figsize=(5, 5), layout="constrained")
+    axes = figure.subplots()
+    axes.scatter(*X.T, s=12, **({} if clusters is None else {"c": clusters, "cmap": "bwr"}))
+    axes.set(xlim=(-3, 3), ylim=(-3, 3), title=title)
+    figure.savefig(path, dpi=120)
+    print(f"Saved {path}")
+
+
+def _tutorial(folder: Path) -> None:
+    print("The tutorial: 500 rows, 2 components. The first run compiles the kernels.", flush=True)
+    X, _ = fastgmm.datasets.toy(500, rng=0)
+    gibbs = fastgmm.Gibbs(X, 2, covariance="diag", prior=fastgmm.Prior.standard(), rng=0)
+    for _ in range(500):
+        if (t := gibbs.update().t) % 100 == 0:
+            print(
+                f"Inferred cluster means after {t} sweeps: {gibbs.posterior().means.mean().round(3).tolist()}"
+            )
+    _scatter(X, None, "Simulated data", folder / _PLOTS[0])
+    _scatter(X, gibbs.posterior(warmup=100).predict(X), "Predicted cluster assignments", folder / _PLOTS[1])
+
+
+def _million_rows() -> None:
+    print("\nA million rows, 4 columns, 5 components:", flush=True)
+    centres = np.r_[np.zeros((1, 4)), 6 * np.eye(4)]
+    X, _ = fastgmm.Mixture([0.3, 0.25, 0.2, 0.15, 0.1], centres, np.ones(5), "spherical").sample(10**6, rng=0)
+    fastgmm.sample(X[:100_000], 5, rng=0)  # Keeps compilation out of the timing.
+    start = time.perf_counter()
+    posterior = fastgmm.sample(X, 5, rng=0)
+    seconds, passes = time.perf_counter() - start, posterior.run.passes
+    print(posterior.summary())
+    print(f"\n{passes:,} passes in {seconds:.1f} s: {passes / seconds:,.0f} million rows per second.")
+
+
+def run(options: argparse.Namespace) -> None:
+    numbered = (Path(f"fastgmm-demo{f'-{n}' * (n > 1)}") for n in itertools.count(1))
+    folder = options.out or next(path for path in numbered if not path.exists())
+    for name in _PLOTS:
+        if (folder / name).exists() and not options.overwrite:
+            raise FileExistsError(f"{folder / name} exists; pass --overwrite to replace it")
+    folder.mkdir(parents=True, exist_ok=True)
+    _tutorial(folder)
+    _million_rows()

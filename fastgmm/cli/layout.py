@@ -1,0 +1,134 @@
+"""Works out, from its first lines, how a delimited text file is laid out."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+PLAIN_NUMBER = r"[-+]?((\d+{0}?\d*|{0}\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
+MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
+# In order of preference: a comma or a space also occurs inside the cells of the others' files.
+_DELIMITERS = "\t;|, "
+_EITHER_MARK = re.compile(PLAIN_NUMBER.format("[.,]"))
+_LATEST_HEADER = 30
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    decimal: str
+    names: list[str] | None
+    width: int
+    skip: int  # Lines above the first row.
+
+
+def _is_number(cell: str) -> bool:
+    return _EITHER_MARK.fullmatch(cell) is not None
+
+
+def _is_word(cell: str) -> bool:
+    return cell.lower() not in MISSING_WORDS and not _is_number(cell)
+
+
+def _records(lines: list[str], delimiter: str) -> dict[int, list[str]]:
+    """The cells of each record that has any, keyed by the line on which it ends."""
+    reader = csv.reader(lines, delimiter=delimiter)
+    records = [(reader.line_num, [cell.strip() for cell in record]) for record in reader]
+    return {line: cells for line, cells in records if any(cells)}
+
+
+def _body(records: dict[int, list[str]]) -> list[list[str]]:
+    """Records of the commonest width from the later half, which is clear of titles."""
+    later = list(records.values())[len(records) // 2 :]
+    width = Counter(map(len, later)).most_common(1)[0][0]
+    return [cells for cells in later if len(cells) == width]
+
+
+def _choose_delimiter(lines: list[str]) -> str:
+    def merit(delimiter: str) -> tuple[bool, float]:
+        records = _records(lines, delimiter)
+        body = _body(records) if records else [[""]]
+        cells = [cell for record in body for cell in record]
+        numbers = sum(map(_is_number, cells))
+        splits = len(body[0]) > 1 and numbers > 0 and len(body) >= len(records) / 3
+        if delimiter == " ":
+            splits = splits and all(cells)
+        return splits, numbers / (numbers + sum(map(_is_word, cells)) or 1) - (delimiter == " ")
+
+    best = max(_DELIMITERS, key=merit)
+    return best if merit(best)[0] else ","
+
+
+def _choose_decimal(records: list[list[str]], delimiter: str) -> str:
+    numbers = [cell for cells in records for cell in cells if _is_number(cell)]
+    marked = {mark: [cell for cell in numbers if mark in cell] for mark in ",."}
+    sure = {
+        mark: sum(not re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in cells)
+        for mark, cells in marked.items()
+    }
+    if any(sure.values()):
+        return "," if sure[","] > sure["."] else "."
+    if doubtful := marked[","] or (marked["."] if delimiter == ";" else []):
+        raise ValueError(
+            f"{doubtful[0]!r} may be a decimal or a count of thousands; pass --decimal , or --decimal ."
+        )
+    return "."
+
+
+def _find_header(records: dict[int, list[str]], body: list[list[str]]) -> tuple[int, bool]:
+    """The line of the header, or else of the first row, and whether it is a header."""
+    width = len(body[0])
+    numeric = [j for j in range(width) if any(_is_number(cells[j]) for cells in body)]
+    first_row = None
+    for line, cells in list(records.items())[:_LATEST_HEADER]:
+        if len(cells) == width - 1 > 1:
+            cells = ["", *cells]  # R leaves the column of row names out of the header.
+        if len(cells) != width:
+            continue
+        # A saved row index has no name.
+        named = [cells[j] for j in numeric if j or cells[0] or len(numeric) == 1]
+        counting = len(named) > 1 and named == [str(j) for j in range(len(named))]
+        fractions = any(_is_number(cell) and not cell.isdigit() for row in body for cell in row)
+        if all(cell and not _is_number(cell) for cell in named) and any(map(_is_word, named or cells)):
+            return line, True
+        if counting and fractions and first_row is None:
+            return line, True  # pandas numbers columns that have no names.
+        if first_row is None and any(map(_is_number, named)):
+            first_row = line
+        if all(map(_is_number, named)):
+            break
+    return first_row or min(records), False
+
+
+def detect_layout(lines: list[str], delimiter: str | None, decimal: str | None, header: int | None) -> Layout:
+    """Settle what the user's options leave open. `header` is a line number, or 0 for none."""
+    if lines and (declared := re.fullmatch(r"sep=(.)\s*", lines[0])):
+        delimiter, lines = delimiter or declared[1], ["\n", *lines[1:]]
+    guessed = delimiter is None
+    delimiter = delimiter or _choose_delimiter(lines)
+    records = _records(lines, delimiter)
+    if not records:
+        raise ValueError("the file has no rows")
+    body = _body(records)
+    if guessed and decimal == delimiter == "," and len(body[0]) == 2:
+        return detect_layout(lines, ";", decimal, header)
+    if header and header not in records:
+        raise ValueError(f"--header {header} is an empty line, or lies past the first {len(lines)}")
+    line, named = _find_header(records, body) if header is None else (header or min(records), bool(header))
+    width = len(body[0])
+    above = [cells for place, cells in records.items() if place < line]
+    if guessed and decimal is None and delimiter == "," and width == 2 and above and not named:
+        raise ValueError(
+            f"{','.join(records[line])!r} may be one number or two; pass --decimal , or --decimal ."
+        )
+    rows = [cells for place, cells in records.items() if place >= line + named]
+    names = None
+    if named:
+        names = records[line]
+        if len(names) > width and not any(names[width:]):
+            names = names[:width]
+        elif len(names) == width - 1:
+            names = ["", *names] if any(cells[-1] for cells in body) else [*names, ""]
+        if len(names) != width:
+            raise ValueError(f"the header on line {line} has {len(names)} cells, but rows have {width}")
+    return Layout(delimiter, decimal or _choose_decimal(rows, delimiter), names, width, line - (not named))

@@ -1,0 +1,112 @@
+"""Parses the command line, and turns every failure into one line."""
+
+import argparse
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import fastgmm
+from fastgmm.errors import import_extra
+from fastgmm.inference.sample import METHODS
+from fastgmm.model.family import FAMILIES
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"fastgmm: error: {message} (see {self.prog} --help)\n")
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def row_numbers(text: str) -> list[int]:
+    return [] if text == "none" else [int(row) for row in text.split(",")]
+
+
+def character(text: str) -> str:
+    text = {"tab": "\t", "\\t": "\t"}.get(text, text)
+    if len(text) != 1:
+        raise ValueError(text)
+    return text
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise ValueError(text)
+    return float(text)
+
+
+def _add_file_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="CSV or TSV (also gzipped), Parquet, .npy or FCS"
+    )
+    add = parser.add_argument_group("reading a text file (each is worked out if left out)").add_argument
+    add("--delimiter", type=character, help="what separates cells, such as ';' or tab")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    add("--header", type=int, metavar="LINE", help="the line that names the columns, or 0 if none does")
+    add(
+        "--drop-rows", type=row_numbers, metavar="ROWS", help="rows to leave out: 1 is the first, -1 the last"
+    )
+
+
+def _add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace files that exist")
+    parser.add_argument("--threads", type=int, help="default: all cores")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="fastgmm", description="Bayesian Gaussian mixtures at large N.")
+    parser.add_argument("--version", action="version", version=f"fastgmm {fastgmm.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    fit = commands.add_parser("fit", help="cluster the rows of a file")
+    _add_file_options(fit)
+    add = fit.add_argument
+    add("-k", type=int, required=True, help="the number of components")
+    add("--columns", type=names, metavar="A,B", help="the features (default: every column of numbers)")
+    add("--exclude", type=names, metavar="A,B", default=[], help="columns that are not features")
+    add("--transform", choices=["log1p", "arcsinh"], help="applied to every feature")
+    add("--cofactor", type=positive, default=5.0, help="c in arcsinh(x / c) (default: 5)")
+    add("--covariance", choices=list(FAMILIES), default="full")
+    add("--method", choices=METHODS, default="auto")
+    add("--draws", type=int, help="kept per chain (default: run until converged)")
+    add("--chains", type=int, default=4)
+    add("--seed", type=int, help="makes the result repeatable")
+    add("--json", action="store_true", help="print one JSON object instead of the summary")
+    _add_output_options(fit)
+
+    demo = commands.add_parser("demo", help="run the tutorial, then cluster a million rows")
+    demo.add_argument("--out", type=Path, metavar="DIR", help="for the plots (default: a new folder here)")
+    demo.add_argument("--overwrite", action="store_true", help="replace plots that exist")
+    return parser
+
+
+def _say(kind: str, message: Any) -> None:
+    print(f"fastgmm: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _say("warning", message)  # type: ignore[assignment,misc]
+            import_extra("pyarrow", "cli")
+            importlib.import_module(f"fastgmm.cli.{options.command}").run(options)
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        _say("error", "interrupted")
+        return 130
+    except BrokenPipeError:
+        # The reader has gone, as `head` does; keep Python from complaining again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except Exception as error:
+        expected = isinstance(error, ValueError | TypeError | OSError | MemoryError | ImportError)
+        _say("error", error if expected else f"{type(error).__name__}: {error}")
+        return 1
+    return 0

@@ -1,0 +1,129 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+import fastgmm
+from tests.support import blobs, short_run
+
+WHOLE = np.rint(blobs(300)[0] * 8 + 40)
+
+
+def read_only(X):
+    X = X.copy()
+    X.flags.writeable = False
+    return X
+
+
+FORMS = {
+    **{name: lambda X, name=name: X.astype(name) for name in ("f2", "f4", ">f8", "g", "u1", ">i4", "O")},
+    "fortran": np.asfortranarray,
+    "strided": lambda X: np.repeat(X, 2, axis=1)[:, ::2],
+    "read-only": read_only,
+    "list": np.ndarray.tolist,
+    "masked": np.ma.MaskedArray,
+    "pandas": pd.DataFrame,
+    "nullable": lambda X: pd.DataFrame(X).astype("Int64"),
+    "polars": lambda X: pl.DataFrame(X, schema=["a", "b"]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_draws(form):
+    assert_array_equal(short_run(FORMS[form](WHOLE), 3).means.draws, short_run(WHOLE, 3).means.draws)
+
+
+def test_the_input_is_left_as_it_was():
+    X = np.asfortranarray(WHOLE)
+    short_run(X, 3).predict(X)
+    assert_array_equal(X, WHOLE)
+
+
+@pytest.mark.parametrize("wrap", [np.array, list, pd.Series, pl.Series])
+def test_one_dimension_is_one_feature(wrap):
+    assert_array_equal(short_run(wrap(WHOLE[:, 0]), 2).means.draws, short_run(WHOLE[:, :1], 2).means.draws)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_columns_are_matched_by_name(frame):
+    a, b = WHOLE.T
+    posterior = short_run(frame({"a": a, "b": b}), 3)
+    assert posterior.columns == ("a", "b")
+    shuffled = frame({"note": ["text"] * len(a), "b": b, "a": a})
+    assert_array_equal(posterior.predict_proba(shuffled), posterior.predict_proba(WHOLE))
+    with pytest.raises(ValueError, match="no column named 'b'"):
+        posterior.predict(frame({"a": a, "c": b}))
+
+
+def with_cell(value):
+    X = WHOLE.copy()
+    X[17, 1] = value
+    return X
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (with_cell(np.inf), "row 17, column 1 is infinite"),
+        (with_cell(-1e200), "row 17, column 1 is -1e\\+200, beyond"),
+        (pd.DataFrame(with_cell(np.inf), columns=["a", "b"]), "row 17, column 'b'"),
+        ([[1, 2], [3, "four"]], "row 1, column 1 holds 'four'"),
+        (pd.DataFrame({"a": [1, 2], "b": ["1", "2"]}), "row 0, column 'b' holds the text '1'"),
+        (pl.DataFrame({"a": [1, 2], "b": ["x", "y"]}), "row 0, column 'b' holds 'x'"),
+        (pd.DataFrame({"when": pd.to_datetime(["2020-01-01"])}), "column 'when' has type datetime"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "more than one column named 'a'"),
+        (WHOLE * 1j, "complex"),
+        (sparse.csr_array(WHOLE), "sparse"),
+        (np.empty((0, 2)), "no rows"),
+        (np.empty((3, 0)), "no columns"),
+        (np.ones((2, 2, 2)), "shape \\(2, 2, 2\\)"),
+        ([[1, 2], [3]], "row 1 has 1 values"),
+        (None, "NoneType"),
+    ],
+)
+def test_bad_data_gets_one_line_that_names_the_cause(X, message):
+    with pytest.raises((ValueError, TypeError), match=message) as caught:
+        fastgmm.sample(X, 2)
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n_components": 0},
+        {"n_components": 2.5},
+        {"n_components": True},
+        {"covariance": "Full"},
+        {"method": "nuts"},
+        {"draws": 0},
+        {"warmup": -1},
+        {"chains": 0},
+        {"threads": 0},
+        {"precision": "half"},
+        {"rng": "seed"},
+        {"progress": "yes"},
+        {"prior": "flat"},
+        {"prior": fastgmm.Prior(mean=[0, 0, 0])},
+        {"prior": fastgmm.Prior(variance_shape=[1, 2])},
+        {"init": [0, 1]},
+        {"init": fastgmm.Mixture([1], [[0, 0]], [np.eye(2)])},
+    ],
+    ids=str,
+)
+def test_a_bad_option_is_named(options):
+    with pytest.raises((ValueError, TypeError), match=next(iter(options))):
+        fastgmm.sample(WHOLE, **{"n_components": 2, **options})
+
+
+def test_the_wrong_width_is_refused(toy_posterior):
+    with pytest.raises(ValueError, match="3 columns, but the model has 2"):
+        toy_posterior.predict(np.ones((4, 3)))
+
+
+def test_what_cannot_fit_in_memory_is_refused_at_once(toy_posterior):
+    with pytest.raises(MemoryError, match=r"GB.*lower draws"):
+        fastgmm.sample(WHOLE, 3, draws=10**12)
+    with pytest.raises(MemoryError, match="fewer rows"):
+        toy_posterior.assignments(np.broadcast_to(0.0, (10**11, 2)))
