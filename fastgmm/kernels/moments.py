@@ -1,24 +1,27 @@
 """Adds a tile's rows to the sufficient statistics of their components."""
 
+from numpy import int32, uint64
+
 from fastgmm.kernels.jit import helper
 from fastgmm.kernels.layout import COUNT, FIRST, TILE, Array
 from fastgmm.kernels.scoring import LABEL, LIVE, MASS
+from fastgmm.kernels.squares import add_outer_products, totals, transpose_square
 from fastgmm.kernels.vector import (
     NARROW,
+    any_less,
     divide,
     fill,
     fma,
+    fold,
+    fold_products,
     item,
     lanes,
     load,
+    load_line,
     load_narrow,
     store,
-    total,
-    transpose_square,
     where_less,
 )
-
-PENDING = 16  # Rows that a component gathers before its scatter matrix is touched.
 
 
 @helper
@@ -42,55 +45,58 @@ def indicators(shares: Array, lines: Array) -> None:
 
 
 @helper
-def add_shared(tile: Array, shares: Array, centres: Array, width: int, work: Array, sums: Array) -> None:
-    """Add every row to every component, by its share. Lanes are rows."""
-    features, step = tile.shape[0], lanes(tile)
-    zero = fill(tile, 0.0)
+def add_shared(
+    tile: Array, shares: Array, centres: Array, width: int, work: Array, folded: Array, compact: Array
+) -> None:
+    """Add every row to every component, by its share. Lanes are rows.
+
+    `compact[k]` holds the count, then each feature's first moment and its line of the second.
+    """
+    features = tile.shape[0]
     for k in range(shares.shape[0]):
-        count = zero
-        for vector in range(TILE // step):
-            count += load(shares, (k, vector * step))
-        rows = total(count)
-        if rows < 1e-18:
+        count = fold(load_line(shares, (k, 0)))
+        if not any_less(0.0 - count, 0.0):
             continue
-        sums[k, COUNT] += rows
-        for i in range(features):
-            first = second = zero
-            centre = fill(tile, item(centres, (k, i)))
-            for vector in range(TILE // step):
-                offset = load(tile, (i, vector * step)) - centre
-                weighted = offset * load(shares, (k, vector * step))
-                first += weighted
-                second = fma(weighted, offset, second)
-                if width > 1:
-                    store(work, (i, vector * step), offset)
-                    store(work, (features, vector * step), weighted)
-            line = FIRST + features + i * width
-            sums[k, FIRST + i] += total(first)
-            sums[k, line + i % width] += total(second)
-            for j in range(i % width):
-                second = zero
-                for vector in range(TILE // step):
-                    second = fma(
-                        load(work, (features, vector * step)), load(work, (j, vector * step)), second
-                    )
-                sums[k, line + j] += total(second)
+        store(folded, (0, 0), count)
+        if width == 1:
+            for i in range(features):
+                first = second = fill(tile, 0.0)
+                for vector in range(TILE // lanes(tile)):
+                    row = vector * lanes(tile)
+                    offset = load(tile, (i, row)) - item(centres, (k, i))
+                    weighted = offset * load(shares, (k, row))
+                    first += weighted
+                    second = fma(weighted, offset, second)
+                store(folded, (2 * i + 1, 0), fold(first))
+                store(folded, (2 * i + 2, 0), fold(second))
+        else:
+            for i in range(features):
+                store(work, (i, 0), load_line(tile, (i, 0)) - item(centres, (k, i)))
+            place = 1
+            for i in range(features):
+                line = load_line(work, (i, 0)) * load_line(shares, (k, 0))
+                store(folded, (place, 0), fold(line))
+                for j in range(i + 1):
+                    store(folded, (place + 1 + j, 0), fold_products(line, load_line(work, (j, 0))))
+                place += i + 2
+        for part in range(compact.shape[1] // NARROW):
+            j = part * NARROW
+            store(compact, (k, j), load_narrow(compact, (k, j)) + totals(folded, j))
 
 
 @helper
-def _flush(pending: Array, k: int, features: int, padded: Array) -> None:
-    for group in range(PENDING // 4):
-        slot = 4 * group
-        for part in range(pending.shape[2] // NARROW):
-            j = part * NARROW
-            a, b = load_narrow(pending, (k, slot, j)), load_narrow(pending, (k, slot + 1, j))
-            c, d = load_narrow(pending, (k, slot + 2, j)), load_narrow(pending, (k, slot + 3, j))
-            store(padded, (k, 0, j), load_narrow(padded, (k, 0, j)) + ((a + b) + (c + d)))
-            for i in range(j, features):
-                second = fma(a, item(pending, (k, slot, i)), load_narrow(padded, (k, 1 + i, j)))
-                second = fma(b, item(pending, (k, slot + 1, i)), second)
-                second = fma(c, item(pending, (k, slot + 2, i)), second)
-                store(padded, (k, 1 + i, j), fma(d, item(pending, (k, slot + 3, i)), second))
+def drain_shared(features: int, width: int, compact: Array, sums: Array) -> None:
+    """Move what `add_shared` gathered into `sums`, and clear it for the next block."""
+    for k in range(len(compact)):
+        sums[k, COUNT], place = compact[k, 0], 1
+        for i in range(features):
+            sums[k, FIRST + i] = compact[k, place]
+            for j in range(i + 1 if width > 1 else 1):
+                place += 1
+                sums[k, FIRST + features + i * width + j] = compact[k, place]
+            place += 1
+        for place in range(compact.shape[1]):
+            compact[k, place] = 0.0
 
 
 @helper
@@ -99,58 +105,60 @@ def add_labelled(
     n_rows: int,
     lines: Array,
     centres: Array,
-    width: int,
-    square: Array,
-    counts: Array,
-    pending: Array,
+    members: Array,
+    rows: Array,
     padded: Array,
+    sums: Array,
 ) -> None:
     """Add each row to its own component, in float64. Lanes are features.
 
-    `padded[k]` holds the first moments, then the lines of the second, each padded to whole vectors.
+    `padded[k]` holds the lines of the second moment and then the first, in whole vectors. Rows
+    are grouped first, so that a component's sums stay in registers; `members[k, -1]` counts them.
     """
-    parts = square.shape[1] // NARROW
-    for group in range((n_rows + NARROW - 1) // NARROW):
-        start = group * NARROW
+    parts, last = rows.shape[2] // NARROW, padded.shape[1] - 1
+    transposed, offsets = rows[0], rows[1]
+    for part in range(parts):
+        for group in range(TILE // NARROW):
+            transpose_square(tile, transposed, part * NARROW, group * NARROW)
+    for row in range(n_rows):
+        k = uint64(int32(lines[LABEL, row]))
+        count = members[k, TILE]
+        members[k, TILE] = count + 1
+        members[k, uint64(count)] = row
+    for k in range(len(members)):
+        count = members[k, TILE]
+        if count == 0:
+            continue
+        members[k, TILE] = 0
+        sums[k, COUNT] += count
         for part in range(parts):
-            transpose_square(tile, (part * NARROW, start), square, 0)
-        for row in range(NARROW if start + NARROW <= n_rows else n_rows - start):
-            k = int(item(lines, (LABEL, start + row)))
-            count = item(counts, k)
-            counts[k] = count + 1
-            slot = count & (PENDING - 1)
-            for part in range(parts):
-                j = part * NARROW
-                offset = load_narrow(square, (row, j)) - load_narrow(centres, (k, j))
-                if width == 1:
-                    store(padded, (k, 0, j), load_narrow(padded, (k, 0, j)) + offset)
-                    store(padded, (k, 1, j), fma(offset, offset, load_narrow(padded, (k, 1, j))))
+            j = part * NARROW
+            centre = load_narrow(centres, (k, j))
+            first, second = load_narrow(padded, (k, last, j)), load_narrow(padded, (k, 0, j))
+            for place in range(count):
+                offset = load_narrow(transposed, (item(members, (k, place)), j)) - centre
+                first += offset
+                if last == 1:
+                    second = fma(offset, offset, second)
                 else:
-                    store(pending, (k, slot, j), offset)
-            if width > 1 and slot == PENDING - 1:
-                _flush(pending, k, tile.shape[0], padded)
+                    store(offsets, (place, j), offset)
+            store(padded, (k, last, j), first)
+            store(padded, (k, 0, j), second)
+        for part in range(parts if last > 1 else 0):
+            for earlier in range(part + 1):
+                add_outer_products(offsets, count, padded, (k, part * NARROW, earlier * NARROW))
 
 
 @helper
-def drain_labelled(
-    features: int, width: int, counts: Array, pending: Array, padded: Array, sums: Array
-) -> None:
+def drain_labelled(features: int, width: int, padded: Array, sums: Array) -> None:
     """Move what `add_labelled` gathered into `sums`, and clear it for the next block."""
-    for k in range(len(counts)):
-        if counts[k] == 0:
-            continue
-        if width > 1:
-            for slot in range(counts[k] & (PENDING - 1), PENDING):
-                for j in range(pending.shape[2]):
-                    pending[k, slot, j] = 0.0
-            _flush(pending, k, features, padded)
-        sums[k, COUNT] = counts[k]
-        counts[k] = 0
+    for k in range(len(padded)):
         for i in range(features):
-            sums[k, FIRST + i] = padded[k, 0, i]
-            for j in range(i % width + 1):
-                second = padded[k, 1, i] if width == 1 else padded[k, 1 + i, j]
-                sums[k, FIRST + features + i * width + j] = second
+            sums[k, FIRST + i] = padded[k, -1, i]
+            if width == 1:
+                sums[k, FIRST + features + i] = padded[k, 0, i]
+            for j in range(i + 1 if width > 1 else 0):
+                sums[k, uint64(FIRST + features + i * width + j)] = padded[k, i, j]
         for line in range(padded.shape[1]):
             for j in range(padded.shape[2]):
                 padded[k, line, j] = 0.0

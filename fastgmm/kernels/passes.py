@@ -1,6 +1,7 @@
 """The draw and expect passes: score, normalise and sum each tile while it is in cache."""
 
 from numba import prange
+from numpy import int32
 
 from fastgmm.kernels import moments, scoring
 from fastgmm.kernels.elementary import LN2, log2
@@ -14,7 +15,7 @@ from fastgmm.kernels.vector import NARROW, fill, lanes, load, total, where_less,
 # A mass below 2 ** CUTOFF of a row's greatest is 0: it cannot change a float64 sum.
 CUTOFF = -60.0
 # Up to this many sums, masking whole vectors beats visiting rows one at a time.
-_FEW_SUMS = 64
+_FEW_SUMS = 100
 
 
 @helper
@@ -65,12 +66,13 @@ def sum_blocks(
 
     scores = zeros((components, PITCH), tiles)
     lines = zeros((LINES, PITCH), tiles)
-    work = zeros((features + 1 if width > 1 else 0, PITCH), tiles)
+    work = zeros((features if width > 1 else 0, PITCH), tiles)
     shift = zeros((features,), means)
-    square = zeros((NARROW, stride), means)
-    counts = zeros((components if by_row else 0,), 0)
-    pending = zeros((len(counts) if width > 1 else 0, moments.PENDING, stride), means)
-    padded = zeros((len(counts), 1 + width, stride), means)
+    folded = zeros(((packed.shape[2] + NARROW - 1) // NARROW * NARROW, 64 // tiles.itemsize), tiles)
+    compact = zeros((0 if by_row else components, len(folded)), means)
+    members = zeros((components if by_row else 0, TILE + 8), int32(0))
+    rows = zeros((2, TILE if by_row else 0, stride), means)
+    padded = zeros((len(members), 1 + (stride if width > 1 else 1), stride), means)
 
     live = 0
     for task in range(start, stop):
@@ -95,16 +97,15 @@ def sum_blocks(
                 tile_uniforms(keys[chain], sweep, first_tile + t, lines[UNIFORM])
                 scoring.draw_labels(scores, lines)
             if by_row:
-                moments.add_labelled(
-                    tile, live, lines, centres[chain], width, square, counts, pending, padded
-                )
+                moments.add_labelled(tile, live, lines, centres[chain], members, rows, padded, sums)
                 continue
             if drawing:
                 moments.indicators(scores, lines)
             else:
                 moments.responsibilities(scores, lines)
-            moments.add_shared(tile, scores, rounded[chain], width, work, sums)
-        moments.drain_labelled(features, width, counts, pending, padded, sums)
+            moments.add_shared(tile, scores, rounded[chain], width, work, folded, compact)
+        moments.drain_labelled(features, width, padded, sums)
+        moments.drain_shared(features, width, compact, sums)
         for k in range(components):
             sums[k, LOG_LIKELIHOOD] += sums[k, COUNT] * lost[chain, k]
             if not by_row:

@@ -11,7 +11,7 @@ import numpy as np
 from fastgmm.kernels.elementary import LN2, LOG2E, exp2
 from fastgmm.kernels.jit import helper
 from fastgmm.kernels.layout import TILE, Array
-from fastgmm.kernels.vector import fill, fma, fnma, item, lanes, load, maximum, store, where_less
+from fastgmm.kernels.vector import fill, fma, fnma, item, lanes, load, maximum, prefetch, store, where_less
 
 _ROOT_SCALE = math.sqrt(LOG2E / 2)
 _LOG_NORMALISER = -math.log(_ROOT_SCALE) - 0.5 * math.log(2 * math.pi)
@@ -57,10 +57,16 @@ def score_tile(tile: Array, packed: Array, width: int, scores: Array, lines: Arr
     features = tile.shape[0]
     # Overflow and NaN become the lowest finite score, so that masses always add to 1 or more.
     lowest = fill(tile, -3e38 if tile.itemsize == 4 else -1e308)
+    # The next tile lies right behind this one. Fetching it a little at a time hides memory's delay.
+    ahead = features * TILE * tile.itemsize
+    end, fetches = 2 * ahead, features * lanes(tile) * tile.itemsize // 64 // packed.shape[0] + 1
     for vector in range(TILE // lanes(tile)):
         row = vector * lanes(tile)
         top = lowest
         for k in range(packed.shape[0]):
+            for _ in range(fetches if ahead < end else 0):
+                prefetch(tile, ahead)
+                ahead += 64
             score = fill(tile, item(packed, (k, 0)))
             if width == 1:
                 for i in range(features):

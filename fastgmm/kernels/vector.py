@@ -14,6 +14,8 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from fastgmm.kernels.layout import TILE
+
 NARROW = 8  # Lanes of the vectors that run along a row's features.
 _INT32 = ir.IntType(32)
 Emitter = Callable[..., Any]
@@ -40,7 +42,7 @@ def _wide(dtype: Any) -> Vector:
     return Vector(dtype, (2048 if "+avx512f" in features else 1024) // dtype.bitwidth)
 
 
-def _shuffle(builder: Any, value: Any, order: Any, other: Any = None) -> Any:
+def shuffle(builder: Any, value: Any, order: Any, other: Any = None) -> Any:
     mask = ir.Constant(ir.VectorType(_INT32, len(order)), list(order))
     return builder.shuffle_vector(value, value if other is None else other, mask)
 
@@ -50,7 +52,7 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector
         return value
     empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
     scalar = context.cast(builder, value, kind, vector.dtype)
-    return _shuffle(builder, builder.insert_element(empty, scalar, _INT32(0)), [0] * vector.lanes)
+    return shuffle(builder, builder.insert_element(empty, scalar, _INT32(0)), [0] * vector.lanes)
 
 
 def _common(kinds: Any) -> Vector | None:
@@ -187,6 +189,12 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_line(_: Any, array: Any, index: Any) -> Any:
+    """A value for every row of a tile."""
+    return Vector(array.dtype, TILE)(array, index), _generate_load
+
+
+@intrinsic
 def load_narrow(_: Any, array: Any, index: Any) -> Any:
     return Vector(array.dtype, NARROW)(array, index), _generate_load
 
@@ -198,9 +206,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = context.get_value_type(Vector(array.dtype, vector.lanes))
         value = values[2]
-        if isinstance(array.dtype, types.Integer):
-            value = builder.fptosi(value, kind)
-        elif array.dtype != vector.dtype:
+        if array.dtype != vector.dtype:
             value = builder.fpext(value, kind)
         pointer = builder.bitcast(_address(context, builder, signature, values), kind.as_pointer())
         builder.store(value, pointer, align=4)
@@ -209,18 +215,20 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, index, vector), generate
 
 
-def _emit_sum(builder: Any, value: Any) -> Any:
-    while value.type.count > 1:
+def _emit_fold(builder: Any, value: Any, left: int) -> Any:
+    while value.type.count > left:
         half = value.type.count // 2
         low, high = range(half), range(half, 2 * half)
-        value = builder.fadd(_shuffle(builder, value, low), _shuffle(builder, value, high))
-    return builder.extract_element(value, _INT32(0))
+        value = builder.fadd(shuffle(builder, value, low), shuffle(builder, value, high))
+    return value
 
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
     """The pairwise sum of the lanes."""
-    return vector.dtype(vector), lambda _, builder, __, values: _emit_sum(builder, values[0])
+    return vector.dtype(vector), lambda _, builder, __, values: builder.extract_element(
+        _emit_fold(builder, values[0], 1), _INT32(0)
+    )
 
 
 @intrinsic
@@ -236,39 +244,42 @@ def widen(_: Any, vector: Any) -> Any:
     return wider(vector), generate
 
 
-@intrinsic
-def transpose_square(_: Any, source: Any, corner: Any, target: Any, row: Any) -> Any:
-    """Copy NARROW rows by NARROW features of a feature-major tile into a row-major float64 array.
+def register(dtype: Any) -> Vector:
+    return Vector(dtype, _wide(dtype).lanes // 4)
 
-    `corner` is (feature, row) in `source`; the square lands at (row, feature) in `target`.
-    Past the last feature, the last is repeated.
-    """
+
+@intrinsic
+def fold(_: Any, line: Any) -> Any:
+    """Add lanes pairwise until one register's worth is left."""
+    left = register(line.dtype)
+    return left(line), lambda _, builder, __, values: _emit_fold(builder, values[0], left.lanes)
+
+
+@intrinsic
+def fold_products(_: Any, a: Any, b: Any) -> Any:
+    """fold(a * b), in independent chains of multiply-adds."""
+    left = register(a.dtype)
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        running, step = None, 2 * left.lanes
+        for start in range(0, a.lanes, step):
+            x, y = (shuffle(builder, value, range(start, start + step)) for value in values)
+            running = builder.fmul(x, y) if running is None else emit_fma(builder, x, y, running)
+        return _emit_fold(builder, running, left.lanes)
+
+    return left(a, b), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, byte: Any) -> Any:
+    """Ask for the cache line this far from the array's start. Any address is harmless."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        def pointer(kind: Any, value: Any, index: Any, vector: Any) -> Any:
-            array = context.make_array(kind)(context, builder, value)
-            address = cgutils.get_item_pointer(context, builder, kind, array, index)
-            return builder.bitcast(address, vector.as_pointer())
-
-        feature, column = cgutils.unpack_tuple(builder, values[1])
-        height = builder.extract_value(context.make_array(source)(context, builder, values[0]).shape, 0)
-        last = builder.sub(height, height.type(1))
-        narrow = context.get_value_type(Vector(source.dtype, NARROW))
-        wide = ir.VectorType(ir.DoubleType(), NARROW)
-        lines = []
-        for step in range(NARROW):
-            line = builder.add(feature, feature.type(step))
-            line = builder.select(builder.icmp_signed("<", line, last), line, last)
-            address = pointer(source, values[0], [line, column], narrow)
-            lines.append(builder.load(address, align=4, typ=narrow))
-        # Three perfect shuffles of the first half with the second transpose an 8 x 8 square.
-        halves = ([0, 8, 1, 9, 2, 10, 3, 11], [4, 12, 5, 13, 6, 14, 7, 15])
-        for _ in range(3):
-            lines = [_shuffle(builder, lines[i], half, lines[i + 4]) for i in range(4) for half in halves]
-        for step, line in enumerate(lines):
-            index = [builder.add(values[3], feature.type(step)), feature]
-            value = line if narrow == wide else builder.fpext(line, wide)
-            builder.store(value, pointer(target, values[2], index, wide), align=8)
+        data = context.make_array(array)(context, builder, values[0]).data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        address = cgutils.pointer_add(builder, data, values[1], cgutils.voidptr_t)
+        builder.call(function, [address, _INT32(0), _INT32(2), _INT32(1)])  # Read, into L2, data.
         return context.get_dummy_value()
 
-    return types.void(source, types.UniTuple(types.intp, 2), target, types.intp), generate
+    return types.void(array, types.intp), generate

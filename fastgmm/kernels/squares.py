@@ -1,0 +1,122 @@
+"""Operations on squares of NARROW by NARROW values."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastgmm.kernels.vector import NARROW, Vector, emit_fma, register, shuffle
+
+_LINE = ir.VectorType(ir.DoubleType(), NARROW)
+
+
+def _pointer(context: Any, builder: Any, kind: Any, value: Any, index: list[Any], target: Any) -> Any:
+    array = context.make_array(kind)(context, builder, value)
+    return builder.bitcast(
+        cgutils.get_item_pointer(context, builder, kind, array, index), target.as_pointer()
+    )
+
+
+@intrinsic
+def transpose_square(_: Any, tile: Any, rows: Any, feature: Any, row: Any) -> Any:
+    """Copy the square at tile[feature, row] to rows[row, feature], in float64.
+
+    Past the tile's last feature, the last is repeated.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        source, target, feature, row = values
+        height = builder.extract_value(context.make_array(tile)(context, builder, source).shape, 0)
+        last = builder.sub(height, height.type(1))
+        narrow = context.get_value_type(Vector(tile.dtype, NARROW))
+        lines = []
+        for step in range(NARROW):
+            line = builder.add(feature, feature.type(step))
+            line = builder.select(builder.icmp_signed("<", line, last), line, last)
+            lines.append(
+                builder.load(
+                    _pointer(context, builder, tile, source, [line, row], narrow), align=4, typ=narrow
+                )
+            )
+        # Three perfect shuffles of the first half with the second transpose an 8 x 8 square.
+        halves = ([0, 8, 1, 9, 2, 10, 3, 11], [4, 12, 5, 13, 6, 14, 7, 15])
+        for _ in range(3):
+            lines = [shuffle(builder, lines[i], half, lines[i + 4]) for i in range(4) for half in halves]
+        for step, line in enumerate(lines):
+            address = _pointer(
+                context, builder, rows, target, [builder.add(row, row.type(step)), feature], _LINE
+            )
+            builder.store(line if narrow == _LINE else builder.fpext(line, _LINE), address, align=8)
+        return context.get_dummy_value()
+
+    return types.void(tile, rows, types.intp, types.intp), generate
+
+
+@intrinsic
+def add_outer_products(_: Any, rows: Any, count: Any, sums: Any, corner: Any) -> Any:
+    """Add the products of the first `count` rows to one square of sums, held in registers meanwhile.
+
+    With `corner` (k, i, j), sums[k, i + a, j + b] gains each row's rows[r, i + a] * rows[r, j + b].
+    """
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        k, i, j = cgutils.unpack_tuple(builder, values[3])
+        lines = [builder.add(i, i.type(step)) for step in range(NARROW)]
+        addresses = [_pointer(context, builder, sums, values[2], [k, line, j], _LINE) for line in lines]
+        running = [
+            cgutils.alloca_once_value(builder, builder.load(at, align=8, typ=_LINE)) for at in addresses
+        ]
+        with cgutils.for_range(builder, values[1]) as loop:
+            across = builder.load(
+                _pointer(context, builder, rows, values[0], [loop.index, j], _LINE), align=8, typ=_LINE
+            )
+            for line, slot in zip(lines, running, strict=True):
+                down = builder.load(
+                    _pointer(context, builder, rows, values[0], [loop.index, line], _LINE.element)
+                )
+                single = builder.insert_element(_LINE(ir.Undefined), down, ir.IntType(32)(0))
+                builder.store(
+                    emit_fma(builder, shuffle(builder, single, [0] * NARROW), across, builder.load(slot)),
+                    slot,
+                )
+        for slot, address in zip(running, addresses, strict=True):
+            builder.store(builder.load(slot), address, align=8)
+        return context.get_dummy_value()
+
+    return types.void(rows, types.intp, sums, types.UniTuple(types.intp, 3)), generate
+
+
+@intrinsic
+def totals(_: Any, folded: Any, start: Any) -> Any:
+    """The sums, in float64, of the registers that begin NARROW lines of `folded`, from `start` on.
+
+    Reducing them together takes far fewer shuffles than one at a time.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        kind = context.get_value_type(register(folded.dtype))
+        parts = []
+        for step in range(NARROW):
+            index = [builder.add(values[1], values[1].type(step)), values[1].type(0)]
+            parts.append(
+                builder.load(_pointer(context, builder, folded, values[0], index, kind), align=4, typ=kind)
+            )
+        while len(parts) > 1 or parts[0].type.count > NARROW:
+            size = parts[0].type.count
+            if len(parts) * size == NARROW:  # Every sum is complete; they only need joining.
+                parts = [
+                    shuffle(builder, a, range(2 * size), b)
+                    for a, b in zip(parts[::2], parts[1::2], strict=True)
+                ]
+                continue
+            pairs = list(zip(parts[::2], parts[1::2], strict=False)) or [(parts[0], None)]
+            end = 2 * size if len(parts) > 1 else size
+            parts = [
+                builder.fadd(*(shuffle(builder, a, range(odd, end, 2), b) for odd in (0, 1)))
+                for a, b in pairs
+            ]
+        return parts[0] if parts[0].type == _LINE else builder.fpext(parts[0], _LINE)
+
+    return Vector(types.float64, NARROW)(folded, types.intp), generate
