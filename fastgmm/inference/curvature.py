@@ -15,7 +15,8 @@ from fastgmm.kernels.layout import COUNT, Array
 
 _MEMORY = 20  # Pairs that L-BFGS keeps.
 _ROUNDING = 0.02  # Noise that float32 can put in a log likelihood.
-_SLOW = 0.03  # Below this, a curvature needs a longer step to stand out from rounding.
+_STEP = 0.5  # Of a finite difference, in standard deviations.
+_SLOW = 0.05  # Below this, a curvature needs a longer step to stand out from rounding.
 
 
 class Gaussian(NamedTuple):
@@ -83,16 +84,15 @@ def summit(engine: Engine, chart: Chart, passes: int, guide: Gaussian | None = N
     return Chart(chart.model, chart.write(point[None], chart.mode), counts)
 
 
-def _curvature_along(engine: Engine, chart: Chart, direction: Array, step: float) -> Array:
-    gradients = _evaluate(engine, chart, np.array([-step * direction, step * direction]))[1]
-    return np.nan_to_num((gradients[0] - gradients[1]) / (2 * step), posinf=0, neginf=0)
+def _gradients(engine: Engine, chart: Chart, *points: Array) -> Array:
+    return np.nan_to_num(_evaluate(engine, chart, np.array(points))[1], posinf=0, neginf=0)
 
 
-def approximate(engine: Engine, chart: Chart, rank: int, rng: np.random.Generator) -> Gaussian:
-    """Find the `rank` directions whose curvature is furthest from 1, by Lanczos, at two passes each."""
+def _lanczos(engine: Engine, chart: Chart, rank: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+    """An orthonormal basis in which the curvature is tridiagonal, and those diagonals."""
     basis = np.zeros((min(rank, chart.size), chart.size))
     diagonal, beside = np.zeros((2, len(basis)))
-    vector = rng.standard_normal(chart.size)
+    vector, slope = rng.standard_normal(chart.size), _gradients(engine, chart, np.zeros(chart.size))[0]
     for j in range(len(basis)):
         for attempt in (vector, rng.standard_normal(chart.size)):
             for _ in range(2):
@@ -101,17 +101,26 @@ def approximate(engine: Engine, chart: Chart, rank: int, rng: np.random.Generato
                 break
         basis[j] = attempt / norm
         beside[j] = _dot(basis[j], vector)
-        vector = _curvature_along(engine, chart, basis[j], 1.0)
+        vector = (slope - _gradients(engine, chart, _STEP * basis[j])[0]) / _STEP
         diagonal[j] = _dot(basis[j], vector)
-    curvatures, rotation = eigh_tridiagonal(diagonal, beside[1:], lapack_driver="stev")
+        # The latest entries bound how far from 1 the unexplored curvatures are.
+        latest = slice(max(0, j - 3), j + 1)
+        if j > 3 and np.abs(1 - diagonal[latest]).max() * (chart.size - j) ** 0.5 < 0.3:
+            break
+    return basis[: j + 1], diagonal[: j + 1], beside[1 : j + 1]
+
+
+def approximate(engine: Engine, chart: Chart, rank: int, rng: np.random.Generator) -> Gaussian:
+    """Find up to `rank` directions whose curvature is furthest from 1, at a pass each."""
+    basis, diagonal, beside = _lanczos(engine, chart, rank, rng)
+    curvatures, rotation = eigh_tridiagonal(diagonal, beside, lapack_driver="stev")
     directions = np.einsum("jr,jp->rp", rotation, basis)
     least = 1 / (4 * chart.counts.sum())
 
     if len(slow := np.flatnonzero(curvatures < _SLOW)[:16]):
         steps = 0.5 / np.sqrt(np.maximum(np.abs(curvatures[slow]), max(least, 2e-4)))
-        images = [
-            _curvature_along(engine, chart, *pair) for pair in zip(directions[slow], steps, strict=True)
-        ]
+        ends = [_gradients(engine, chart, -end, end) for end in directions[slow] * steps[:, None]]
+        images = np.array([before - after for before, after in ends]) / (2 * steps[:, None])
         local = np.einsum("rp,sp->rs", directions[slow], images)
         curvatures[slow], rotation = np.linalg.eigh((local + local.T) / 2)
         directions[slow] = np.einsum("jr,jp->rp", rotation, directions[slow])

@@ -26,4 +26,5 @@ def next_length(verdict: Verdict, length: int, cap: int) -> int:
     hopeless = length >= 1000 and length * shortfall > 4 * cap
     if verdict.converged or hopeless:
         return length
-    return min(cap, math.ceil(length * min(3, max(1.15, 1.05 * shortfall))))
+    # The worst of many noisy estimates understates the ESS, so go only part of the way.
+    return min(cap, math.ceil(length * min(2.5, max(1.1, math.sqrt(shortfall)))))

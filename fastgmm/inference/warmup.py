@@ -17,7 +17,7 @@ from fastgmm.inference.start import Modes, with_empty_components
 from fastgmm.kernels.layout import Array, Parameters
 from fastgmm.model.family import diagonals
 
-_FIRST_RANK, _MOST_RANK = 6, 400
+_FIRST_RANK, _MOST_RANK = 8, 600
 _ACCEPTANCE = 0.65
 _STEP_LADDER = (1, 2, 3, 4, 6, 8, 12, 16)
 _PILOT_DRAWS = 160  # Over all chains.
@@ -70,7 +70,7 @@ class Warmup:
         if _rounding_error(self.problem, self.chart) > 0.02:
             self.engine.resolve(2 * COARSEST)
         # Spend on curvature at most a third of what Gibbs would need for the whole run.
-        affordable = max(150 * self.gibbs_time * self.costs.sweep, _CHEAP) / (2 * self.costs.gradient)
+        affordable = max(150 * self.gibbs_time * self.costs.sweep, _CHEAP) / self.costs.gradient
         rank = int(max(_FIRST_RANK, min(affordable, _MOST_RANK, 1e6 / self.chart.size)))
         for turn in range(3):
             before = self.chart
@@ -88,9 +88,9 @@ class Warmup:
             plan.iterate(self.chains)
         self.iterations += iterations
 
-    def _acceptance(self, move: Collapsed, thin: bool) -> float:
+    def _acceptance(self, move: Collapsed, thin: bool, trials: int = 32) -> float:
         rates = []
-        for _ in range(-(-40 // len(self.keys))):
+        for _ in range(-(-trials // len(self.keys))):
             rates.append(move.move(self.chains))
             self._run(Plan(), int(thin))
             self.iterations += not thin
@@ -98,22 +98,22 @@ class Warmup:
                 break
         return float(np.mean(rates))
 
-    def _tune(self, thin: bool, optional: bool) -> Collapsed | None:
-        """The cheapest trajectory that is usually accepted."""
+    def _tune(self, thin: bool, optional: bool) -> tuple[Collapsed, float] | None:
+        """The cheapest trajectory that is usually accepted, and how often it is."""
         move = Collapsed(self.chart, self.gaussian)
-        # Small first steps leave the mode safely, whatever the approximation is worth.
-        self._acceptance(dataclasses.replace(move, steps=2, angle=0.8), thin)
+        # Acceptance means little until the chains have spread along the slow directions.
+        self._acceptance(dataclasses.replace(move, steps=2), thin, 2 * len(self.keys))
         for steps in _STEP_LADDER:
             if optional and self._gibbs_is_good_enough(steps):
                 return None
             move = dataclasses.replace(move, steps=steps)
-            if self._acceptance(move, thin) >= _ACCEPTANCE:
-                return move
+            if (rate := self._acceptance(move, thin)) >= _ACCEPTANCE:
+                return move, rate
         for _ in range(6):
             move = dataclasses.replace(move, angle=move.angle / 2)
-            if self._acceptance(move, thin) >= _ACCEPTANCE:
+            if (rate := self._acceptance(move, thin)) >= _ACCEPTANCE:
                 break
-        return move
+        return move, rate
 
     def _work_per_draw(self, plan: Plan) -> float:
         """From the lag-one autocorrelation of the slowest coordinate in a short run."""
@@ -134,16 +134,19 @@ class Warmup:
         self.chains.disperse()
         self._run(Plan(), 5)
         thin = bool(self.chart.counts.min() < _THIN + 2 * self.chart.mode.means.shape[2])
-        move = self._tune(thin, optional=method == "auto")
-        if move is None:
+        if (tuned := self._tune(thin, optional=method == "auto")) is None:
             return Plan()
+        move, acceptance = tuned
         blend, alone = Plan(True, move), Plan(False, move)
         if method == "collapsed":
             return blend if thin else alone
-        works = [(self.gibbs_time * self.costs.sweep, Plan()), (self._work_per_draw(blend), blend)]
-        if not thin:
-            # A sweep also rescues a chain from tails where trajectories fail, which a pilot seldom sees.
-            works.append((1.3 * self._work_per_draw(alone), alone))
+        works = [(self.gibbs_time * self.costs.sweep, Plan())]
+        if not thin and move.angle == Collapsed.angle:
+            # An accepted quarter turn is a fresh draw. A sweep also rescues a chain from tails where
+            # trajectories fail, which a short run seldom sees, so going without must win clearly.
+            works.append((1.15 * (2 / acceptance - 1) * alone.work(self.costs), alone))
+        if blend.work(self.costs) < min(work for work, _ in works):
+            works.append((self._work_per_draw(blend), blend))
         return min(works, key=lambda pair: pair[0])[1]
 
     def _visit_rivals(self) -> bool:
@@ -160,7 +163,7 @@ class Warmup:
         if self._visit_rivals():
             plan = dataclasses.replace(plan, gibbs=True)
         if iterations is None:
-            needed = 10 + 4 * self.gibbs_time if plan.collapsed is None else 10
+            needed = 10 + 4 * self.gibbs_time if plan.collapsed is None else 5
             iterations = int(min(500, max(needed, _CHEAP / plan.work(self.costs))))
         self._run(plan, iterations)
         return plan

@@ -5,7 +5,14 @@ from numpy import int32, uint64
 from fastgmm.kernels.jit import helper
 from fastgmm.kernels.layout import COUNT, FIRST, TILE, Array
 from fastgmm.kernels.scoring import LABEL, LIVE, MASS
-from fastgmm.kernels.squares import add_outer_products, totals, transpose_square
+from fastgmm.kernels.squares import (
+    SIDE,
+    add_outer_products,
+    fold_square,
+    fold_triangle,
+    totals,
+    transpose_square,
+)
 from fastgmm.kernels.vector import (
     NARROW,
     any_less,
@@ -13,7 +20,6 @@ from fastgmm.kernels.vector import (
     fill,
     fma,
     fold,
-    fold_products,
     item,
     lanes,
     load,
@@ -45,9 +51,7 @@ def indicators(shares: Array, lines: Array) -> None:
 
 
 @helper
-def add_shared(
-    tile: Array, shares: Array, centres: Array, width: int, work: Array, folded: Array, compact: Array
-) -> None:
+def add_shared(tile: Array, shares: Array, centres: Array, width: int, folded: Array, compact: Array) -> None:
     """Add every row to every component, by its share. Lanes are rows.
 
     `compact[k]` holds the count, then each feature's first moment and its line of the second.
@@ -70,15 +74,10 @@ def add_shared(
                 store(folded, (2 * i + 1, 0), fold(first))
                 store(folded, (2 * i + 2, 0), fold(second))
         else:
-            for i in range(features):
-                store(work, (i, 0), load_line(tile, (i, 0)) - item(centres, (k, i)))
-            place = 1
-            for i in range(features):
-                line = load_line(work, (i, 0)) * load_line(shares, (k, 0))
-                store(folded, (place, 0), fold(line))
-                for j in range(i + 1):
-                    store(folded, (place + 1 + j, 0), fold_products(line, load_line(work, (j, 0))))
-                place += i + 2
+            for down in range((features + SIDE - 1) // SIDE):
+                for across in range(down):
+                    fold_square(tile, shares, centres, folded, (k, down * SIDE, across * SIDE))
+                fold_triangle(tile, shares, centres, folded, (k, down * SIDE, down * SIDE))
         for part in range(compact.shape[1] // NARROW):
             j = part * NARROW
             store(compact, (k, j), load_narrow(compact, (k, j)) + totals(folded, j))

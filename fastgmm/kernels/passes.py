@@ -10,6 +10,7 @@ from fastgmm.kernels.layout import COUNT, LOG_LIKELIHOOD, PITCH, TILE, Array
 from fastgmm.kernels.random import tile_uniforms
 from fastgmm.kernels.scoring import LINES, LIVE, MASS, TOP, UNIFORM
 from fastgmm.kernels.scratch import zeros
+from fastgmm.kernels.squares import SIDE
 from fastgmm.kernels.vector import NARROW, fill, lanes, load, total, where_less, widen
 
 # A mass below 2 ** CUTOFF of a row's greatest is 0: it cannot change a float64 sum.
@@ -66,10 +67,12 @@ def sum_blocks(
 
     scores = zeros((components, PITCH), tiles)
     lines = zeros((LINES, PITCH), tiles)
-    work = zeros((features if width > 1 else 0, PITCH), tiles)
     shift = zeros((features,), means)
-    folded = zeros(((packed.shape[2] + NARROW - 1) // NARROW * NARROW, 64 // tiles.itemsize), tiles)
-    compact = zeros((0 if by_row else components, len(folded)), means)
+    padding = SIDE if width > 1 else 0
+    folded = zeros(
+        (scoring.packed_size(features + padding, width + padding) + NARROW, 64 // tiles.itemsize), tiles
+    )
+    compact = zeros((0 if by_row else components, (packed.shape[2] + NARROW - 1) // NARROW * NARROW), means)
     members = zeros((components if by_row else 0, TILE + 8), int32(0))
     rows = zeros((2, TILE if by_row else 0, stride), means)
     padded = zeros((len(members), 1 + (stride if width > 1 else 1), stride), means)
@@ -103,7 +106,7 @@ def sum_blocks(
                 moments.indicators(scores, lines)
             else:
                 moments.responsibilities(scores, lines)
-            moments.add_shared(tile, scores, rounded[chain], width, work, folded, compact)
+            moments.add_shared(tile, scores, rounded[chain], width, folded, compact)
         moments.drain_labelled(features, width, padded, sums)
         moments.drain_shared(features, width, compact, sums)
         for k in range(components):

@@ -1,4 +1,4 @@
-"""Operations on squares of NARROW by NARROW values."""
+"""Operations on small squares of values, unrolled so that they stay in registers."""
 
 from typing import Any
 
@@ -7,8 +7,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastgmm.kernels.layout import TILE
 from fastgmm.kernels.vector import NARROW, Vector, emit_fma, register, shuffle
 
+SIDE = 4  # Of the squares of `fold_square`.
 _LINE = ir.VectorType(ir.DoubleType(), NARROW)
 
 
@@ -86,6 +88,61 @@ def add_outer_products(_: Any, rows: Any, count: Any, sums: Any, corner: Any) ->
         return context.get_dummy_value()
 
     return types.void(rows, types.intp, sums, types.UniTuple(types.intp, 3)), generate
+
+
+def _square_folder(on_diagonal: bool) -> Any:
+    @intrinsic
+    def fold(_: Any, tile: Any, shares: Any, centres: Any, folded: Any, corner: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            kind = context.get_value_type(register(tile.dtype))
+            k, *starts = cgutils.unpack_tuple(builder, values[4])
+            whole = k.type
+
+            def at(argument: int, index: list[Any], target: Any = kind) -> Any:
+                return _pointer(context, builder, signature.args[argument], values[argument], index, target)
+
+            def centre(feature: Any) -> Any:
+                value = builder.load(at(2, [k, feature], kind.element))
+                single = builder.insert_element(kind(ir.Undefined), value, ir.IntType(32)(0))
+                return shuffle(builder, single, [0] * kind.count)
+
+            height = builder.extract_value(context.make_array(tile)(context, builder, values[0]).shape, 0)
+            last = builder.sub(height, whole(1))
+            lines = [builder.add(start, whole(step)) for start in starts for step in range(SIDE)]
+            read = [builder.select(builder.icmp_signed("<", line, last), line, last) for line in lines]
+            middles = [centre(feature) for feature in read]
+            # Column -1 is the first moment.
+            cells = [(a, b) for a in range(SIDE) for b in (range(-1, a + 1) if on_diagonal else range(SIDE))]
+            running = {cell: cgutils.alloca_once_value(builder, kind(0.0)) for cell in cells}
+            with cgutils.for_range(builder, whole(TILE // kind.count)) as loop:
+                row = builder.mul(loop.index, whole(kind.count))
+                share = builder.load(at(1, [k, row]), align=4, typ=kind)
+                offsets = [
+                    builder.fsub(builder.load(at(0, [feature, row]), align=4, typ=kind), middle)
+                    for feature, middle in zip(read[: SIDE if on_diagonal else None], middles, strict=False)
+                ]
+                weighted = [builder.fmul(offset, share) for offset in offsets[:SIDE]]
+                for (a, b), slot in running.items():
+                    before = builder.load(slot)
+                    if b < 0:
+                        builder.store(builder.fadd(weighted[a], before), slot)
+                    else:
+                        builder.store(emit_fma(builder, weighted[a], offsets[b - SIDE], before), slot)
+            for (a, b), slot in running.items():
+                above = builder.lshr(builder.mul(lines[a], builder.add(lines[a], whole(3))), whole(1))
+                place = builder.add(above, whole(1) if b < 0 else builder.add(starts[1], whole(2 + b)))
+                builder.store(builder.load(slot), at(3, [place, whole(0)]), align=4)
+            return context.get_dummy_value()
+
+        return types.void(tile, shares, centres, folded, types.UniTuple(types.intp, 3)), generate
+
+    return fold
+
+
+# With `corner` (k, i, j), these sum share * offset[i + a] * offset[j + b] over a tile, down to one
+# register each, into the lines of `folded` that `moments.add_shared` describes. Past the tile's last
+# feature, the last is repeated.
+fold_square, fold_triangle = _square_folder(False), _square_folder(True)
 
 
 @intrinsic

@@ -256,21 +256,6 @@ def fold(_: Any, line: Any) -> Any:
 
 
 @intrinsic
-def fold_products(_: Any, a: Any, b: Any) -> Any:
-    """fold(a * b), in independent chains of multiply-adds."""
-    left = register(a.dtype)
-
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        running, step = None, 2 * left.lanes
-        for start in range(0, a.lanes, step):
-            x, y = (shuffle(builder, value, range(start, start + step)) for value in values)
-            running = builder.fmul(x, y) if running is None else emit_fma(builder, x, y, running)
-        return _emit_fold(builder, running, left.lanes)
-
-    return left(a, b), generate
-
-
-@intrinsic
 def prefetch(_: Any, array: Any, byte: Any) -> Any:
     """Ask for the cache line this far from the array's start. Any address is harmless."""
 
