@@ -5,9 +5,10 @@ import time
 import numpy as np
 
 import fastgmm
-from fastgmm.data.table import Table
+from fastgmm.data.observations import Observations
+from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
-from fastgmm.engines.memory import Engine
+from fastgmm.engines.engine import Engine
 from fastgmm.engines.scorer import Scorer
 
 from . import naive
@@ -42,11 +43,11 @@ def fast_job(job, X, mixture):
     if job == "logsumexp":
         scores = np.random.default_rng(0).normal(size=(len(X), mixture.n_components))
         return lambda: fastgmm.logsumexp(scores, axis=1)
-    table, units = Table(X), Units(np.zeros(X.shape[1]), np.ones(X.shape[1]))
+    table, units = ArrayTable(X), Units.plain(X.shape[1])
     parameters = mixture.parameters(units)
     if job == "score":
-        return lambda: list(Scorer(parameters, units, "float32").chunks(table, memberships=False))
-    engine = Engine(table, units, "float32", None)
+        return lambda: Scorer(parameters, units, "float32").collect(table, False, lambda results: results[0])
+    engine = Engine(Observations(table), units, "float32", None)
     if job == "draw":
         return lambda: engine.draw(parameters, np.ones(1, np.uint64), 0)
     return lambda: engine.expect(parameters)

@@ -1,8 +1,9 @@
 """Warnings, and checks on options, shared by every layer."""
 
+import functools
 import importlib
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +13,23 @@ class ConvergenceWarning(UserWarning):
 
 
 class DataWarning(UserWarning):
-    """A column carries no information of its own."""
+    """The data do not suit the model: a column is idle, or the rows want more components than allowed."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a run that had kept some draws."""
+
+    def __init__(self, message: str, conclude: Callable[[], Any]) -> None:
+        super().__init__(message)
+        self._conclude = conclude
+
+    @functools.cached_property
+    def posterior(self) -> Any:
+        """The draws so far, as a `Posterior` that is marked as incomplete."""
+        return self._conclude()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyboardInterrupt, self.args
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:

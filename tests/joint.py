@@ -9,15 +9,16 @@ import numpy as np
 from scipy import stats
 
 import fastgmm
-from fastgmm.data.table import Table
-from fastgmm.engines.memory import Engine
-from fastgmm.inference.chains import Chains
+from fastgmm.data.units import Units
+from fastgmm.inference.telescope import chains_for
 from fastgmm.kernels.conjugate import FLOOR
+from fastgmm.kernels.layout import Parameters
 from fastgmm.model.family import family_named, standardised
-from tests.support import matrices, plain_units
+from fastgmm.model.sizes import Sizes
+from tests.support import engine_of, matrices
 
 K, D, N = 3, 2, 6
-UNITS = plain_units(D)
+UNITS = Units.plain(D)
 FIXED = fastgmm.Prior(1.5, [0.3, -0.2], [1.0, 1.5], 2.5, 1.2)
 LEARNT = fastgmm.Prior(0.8, [0.3, -0.2], [1.0, 1.5], 2.5, fastgmm.Gamma(3.0, 2.0))
 
@@ -70,16 +71,18 @@ class OwnRows:
 
     dtype = "float32"
 
-    def __init__(self, tables):
-        self.engines = [Engine(table, UNITS, self.dtype, 1) for table in tables]
+    n_rows = N
+
+    def __init__(self, X, keys):
+        self._engines = {
+            key: engine_of(rows, self.dtype, threads=1) for key, rows in zip(keys, X, strict=True)
+        }
+        self.keys = keys  # Of the chains that are being moved.
 
     def draw(self, parameters, keys, sweep):
-        own = (type(parameters)(*(part[n : n + 1] for part in parameters)) for n in range(len(self.engines)))
+        own = (Parameters(*(part[n : n + 1] for part in parameters)) for n in range(len(self.keys)))
         return np.concatenate(
-            [
-                e.draw(p, keys[n : n + 1], sweep)
-                for n, (e, p) in enumerate(zip(self.engines, own, strict=True))
-            ]
+            [self._engines[key].draw(next(own), keys[n : n + 1], sweep) for n, key in enumerate(self.keys)]
         )
 
     def expect(self, parameters):
@@ -99,27 +102,36 @@ def whole_roots(parameters):
 
 
 def statistics(parameters, X):
+    """They use observed cells alone, and give padding no say."""
     log_weights, means, _ = parameters
-    roots = whole_roots(parameters)
-    log_diagonal = np.log(np.einsum("nkii->nki", roots))
-    distance = np.square(np.einsum("nkij,nrkj->nrki", roots, X[:, :, None] - means[:, None])).sum(3)
-    scores = (log_weights + log_diagonal.sum(2))[:, None] - distance / 2
+    roots, seen = whole_roots(parameters), ~np.isnan(X)[:, :, None]
+    covariances = np.linalg.inv(roots.swapaxes(2, 3) @ roots)[:, None]
+    marginal = np.where(seen[..., None] & seen[..., None, :], covariances, np.eye(D))
+    offsets = np.nan_to_num(X[:, :, None] - means[:, None])
+    distance = (offsets * np.linalg.solve(marginal, offsets[..., None])[..., 0]).sum(3)
+    scores = log_weights[:, None] - (distance + np.linalg.slogdet(marginal)[1]) / 2
     density = np.logaddexp.reduce(scores, axis=2)
     shares = np.exp(scores - density[..., None])
-    weights = np.exp(log_weights)
+    weights, present = np.exp(log_weights), np.isfinite(log_weights)
+    log_diagonal, tilt = np.log(np.einsum("nkii->nik", roots)), np.arctan(roots[..., 1, 0])
+
+    def average(values):
+        return (values * present).sum(1) / present.sum(1)
+
     columns = [
         (shares * distance).sum((1, 2)),  # The sum of (x - mean) ** 2 / variance.
         density.sum(1),
-        (shares * (log_weights + log_diagonal.sum(2))[:, None]).sum((1, 2)),
+        (shares * np.where(present[:, None], scores + distance / 2, 0)).sum((1, 2)),
         weights[:, 0],
         np.square(weights).sum(1),
-        *(weights * log_diagonal.transpose(2, 0, 1)).sum(2),
-        *log_diagonal.mean(1).T,
-        np.square(log_diagonal).mean((1, 2)),
-        *means.mean(1).T,
-        *np.square(means).mean(1).T,
-        np.arctan(roots[..., 1, 0]).mean(1),
-        np.square(np.arctan(roots[..., 1, 0])).mean(1),
+        present.sum(1),
+        *(weights[:, None] * log_diagonal).sum(2).T,
+        *map(average, log_diagonal.swapaxes(0, 1)),
+        average(np.square(log_diagonal).mean(1)),
+        *map(average, means.transpose(2, 0, 1)),
+        *map(average, np.square(means).transpose(2, 0, 1)),
+        average(tilt),
+        average(np.square(tilt)),
     ]
     return np.column_stack(columns)
 
@@ -129,15 +141,18 @@ def worst_z(changes):
     return np.abs(changes.mean(axis=0)[error > 0] / error[error > 0]).max()
 
 
-def geweke(move, covariance, prior=FIXED, floor=0.0, count=6000, moves=4, rows=N, tables=None):
+def geweke(move, covariance, prior=FIXED, floor=0.0, count=6000, moves=4, hide=None, sizes=K):
     """The largest z-score among the changes that `move(chains)` makes in the statistics."""
-    rng = np.random.default_rng(0)
-    parameters, X = draw_joint(prior, covariance, floor, count, rng, rows=rows)
-    engine = OwnRows(map(Table, X) if tables is None else tables(X, rng))
+    rng, sizes = np.random.default_rng(0), Sizes.of(sizes)
+    drawn = [draw_joint(prior, covariance, floor, count // len(sizes.values), rng, k) for k in sizes.values]
+    parameters = Parameters.stack([batch.take([n]) for batch, X in drawn for n in range(len(X))])
+    X = np.concatenate([X for _, X in drawn])
+    if hide:
+        X[hide(X)] = np.nan
     keys = rng.integers(2**64, size=len(X), dtype=np.uint64)
-    chains = Chains(engine, model_of(prior, covariance, floor), parameters.copy(), keys)
+    chains = chains_for(OwnRows(X, keys), model_of(prior, covariance, floor), parameters.copy(), keys, sizes)
     for _ in range(moves):
         move(chains)
-    moved = (chains.parameters.means != parameters.means).any(axis=(1, 2))
-    assert moved.mean() > 0.5, "a move that goes nowhere would pass"
+    moved = (chains.parameters.means[:, 0] != parameters.means[:, 0]).any(axis=1)
+    assert moved.mean() > 0.5 / len(sizes.values), "a move that goes nowhere would pass"
     return worst_z(statistics(chains.parameters, X) - statistics(parameters, X))

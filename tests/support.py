@@ -10,7 +10,10 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 import fastgmm
+from fastgmm.data.observations import Observations
+from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
+from fastgmm.engines.engine import Engine
 
 # A standard normal passes this less than once in 100,000 times.
 Z_LIMIT = 4.5
@@ -32,10 +35,6 @@ def short_run(X, n_components, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", fastgmm.ConvergenceWarning)
         return fastgmm.sample(X, n_components, **{"draws": 20, "rng": 0, **options})
-
-
-def plain_units(features):
-    return Units(np.zeros(features), np.ones(features))
 
 
 def random_mixture(rng, components, features, covariance):
@@ -72,3 +71,7 @@ def run_python(code, *arguments, **environment):
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def engine_of(X, precision="float64", units=None, threads=None, counts=None):
+    return Engine(Observations(ArrayTable(X), counts), units or Units.plain(X.shape[1]), precision, threads)

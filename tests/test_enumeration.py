@@ -10,56 +10,79 @@ from fastgmm.inference.chains import Chains
 from fastgmm.kernels.conjugate import DEGREES
 from fastgmm.posterior.diagnostics import diagnose
 from tests.joint import FIXED, prior_covariances
-from tests.support import Z_LIMIT, matrices, short_run
+from tests.support import Z_LIMIT, engine_of, matrices, short_run
 
-X = np.array([[-1.6, -1.0], [-1.1, -1.5], [0.9, 0.4], [2.2, 1.9]])
-PAIRS = list(itertools.combinations(range(len(X)), 2))
+pytestmark = pytest.mark.filterwarnings("ignore::fastgmm.DataWarning")
+PLAIN = np.array([[-1.6, -1.0], [-1.1, -1.5], [0.9, 0.4], [2.2, 1.9]])
+IRREGULAR = np.array([[-1.6, -1.0], [1.4, np.nan], [1.4, np.nan], [1.4, np.nan]])
+PAIRS = list(itertools.combinations(range(4), 2))
 
 
 def group_evidence(rows, covariances):
-    """p(rows | covariance) with their shared mean integrated out."""
-    size = len(rows)
+    """p(observed cells | covariance) with the rows' shared mean integrated out."""
+    size, seen = len(rows), ~np.isnan(rows.ravel())
     joint = np.kron(np.eye(size), covariances) + np.kron(
         np.ones((size, size)), np.diag(np.square(FIXED.mean_scale))
     )
-    offsets = (rows - FIXED.mean).ravel()
+    joint, offsets = joint[:, seen][:, :, seen], (rows - FIXED.mean).ravel()[seen]
     distance = np.linalg.solve(joint, offsets) @ offsets
     return np.exp(-(distance + np.linalg.slogdet(2 * np.pi * joint)[1]) / 2)
 
 
-def enumerated(covariance, rng):
-    """The probability that each pair of rows shares a component, and its standard error.
+def enumerated(X, sizes, covariance, rng):
+    """The probability that each pair of rows shares a component, then of each K; and their standard errors.
 
     Assignments, weights and means are summed out exactly, and covariances over prior draws.
     """
-    draws = matrices(prior_covariances(FIXED, covariance, 2, 20_000, rng), covariance, 2, 2)
-    masses, together = [], []
-    for labels in map(np.array, itertools.product(range(2), repeat=len(X))):
-        mass = np.exp(gammaln(FIXED.concentration + np.bincount(labels, minlength=2)).sum())
-        masses.append(
-            mass * np.prod([group_evidence(X[labels == k], draws[:, k]) for k in set(labels)], axis=0)
-        )
-        together.append([labels[i] == labels[j] for i, j in PAIRS])
-    above, below = np.array(together).T @ np.array(masses), np.sum(masses, axis=0)
+    draws = matrices(prior_covariances(FIXED, covariance, max(sizes), 10_000, rng), covariance, max(sizes), 2)
+    masses, events, alpha, evidence = [], [], FIXED.concentration, {}
+    for size in sizes:
+        for labels in map(np.array, itertools.product(range(size), repeat=len(X))):
+            shares = gammaln(alpha + np.bincount(labels, minlength=size)) - gammaln(alpha)
+            mass = np.exp(shares.sum() + gammaln(size * alpha) - gammaln(size * alpha + len(X)))
+            for k in set(labels):
+                if (key := (k, *(labels == k))) not in evidence:
+                    evidence[key] = group_evidence(X[labels == k], draws[:, k])
+                mass = mass * evidence[key]
+            masses.append(mass)
+            events.append([labels[i] == labels[j] for i, j in PAIRS] + [size == other for other in sizes[1:]])
+    above, below = np.array(events).T @ np.array(masses), np.sum(masses, axis=0)
     ratio = above.mean(axis=1) / below.mean()
     return ratio, (above - ratio[:, None] * below).std(axis=1) / below.mean() / np.sqrt(len(below))
 
 
-def worst_z(covariance, method, draws, rng):
-    posterior = short_run(X, 2, covariance=covariance, prior=FIXED, method=method, draws=draws, chains=32)
-    full = matrices(posterior.covariances.draws, covariance, 2, 2)
-    offsets = X[:, None] - posterior.means.draws[:, :, None]
-    distance = np.einsum("cdnki,cdkij,cdnkj->cdnk", offsets, np.linalg.inv(full), offsets)
-    mass = (posterior.weights.draws / np.sqrt(np.linalg.det(full)))[:, :, None] * np.exp(-distance / 2)
-    shares = mass / mass.sum(axis=3, keepdims=True)
-    together = np.stack([(shares[:, :, i] * shares[:, :, j]).sum(2) for i, j in PAIRS], axis=2)
-    exact, error = enumerated(covariance, rng)
-    return np.abs((together.mean((0, 1)) - exact) / np.hypot(error, diagnose(together).mcse)).max()
+def worst_z(covariance, method, draws, rng, X=PLAIN, sizes=range(2, 3), counts=None):
+    given = X if counts is None else X[: len(counts)]
+    options = {"covariance": covariance, "prior": FIXED, "method": method, "draws": draws, "counts": counts}
+    whole = short_run(given, sizes, chains=32, **options).whole
+    *runs, places = whole.weights.shape
+    shape = {"full": (places, 2, 2), "tied": (2, 2), "diag": (places, 2), "spherical": (places,)}[covariance]
+    full, shares = matrices(whole.blocks.reshape(*runs, *shape), covariance, places, 2), []
+    for row in X:
+        seen = ~np.isnan(row)
+        offsets, marginal = (row - whole.means)[..., seen], full[..., seen, :][..., seen]
+        distance = np.einsum("cdki,cdkij,cdkj->cdk", offsets, np.linalg.inv(marginal), offsets)
+        mass = whole.weights / np.sqrt(np.linalg.det(marginal)) * np.exp(-distance / 2)
+        shares.append(mass / mass.sum(axis=2, keepdims=True))
+    events = np.stack(
+        [(shares[i] * shares[j]).sum(2) for i, j in PAIRS] + [whole.sizes == k for k in sizes[1:]], axis=2
+    )
+    exact, error = enumerated(X, sizes, covariance, rng)
+    return np.abs((events.mean((0, 1)) - exact) / np.hypot(error, diagnose(events).mcse)).max()
 
 
 @pytest.mark.parametrize(("method", "draws"), [("gibbs", 3000), ("auto", 1000), ("collapsed", 400)])
 def test_runs_match_enumeration(covariance, method, draws, rng):
     assert worst_z(covariance, method, draws, rng) < Z_LIMIT
+
+
+@pytest.mark.parametrize(("method", "draws"), [("gibbs", 2000), ("collapsed", 300)])
+def test_with_counts_and_missing_cells(covariance, method, draws, rng):
+    assert worst_z(covariance, method, draws, rng, IRREGULAR, counts=[1, 3]) < Z_LIMIT
+
+
+def test_with_unknown_k(covariance, rng):
+    assert worst_z(covariance, "auto", 600, rng, sizes=range(1, 5)) < Z_LIMIT
 
 
 def test_enumeration_catches_a_planted_bug(covariance, rng, monkeypatch):
@@ -72,3 +95,18 @@ def test_enumeration_catches_a_planted_bug(covariance, rng, monkeypatch):
 
     monkeypatch.setattr(Chains, "_draw_parameters", with_wrong_shape)
     assert worst_z(covariance, "gibbs", 3000, rng) > Z_LIMIT
+
+
+def test_enumeration_catches_one_label_for_all_repeats_of_a_row(covariance, rng, monkeypatch):
+    first, repeated = engine_of(IRREGULAR[:1]), engine_of(IRREGULAR[1:2])
+
+    def sweep(chains):
+        arguments = chains.parameters, chains.keys, chains.clock
+        first.units = repeated.units = chains.engine.units
+        first._load(), repeated._load()
+        sums = first.draw(*arguments) + 3 * repeated.draw(*arguments)
+        chains._draw_parameters(sums)
+        return sums
+
+    monkeypatch.setattr(Chains, "sweep", sweep)
+    assert worst_z(covariance, "gibbs", 2000, rng, IRREGULAR, counts=[1, 3]) > Z_LIMIT

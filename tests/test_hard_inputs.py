@@ -54,9 +54,11 @@ def test_far_from_the_origin_or_tight(X, covariance):
 
 
 @pytest.mark.parametrize("angle", [0, 0.5, np.pi / 4])
-def test_parallel_sheets(angle, rng):
-    labels = rng.integers(2, size=4000)
-    sheets = rng.normal(size=(4000, 2)) * [1000, 0.1] + np.outer(labels, [0, 1])
+@pytest.mark.parametrize("seed", range(3))
+def test_parallel_sheets(angle, seed):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(2, size=(400, 1000, 4000)[seed])
+    sheets = rng.normal(size=(len(labels), 2)) * [1000, 0.1] + np.outer(labels, [0, 1])
     X = sheets @ [[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]
     assert agreement(fit(X, 2), X, labels) > 0.999
 

@@ -3,15 +3,18 @@
 import numpy as np
 import pytest
 
+from fastgmm.data.units import Units
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.chart import Chart
 from fastgmm.inference.collapsed import Collapsed
 from fastgmm.inference.curvature import Gaussian
 from fastgmm.inference.plan import Plan
-from fastgmm.kernels.conjugate import DEGREES
+from fastgmm.inference.telescope import OpenChains
+from fastgmm.kernels.conjugate import DEGREES, FLOOR, propose_roots
 from fastgmm.kernels.layout import moments
+from fastgmm.model.sizes import Sizes
 from tests.joint import FIXED, LEARNT, D, geweke, whole_roots
-from tests.support import Z_LIMIT, plain_units, random_mixture
+from tests.support import Z_LIMIT, random_mixture
 
 # The second has the form of the default: a learnt scale, and a floor that often binds.
 priors = pytest.mark.parametrize(("prior", "floor"), [(FIXED, 0.0), (LEARNT, 0.2)], ids=["fixed", "learnt"])
@@ -20,7 +23,7 @@ priors = pytest.mark.parametrize(("prior", "floor"), [(FIXED, 0.0), (LEARNT, 0.2
 def collapsed_move(chains, counts=(2.0, 1.5, 2.5), chart_type=Chart):
     """Tuned on nothing: exactness must not rest on the approximation."""
     rng = np.random.default_rng(1)
-    mode = random_mixture(rng, 3, D, chains.model.family.name).parameters(plain_units(D))
+    mode = random_mixture(rng, 3, D, chains.model.family.name).parameters(Units.plain(D))
     chart = chart_type(chains.model, mode, np.array(counts))
     directions = np.linalg.qr(rng.normal(size=(chart.size, 2)))[0].T
     return Collapsed(chart, Gaussian(directions, np.array([0.4, 1.5])), steps=3, angle=0.9)
@@ -90,3 +93,58 @@ def test_a_planted_jacobian_bug_is_caught(covariance):
         geweke(lambda chains: collapsed_move(chains, chart_type=WithoutJacobian).move(chains), covariance)
         > Z_LIMIT
     )
+
+
+def missing_at_random(X):
+    """The second cell is missing where the first is large, and the first row lacks its first if not."""
+    hidden = np.zeros(X.shape, bool)
+    hidden[:, 1:, 1] = X[:, 1:, 0] > 0
+    hidden[:, 0, 0] = True
+    return hidden
+
+
+@pytest.mark.parametrize("move", [Chains.sweep, lambda chains: collapsed_move(chains).move(chains)])
+def test_with_missing_cells(covariance, move):
+    assert geweke(move, covariance, LEARNT, 0.2, hide=missing_at_random) < Z_LIMIT
+
+
+def test_filling_gaps_without_their_noise_is_caught(covariance):
+    def sweep(chains):
+        chains._draw_parameters(chains.engine.expect(chains.parameters))
+
+    # With one component, an expect pass differs from a draw in nothing else.
+    assert geweke(sweep, covariance, count=10_000, hide=missing_at_random, sizes=1) > Z_LIMIT
+
+
+@priors
+def test_with_unknown_k(covariance, prior, floor):
+    assert geweke(OpenChains.sweep, covariance, prior, floor, sizes=range(1, 6)) < Z_LIMIT
+
+
+def test_a_blend_with_unknown_k(covariance):
+    def blend(chains):
+        def move(some):
+            some.engine.keys = some.keys
+            collapsed_move(some, counts=(3.0, 0.0, 3.0)).move(some)
+            some.engine.keys = chains.keys
+
+        chains.move_those_of_size(3, move)
+        chains.sweep()
+
+    assert geweke(blend, covariance, LEARNT, 0.2, moves=3, sizes=range(2, 5)) < Z_LIMIT
+
+
+def test_a_wrong_count_of_labellings_is_caught(covariance, monkeypatch):
+    log_joint = Sizes.log_joint
+    monkeypatch.setattr(
+        Sizes, "log_joint", lambda sizes, *given: log_joint(sizes, *given) - np.log(sizes.values)
+    )
+    assert geweke(OpenChains.sweep, covariance, count=2000, sizes=range(1, 6)) > Z_LIMIT
+
+
+def test_empty_components_born_below_the_floor_are_caught(monkeypatch):
+    def without_floor(filled, spread, *rest):
+        return propose_roots(filled, spread * (np.arange(4) != FLOOR)[:, None, None], *rest)
+
+    monkeypatch.setattr("fastgmm.inference.telescope.propose_roots", without_floor)
+    assert geweke(OpenChains.sweep, "diag", LEARNT, 0.2, sizes=range(1, 6)) > Z_LIMIT

@@ -7,11 +7,10 @@ from scipy import integrate, stats
 
 import fastgmm
 from benchmarks import naive
-from fastgmm.data.table import Table
-from fastgmm.engines.memory import Engine
+from fastgmm.data.units import Units
 from fastgmm.inference.chart import Chart
 from tests.joint import LEARNT, model_of
-from tests.support import Z_LIMIT, naive_arguments, plain_units, random_mixture
+from tests.support import Z_LIMIT, engine_of, naive_arguments, random_mixture
 
 
 @given(
@@ -77,8 +76,8 @@ def test_a_hyperprior_is_integrated_out(rng):
 
 
 def test_the_collapsed_gradient_is_that_of_the_density(covariance, rng):
-    mixture, units = random_mixture(rng, 3, 2, covariance), plain_units(2)
-    engine = Engine(Table(mixture.sample(200, rng)[0]), units, "float64", None)
+    mixture, units = random_mixture(rng, 3, 2, covariance), Units.plain(2)
+    engine = engine_of(mixture.sample(200, rng)[0], units=units)
     chart = Chart(model_of(LEARNT, covariance, 0.1), mixture.parameters(units), 200 * mixture.weights)
     point, steps = rng.normal(size=chart.size), 1e-5 * np.eye(chart.size)
     points = np.vstack([point, point + steps, point - steps])

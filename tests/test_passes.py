@@ -8,11 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
 from benchmarks import naive
-from fastgmm.data.table import Table
-from fastgmm.engines.memory import Engine
+from fastgmm.data.units import Units
 from fastgmm.kernels.layout import COUNT, log_likelihood, moments
 from fastgmm.kernels.random import fill_row_uniforms
-from tests.support import naive_arguments, plain_units, random_mixture
+from tests.support import engine_of, naive_arguments, random_mixture
 
 KEYS = np.array([2026], np.uint64)
 TOLERANCE = {"float32": 3e-5, "float64": 1e-11}
@@ -30,13 +29,13 @@ def set_up(covariance, precision, rows, features, components, seed):
     rng = np.random.default_rng(seed)
     mixture = random_mixture(rng, components, features, covariance)
     X = mixture.sample(rows, rng)[0].astype(precision).astype(float)
-    units = plain_units(features)
-    return mixture, X, Engine(Table(X), units, precision, None), mixture.parameters(units)
+    units = Units.plain(features)
+    return mixture, X, engine_of(X, precision), mixture.parameters(units)
 
 
 def row_uniforms(rows, precision, sweep):
     uniforms = np.empty((-(-rows // 256), 256), precision)
-    fill_row_uniforms(KEYS[0], sweep, uniforms)
+    fill_row_uniforms(KEYS[0], sweep, 0, uniforms)
     return uniforms.ravel()[:rows].astype(float)
 
 
@@ -78,24 +77,24 @@ def test_expect_pass_matches_the_reference(covariance, precision, rows, features
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_a_negligible_component_is_never_drawn(precision, rng):
-    engine = Engine(Table(rng.normal(size=(2_000_000, 1))), plain_units(1), precision, None)
+    engine = engine_of(rng.normal(size=(2_000_000, 1)), precision)
     mixture = fastgmm.Mixture([0.25] * 4, [[-40], [0], [30], [40]], [1] * 4, "spherical")
     for sweep in range(40):
-        counts = engine.draw(mixture.parameters(plain_units(1)), KEYS, sweep)[0, :, COUNT]
+        counts = engine.draw(mixture.parameters(Units.plain(1)), KEYS, sweep)[0, :, COUNT]
         assert counts.tolist() == [0, 2_000_000, 0, 0]
 
 
 def test_sums_do_not_depend_on_threads_or_on_the_batch(rng):
     mixture = random_mixture(rng, 5, 3, "full")
-    table, parameters = Table(mixture.sample(1_100_000, rng)[0]), mixture.parameters(plain_units(3))
-    one, many = (Engine(table, plain_units(3), "float32", threads) for threads in (1, 2))
+    X, parameters = mixture.sample(1_100_000, rng)[0], mixture.parameters(Units.plain(3))
+    one, many = (engine_of(X, "float32", threads=threads) for threads in (1, 2))
     together = many.draw(parameters.repeat(3), np.array([1, KEYS[0], 3], np.uint64), 4)
     assert_array_equal(one.draw(parameters, KEYS, 4)[0], together[1])
     assert_array_equal(one.expect(parameters), many.expect(parameters))
 
 
 def test_float32_differences_of_log_likelihood_hold_at_ten_million_rows(covariance, rng):
-    rows, units = 10_000_000, plain_units(2)
+    rows, units = 10_000_000, Units.plain(2)
     mixture = random_mixture(rng, 3, 2, covariance)
     part, _ = mixture.sample(rows // 10, rng)
     X = np.concatenate([part + 1e-3 * rng.normal(size=2) for _ in range(10)])
@@ -103,5 +102,5 @@ def test_float32_differences_of_log_likelihood_hold_at_ten_million_rows(covarian
     for values in nearby:
         values *= 1 + rng.normal(size=values.shape) * rows**-0.5
     nearby.log_weights[:] -= np.logaddexp.reduce(nearby.log_weights, axis=1, keepdims=True)
-    single, double = (log_likelihood(Engine(Table(X), units, p, None).expect(nearby)) for p in TOLERANCE)
+    single, double = (log_likelihood(engine_of(X, p).expect(nearby)) for p in TOLERANCE)
     assert np.abs(np.diff(single) - np.diff(double)).max() < 0.05

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
 from benchmarks import naive
-from fastgmm.posterior.relabel import align
+from fastgmm.posterior.relabel import alignment, reorder
 from tests.support import Z_LIMIT, blobs, matrices, short_run
 
 OVERLAPPING = blobs(400)[0] + np.random.default_rng(1).normal(size=(400, 2)) * 2
@@ -53,7 +53,7 @@ def test_shuffled_labels_are_restored(covariance, rng):
         order = rng.permutation(3)
         for part in shuffled[:4]:
             part[place] = part[place][order if part.shape[2] > 1 else 0]
-    align(shuffled)
+    reorder(shuffled, alignment(shuffled))
     assert_array_equal(shuffled.means, posterior.means.draws)
     assert_array_equal(shuffled.blocks, posterior.trace.blocks)
     assert (np.diff(posterior.weights.mean()) < 0).all()

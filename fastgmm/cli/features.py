@@ -7,7 +7,7 @@ import numpy as np
 from fastgmm.cli.columns import Choice, parse
 from fastgmm.cli.sources import Source
 from fastgmm.data.scratch import spool
-from fastgmm.data.table import Table
+from fastgmm.data.table import ArrayTable, Table
 from fastgmm.kernels.layout import Array
 
 
@@ -44,7 +44,7 @@ def read_features(source: Source, choice: Choice, preparation: Preparation) -> T
     names = choice.names if source.named else None
     if source.array is not None and not str(preparation):
         whole = choice.places == list(range(source.array.shape[1]))
-        return Table(
+        return ArrayTable(
             source.array if whole else [source.array[:, p] for p in choice.places], names, first_row=1
         )
     values, start = spool((choice.rows, len(choice.places)), np.float64), 0
@@ -53,4 +53,4 @@ def read_features(source: Source, choice: Choice, preparation: Preparation) -> T
             column, _ = parse(batch.column(place), source.layout.decimal if source.layout else ".")
             values[start : start + len(batch), feature] = preparation.apply(column, name, start + 1)
         start += len(batch)
-    return Table(values, names, first_row=1)
+    return ArrayTable(values, names, first_row=1)

@@ -29,7 +29,7 @@ def scratch_array(shape: tuple[int, ...], dtype: Any) -> Array:
                     f"cannot take {size / 1e9:.1f} GB of scratch space in {tempfile.gettempdir()} "
                     f"({error.strerror}); set TMPDIR to a larger disk",
                 ) from None
-        return np.memmap(file, dtype, "r+", shape=shape)
+        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
 
 
 def spool(shape: tuple[int, ...], dtype: Any) -> Array:

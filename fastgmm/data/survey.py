@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastgmm.data.table import LARGEST_VALUE, Table
+from fastgmm.data.observations import Observations
+from fastgmm.data.table import LARGEST_VALUE
 from fastgmm.data.units import Units
 from fastgmm.errors import DataWarning
 from fastgmm.kernels.layout import Array
@@ -16,8 +17,6 @@ _SAMPLE_CELLS = 1 << 22
 
 @dataclass(frozen=True)
 class Survey:
-    n_rows: int
-    columns: tuple[str, ...] | None
     low: Array
     high: Array
     sample: Array  # (features, rows), in random order
@@ -40,15 +39,11 @@ class Survey:
     def units(self, one_scale: bool) -> Units:
         """Centred on the median, which keeps float32 fine for most rows despite outliers."""
         scale = np.full(len(self.low), self.widest_span) if one_scale else self.span
-        return Units(np.median(self.sample, axis=1), scale)
-
-
-def sample_rows(n_rows: int, size: int, rng: np.random.Generator) -> Array:
-    """One row from each of `size` equal stretches, in order, so that sorted files are no trap."""
-    if size >= n_rows:
-        return np.arange(n_rows)
-    edges = np.linspace(0, n_rows, size + 1).astype(np.int64)
-    return rng.integers(edges[:-1], edges[1:])
+        seen = [column[~np.isnan(column)] for column in self.sample]
+        centre = [
+            np.median(column) if len(column) else low for column, low in zip(seen, self.low, strict=True)
+        ]
+        return Units(np.array(centre), scale)
 
 
 def _step(column: Array) -> float:
@@ -58,6 +53,7 @@ def _step(column: Array) -> float:
 
 def _dependent(sample: Array) -> Array:
     """Columns that earlier ones explain to within the rounding of their own values."""
+    sample = sample[:, ~np.isnan(sample).any(axis=0)]
     features, rows = sample.shape
     dependent = np.zeros(features, bool)
     if rows <= 2 * features or features > 512:
@@ -80,17 +76,15 @@ def _dependent(sample: Array) -> Array:
     return dependent
 
 
-def survey(table: Table) -> Survey:
-    low, high = np.full(table.n_features, np.inf), np.full(table.n_features, -np.inf)
-    for _, values in table.chunks():
-        low, high = np.minimum(low, values.min(axis=1)), np.maximum(high, values.max(axis=1))
+def survey(observations: Observations) -> Survey:
+    table, low, high = observations.table, observations.low, observations.high
+    for feature in np.flatnonzero(np.isnan(low))[:1]:
+        raise ValueError(f"{table.column_label(feature)} has nothing observed: every cell is missing")
     for feature in np.flatnonzero((high > low) & (high - low < 1 / LARGEST_VALUE))[:1]:
         raise ValueError(f"{table.column_label(feature)} spans less than {1 / LARGEST_VALUE:g}; rescale it")
     # The model follows from the sample, so the sample must not follow from the user's seed.
-    rng = np.random.default_rng(0)
     size = min(_SAMPLE_ROWS, max(1024, _SAMPLE_CELLS // table.n_features))
-    sample = table.read(sample_rows(table.n_rows, size, rng))
-    sample = np.ascontiguousarray(sample[:, rng.permutation(sample.shape[1])])
+    sample = observations.sample(size, np.random.default_rng(0))
     dependent = _dependent(sample)
     notes = [
         f"{', '.join(table.column_label(feature) for feature in np.flatnonzero(flags))}: {problem}"
@@ -98,7 +92,7 @@ def survey(table: Table) -> Survey:
         if flags.any()
     ]
     step = np.array([_step(column) for column in sample])
-    return Survey(table.n_rows, table.columns, low, high, sample, step, dependent, tuple(notes))
+    return Survey(low, high, sample, step, dependent, tuple(notes))
 
 
 def warn_of_idle_columns(found: Survey) -> None:

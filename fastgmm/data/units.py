@@ -13,6 +13,10 @@ class Units(NamedTuple):
     centre: Array
     scale: Array
 
+    @classmethod
+    def plain(cls, features: int) -> "Units":
+        return cls(np.zeros(features), np.ones(features))
+
     def standardise(self, values: Array) -> Array:
         """Convert feature-major values in place."""
         values -= self.centre[:, None]
@@ -29,8 +33,11 @@ def tile_count(n_rows: int) -> int:
     return -(-n_rows // TILE)
 
 
-def write_tiles(values: Array, out: Array) -> None:
-    """Copy feature-major values into the first tiles of `out`, padding the last with zeros."""
+def write_tiles(values: Array, out: Array, start: int = 0) -> None:
+    """Copy feature-major values into `out` from row `start` on, padding the last tile with zeros."""
+    if head := min(-start % TILE, values.shape[1]):
+        out[start // TILE, :, start % TILE : start % TILE + head] = values[:, :head]
+    values, out = values[:, head:], out[tile_count(start) :]
     whole, rest = divmod(values.shape[1], TILE)
     out[:whole] = values[:, : whole * TILE].reshape(len(values), whole, TILE).swapaxes(0, 1)
     if rest:
@@ -42,3 +49,8 @@ def as_tiles(values: Array, dtype: Any) -> Array:
     tiles = empty_tiles(tile_count(values.shape[1]), len(values), dtype)
     write_tiles(values, tiles)
     return tiles
+
+
+def by_pattern(rows: Array) -> Array:
+    """An order in which rows that miss the same cells are neighbours."""
+    return np.lexsort(np.packbits(np.isnan(rows), axis=1).T)

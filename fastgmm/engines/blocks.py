@@ -1,15 +1,16 @@
-"""Sums a stretch of tiles in an order that N alone fixes, whatever the threads or the engine.
+"""Runs a pass over one shard, in an order that the rows alone fix, whatever the threads or the engine.
 
 Tiles form blocks, the unit of work of a thread. Blocks form shards, the unit of work of an
 engine. Blocks are added in order within a shard, and then shards in order.
 """
 
-from typing import NamedTuple
+from types import ModuleType
 
 import numpy as np
 
-from fastgmm.kernels.layout import TILE, Array, Parameters
-from fastgmm.kernels.passes import sum_blocks, sum_blocks_in_parallel
+from fastgmm.engines.shards import Shard
+from fastgmm.kernels import imputation, irregular, passes
+from fastgmm.kernels.layout import LOG_LIKELIHOOD, TILE, Array, Parameters
 from fastgmm.kernels.prediction import (
     LOG_DENSITY,
     MEMBERSHIP,
@@ -19,18 +20,11 @@ from fastgmm.kernels.prediction import (
 )
 from fastgmm.kernels.threads import team
 
-SHARD_TILES = 4096
-SHARD_ROWS = SHARD_TILES * TILE
 NO_KEYS = np.empty(0, np.uint64)
+IRREGULAR_COST = 16  # Of an irregular row, in ordinary ones.
 _WAVE_BYTES = 1 << 23
 # Multiplications below which waking threads costs more than it saves.
 _PARALLEL_FROM = 1 << 20
-
-
-class Shard(NamedTuple):
-    tiles: Array
-    n_rows: int
-    first_tile: int
 
 
 def block_tiles(n_rows: int) -> int:
@@ -38,16 +32,25 @@ def block_tiles(n_rows: int) -> int:
     return 32 if n_rows > 1 << 19 else 16 if n_rows > 1 << 17 else 8
 
 
-def sum_shard(shard: Shard, parameters: Parameters, keys: Array, sweep: int, threads: int | None) -> Array:
-    tiles, n_rows, first_tile = shard
-    size = block_tiles(n_rows)
-    blocks = -(-len(tiles) // size)
+def _sum_rows(
+    kernels: ModuleType,
+    rows: Array,
+    n_rows: int,
+    first_tile: int,
+    parameters: Parameters,
+    keys: Array,
+    sweep: int,
+    threads: int | None,
+) -> Array:
+    tiled = kernels is passes
+    size = block_tiles(n_rows) if tiled else 4
+    blocks = -(-n_rows // (size * TILE))
     shape = parameters.sums_shape
     cells = shape[0] * shape[1] * shape[2]
-    small = n_rows * cells < _PARALLEL_FROM
+    small = n_rows * cells * (1 if tiled else IRREGULAR_COST) < _PARALLEL_FROM
     if small and blocks == 1:
         out = np.empty((1, *shape))
-        sum_blocks(tiles, n_rows, first_tile, size, *parameters, keys, sweep, 0, shape[0], out)
+        kernels.sum_blocks(rows, n_rows, first_tile, size, *parameters, keys, sweep, 0, shape[0], out)
         return out[0]
     with team(1 if small else threads) as workers:
         # Slot 0 carries the total from one wave of blocks to the next.
@@ -56,21 +59,24 @@ def sum_shard(shard: Shard, parameters: Parameters, keys: Array, sweep: int, thr
         slots[0] = 0
         for block in range(0, blocks, wave):
             out, tile = slots[1 : 1 + min(wave, blocks - block)], block * size
-            arguments = (
-                tiles[tile:],
-                n_rows - tile * TILE,
-                first_tile + tile,
-                size,
-                *parameters,
-                keys,
-                sweep,
-            )
+            rest = rows[tile if tiled else tile * TILE :], n_rows - tile * TILE, first_tile + tile
             if workers == 1:
-                sum_blocks(*arguments, 0, len(out) * shape[0], out)
+                kernels.sum_blocks(*rest, size, *parameters, keys, sweep, 0, len(out) * shape[0], out)
             else:
-                sum_blocks_in_parallel(*arguments, workers, out)
+                kernels.sum_blocks_in_parallel(*rest, size, *parameters, keys, sweep, workers, out)
             slots[0] = total = np.add.reduce(slots[: 1 + len(out)])
     return total
+
+
+def sum_shard(parameters: Parameters, keys: Array, sweep: int, shard: Shard, threads: int | None) -> Array:
+    tiles, n_rows, first_tile, others, missing_volume = shard
+    if not len(others):
+        return _sum_rows(passes, tiles, n_rows, first_tile, parameters, keys, sweep, threads)
+    sums = _sum_rows(irregular, others, len(others), first_tile, parameters, keys, sweep, threads)
+    if n_rows:
+        sums += _sum_rows(passes, tiles, n_rows, first_tile, parameters, keys, sweep, threads)
+    sums[:, 0, LOG_LIKELIHOOD] += missing_volume
+    return sums
 
 
 def score_all(tiles: Array, packed: Array, width: int, memberships: bool, threads: int | None) -> Array:
@@ -84,18 +90,51 @@ def score_all(tiles: Array, packed: Array, width: int, memberships: bool, thread
     return out
 
 
+def score_irregular(
+    rows: Array,
+    draws: Parameters,
+    memberships: bool,
+    threads: int | None,
+    filled: Array | None = None,
+    keys: Array = NO_KEYS,
+) -> Array:
+    """The score pass for rows that may have gaps, which are added to `filled` if it is given."""
+    out = np.zeros((MEMBERSHIP + (draws.means.shape[1] if memberships else 0), len(rows)))
+    filled = np.empty((0, 0)) if filled is None else filled
+    with team(1 if len(rows) * draws.means.size < _PARALLEL_FROM else threads) as workers:
+        if workers == 1:
+            imputation.score_rows(rows, *draws, keys, 0, len(rows), out, filled)
+        else:
+            imputation.score_rows_in_parallel(rows, *draws, keys, workers, out, filled)
+    return out
+
+
 def lowest(parts: list[tuple[Array, Array]], count: int) -> tuple[Array, Array]:
-    """The `count` lowest of several (indices, values), with ties in the order given."""
-    index, values = map(np.concatenate, zip(*parts, strict=True))
+    """The `count` lowest of several (rows, values), with ties in the order given."""
+    rows, values = map(np.concatenate, zip(*parts, strict=True))
     order = values.argsort(kind="stable")[:count]
-    return index[order], values[order]
+    return rows[order], values[order]
+
+
+def _lowest_places(values: Array, count: int) -> Array:
+    last = min(count, len(values)) - 1
+    places = np.flatnonzero(values <= np.partition(values, last)[last])
+    return places[values[places].argsort(kind="stable")[:count]]
 
 
 def least_likely_in(
-    shard: Shard, parameters: Parameters, count: int, threads: int | None
+    parameters: Parameters, count: int, shard: Shard, threads: int | None
 ) -> tuple[Array, Array]:
-    packed, width = pack_draws(*parameters, shard.tiles), parameters.roots.shape[-1]
-    densities = score_all(shard.tiles, packed, width, False, threads)[LOG_DENSITY, : shard.n_rows]
-    last = min(count, shard.n_rows) - 1
-    index = np.flatnonzero(densities <= np.partition(densities, last)[last])
-    return lowest([(index + shard.first_tile * TILE, densities[index])], count)
+    parts = []
+    if shard.n_rows:
+        packed, width = pack_draws(*parameters, shard.tiles), parameters.roots.shape[-1]
+        densities = score_all(shard.tiles, packed, width, False, threads)[LOG_DENSITY, : shard.n_rows]
+        places = _lowest_places(densities, count)
+        parts.append((shard.tiles[places // TILE, :, places % TILE].astype(np.float64), densities[places]))
+    if len(shard.irregular):
+        densities = score_irregular(shard.irregular, parameters, False, threads)[LOG_DENSITY]
+        places = _lowest_places(densities, count)
+        ends = np.minimum(shard.irregular[places, -1].cumsum(), count).astype(int)
+        places = places.repeat(np.diff(ends, prepend=0))
+        parts.append((shard.irregular[places, :-1], densities[places]))
+    return lowest(parts, count)

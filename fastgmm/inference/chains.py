@@ -1,8 +1,10 @@
 """Chains that advance in step, so that one pass serves them all."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from fastgmm.engines.memory import Engine
+from fastgmm.engines.engine import Engine
 from fastgmm.kernels.layout import COUNT, Array, Parameters
 from fastgmm.model.model import Model
 
@@ -44,6 +46,10 @@ class Chains:
         self.parameters = parameters
         self.clock += 1
         self._expected = None if expected is None else (self.engine.dtype, expected)
+
+    def move_those_of_size(self, size: int, move: Callable[["Chains"], object]) -> None:
+        """Make a move that is made for mixtures of this many components."""
+        move(self)
 
     def generator(self) -> np.random.Generator:
         """Random numbers for the next move."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-from fastgmm.engines.memory import Engine
+from fastgmm.engines.engine import Engine
 from fastgmm.inference.chart import Chart
 from fastgmm.kernels.layout import COUNT, Array
 

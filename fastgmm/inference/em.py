@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgmm.engines.memory import Engine
+from fastgmm.engines.engine import Engine
 from fastgmm.kernels.layout import COUNT, FIRST, Array, Parameters, log_likelihood
 from fastgmm.model.family import diagonals
 from fastgmm.model.model import Model
@@ -47,18 +47,25 @@ def from_partition(model: Model, rows: Array, labels: Array, components: int) ->
     variances = diagonals(second) / rows.shape[1]
     variances = variances.mean(keepdims=True) if model.family.tied_across_features else variances
     diagonals(roots)[:] = np.maximum(variances, model.floor + 1e-20) ** -0.5
-    model.estimate(parameters, sums)
+    # A scale learnt from the variances swamps a thin direction that lies askew, until it is learnt again.
+    for _ in range(30 if rows.shape[1] >= 4 * width * components else 1):
+        before = diagonals(roots).copy()
+        model.estimate(parameters, sums)
+        if np.abs(diagonals(roots) / before - 1).max() < 0.05:
+            break
     return parameters
 
 
 def climb(engine: Engine, model: Model, start: Parameters, steps: int, tolerance: float = 1e-5) -> Fit:
     """Run EM on a batch until no member gains `tolerance` a row, and return the best."""
     parameters = normalised(start.copy())
-    previous = np.full(len(parameters.means), -np.inf)
+    previous, dtype = np.full(len(parameters.means), -np.inf), engine.dtype
     for _ in range(steps):
         sums = engine.expect(parameters)
         current = log_likelihood(sums)
         engine.resolve(model.estimate(parameters, sums))
+        if engine.dtype != dtype:  # Rounding may have spoilt the steps so far.
+            return climb(engine, model, start, steps, tolerance)
         if np.abs(current - previous).max() < max(0.01, tolerance * engine.n_rows):
             break
         previous = current

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.inputs import as_table
 from fastgmm.data.survey import warn_of_idle_columns
-from fastgmm.data.table import as_table
 from fastgmm.errors import check_count
-from fastgmm.inference.chains import Chains
 from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
 from fastgmm.inference.start import find_modes, with_empty_components
+from fastgmm.inference.telescope import chains_for
 from fastgmm.model.family import family_named
 from fastgmm.model.mixture import Mixture, as_generator
 from fastgmm.model.prior import Prior
+from fastgmm.model.sizes import Sizes
 from fastgmm.posterior.posterior import Posterior
-from fastgmm.posterior.relabel import align
 from fastgmm.posterior.trace import Trace
 
 
@@ -38,24 +38,25 @@ class Gibbs:
     def __init__(
         self,
         X: Any,
-        n_components: int,
+        n_components: int | range | str,
         *,
         covariance: str = "full",
         prior: Prior | None = None,
         init: Mixture | None = None,
+        counts: Any = None,
         rng: Any = None,
         threads: int | None = None,
         precision: str = "auto",
     ) -> None:
         table, family, rng = as_table(X), family_named(covariance), as_generator(rng)
-        components = check_count("n_components", n_components)
-        check_trace_fits(family, components, table.n_features, 1, 16)
-        self._problem = problem = set_up(table, components, family, prior, init, threads, precision)
+        sizes = Sizes.of(n_components)
+        check_trace_fits(family, sizes.least_for(1), table.n_features, 1, 16)
+        self._problem = problem = set_up(table, counts, sizes, family, prior, init, threads, precision)
         warn_of_idle_columns(problem.survey)
         keys = chain_keys(rng, 1)
         start = problem.init or with_empty_components(problem, find_modes(problem, rng).fits[0])
-        self._chains = Chains(problem.engine, problem.model, start, keys)
-        self._trace = Trace(family, problem.engine.units, 1, components, 16)
+        self._chains = chains_for(problem.engine, problem.model, start, keys, sizes)
+        self._trace = Trace(family, problem.engine.units, 1, start.means.shape[1], 16)
 
     def update(self) -> Step:
         """Draw assignments, then weights, then covariances given means, then means."""
@@ -67,7 +68,7 @@ class Gibbs:
     def state(self) -> Mixture:
         """The current parameters, with the chain's own labels."""
         parameters, family = self._chains.parameters, self._problem.model.family
-        single = Trace(family, self._problem.engine.units, 1, self._problem.components, 1)
+        single = Trace(family, self._problem.engine.units, 1, parameters.means.shape[1], 1)
         single.add(parameters, np.zeros(parameters.sums_shape))
         return Mixture.of_draw(*single.draws.at(0, 0)[:3], family)
 
@@ -78,8 +79,7 @@ class Gibbs:
                 f"warmup={warmup} leaves none of the {self._trace.length} draws so far; call update() first"
             )
         draws = self._trace.draws.at(slice(None), slice(warmup, None)).copy()
-        align(draws)
         problem = self._problem
-        return Posterior(
+        return Posterior.of_draws(
             draws, problem.model.family, problem.describe("gibbs", warmup), problem.engine.threads
         )

@@ -44,5 +44,5 @@ class Plan:
     def iterate(self, chains: Chains) -> Array:
         """Advance every chain once. Returns sums whose counts go with the new state."""
         if self.collapsed is not None:
-            self.collapsed.move(chains)
+            chains.move_those_of_size(len(self.collapsed.chart.counts), self.collapsed.move)
         return chains.sweep() if self.gibbs else chains.expected()

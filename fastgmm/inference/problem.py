@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.observations import Observations, check_counts
 from fastgmm.data.survey import Survey, survey
 from fastgmm.data.table import Table
-from fastgmm.engines.memory import PRECISIONS, Engine
+from fastgmm.engines.choice import open_engine
+from fastgmm.engines.engine import PRECISIONS, Engine
 from fastgmm.errors import check_choice, check_count
 from fastgmm.kernels.layout import Parameters
-from fastgmm.model.family import Family
+from fastgmm.model.family import Family, coarseness_of
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.model import Model
 from fastgmm.model.prior import Prior
+from fastgmm.model.sizes import Sizes
 from fastgmm.posterior.run import Run
 from fastgmm.posterior.trace import check_fits_in_memory, draw_bytes
 
@@ -22,16 +25,23 @@ from fastgmm.posterior.trace import check_fits_in_memory, draw_bytes
 class Problem:
     survey: Survey
     engine: Engine
+    prior: Prior
     model: Model
-    components: int
+    sizes: Sizes
     init: Parameters | None
 
     def describe(self, method: str, warmup: int, **details: Any) -> Run:
-        found, engine = self.survey, self.engine
+        found, engine, observations = self.survey, self.engine, self.engine.observations
         floor = self.model.floor.ravel() * engine.units.scale**2 * ~(found.constant | found.dependent)
         return Run(
-            n_rows=found.n_rows,
-            columns=found.columns,
+            n_rows=observations.table.n_rows,
+            n_observations=observations.total,
+            n_incomplete=observations.n_incomplete,
+            missing=observations.missing.tolist(),
+            columns=observations.table.columns,
+            n_components=self.sizes.name,
+            limit=None if self.sizes.fixed else self.sizes.most,
+            prior=self.prior.given(),
             method=method,
             precision=engine.dtype,
             warmup=warmup,
@@ -42,18 +52,19 @@ class Problem:
         )
 
 
-def _check_init(init: Any, family: Family, components: int, features: int) -> None:
+def _check_init(init: Any, family: Family, sizes: Sizes, features: int) -> None:
     if not isinstance(init, Mixture):
         raise TypeError(f"init must be a Mixture, not {type(init).__name__}")
-    if (init.family, init.n_components, init.n_features) != (family, components, features):
+    if (init.family, init.n_features) != (family, features) or init.n_components not in sizes.values:
         raise ValueError(
-            f"init must have {components} {family.name} components in {features} features; it is {init}"
+            f"init must have {sizes.name} {family.name} components in {features} features; it is {init}"
         )
 
 
 def set_up(
     table: Table,
-    components: int,
+    counts: Any,
+    sizes: Sizes,
     family: Family,
     prior: Prior | None,
     init: Mixture | None,
@@ -66,12 +77,18 @@ def set_up(
     if prior is not None and not isinstance(prior, Prior):
         raise TypeError(f"prior must be a Prior, not {type(prior).__name__}")
     if init is not None:
-        _check_init(init, family, components, table.n_features)
-    found = survey(table)
+        _check_init(init, family, sizes, table.n_features)
+    observations, prior = Observations(table, check_counts(counts, table.n_rows)), prior or Prior()
+    found = survey(observations)
     units = found.units(family.tied_across_features)
-    model = (prior or Prior()).model(family, units, found)
-    start = None if init is None else init.parameters(units)
-    return Problem(found, Engine(table, units, precision, threads), model, components, start)
+    model = prior.model(family, units, found)
+    engine, start = open_engine(observations, units, precision, threads), None
+    if init is not None:
+        start = init.parameters(units)
+        # Only padding has a log weight of minus infinity.
+        np.maximum(start.log_weights, -1e3, out=start.log_weights)
+        engine.resolve(coarseness_of(start).max())
+    return Problem(found, engine, prior, model, sizes, start)
 
 
 def chain_keys(rng: np.random.Generator, chains: int) -> Any:

@@ -2,32 +2,23 @@
 
 import numpy as np
 
-from fastgmm.engines.memory import Engine
+from fastgmm.engines.engine import Engine
 from fastgmm.inference.em import Fit, from_partition
 from fastgmm.inference.repairs import Repair, plain_scorer
-from fastgmm.inference.seeding import k_means, standardise
-from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.inference.seeding import borrow_missing, k_means, standardise
 from fastgmm.kernels.prediction import LOG_DENSITY
 from fastgmm.model.model import Model
 
 _WORST_ROWS = 1024
 
 
-def _worst_rows(engine: Engine, parameters: Parameters) -> tuple[Array, Array]:
-    """Standardised rows, worst first, and their log densities."""
-    index, densities = engine.least_likely(parameters, _WORST_ROWS)
-    order = index.argsort()
-    rows = engine.units.standardise(engine.table.read(index[order]))
-    return rows[:, order.argsort()], densities
-
-
 def best_birth(engine: Engine, model: Model, fit: Fit, rng: np.random.Generator) -> Repair:
     """The new component that adds most to the log likelihood of all rows."""
-    rows, densities = _worst_rows(engine, fit.parameters)
-    births = []
+    rows, densities = engine.least_likely(fit.parameters, _WORST_ROWS)
+    births, complete = [], borrow_missing(rows)
     for count, groups in ((16, 2), (64, 1), (64, 4), (256, 2), (256, 8), (_WORST_ROWS, 8)):
-        labels = k_means(standardise(rows[:, :count]), groups, rng)
-        found = from_partition(model, rows[:, :count], labels, labels.max() + 1)
+        labels = k_means(standardise(complete[:, :count]), groups, rng)
+        found = from_partition(model, complete[:, :count], labels, labels.max() + 1)
         for k, size in enumerate(np.bincount(labels)):
             born = model.family.select(found, [k])
             born.log_weights[:] = np.log(size / engine.n_rows)

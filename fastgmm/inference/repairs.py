@@ -5,17 +5,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
-from fastgmm.data.table import Table
+from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
-from fastgmm.engines.memory import Engine, engine_for
+from fastgmm.engines.engine import Engine, engine_for
 from fastgmm.engines.scorer import Scorer
 from fastgmm.inference.em import Fit, climb, from_partition, normalised
-from fastgmm.inference.seeding import principal_components, standardise
+from fastgmm.inference.seeding import borrow_missing, principal_components, standardise
 from fastgmm.kernels.layout import Array, Parameters
 from fastgmm.kernels.prediction import MEMBERSHIP
 from fastgmm.model.family import diagonals, factor_roots
 from fastgmm.model.mixture import draw_labels
 from fastgmm.model.model import Model
+from fastgmm.posterior.merging import merged_entropy
 
 _NEIGHBOURS = 3
 _MERGE_CELLS = 1 << 21
@@ -40,8 +41,7 @@ def apply_repairs(model: Model, parameters: Parameters, repairs: list[Repair]) -
 
 def plain_scorer(parameters: Parameters, engine: Engine) -> Scorer:
     """A scorer for rows that are already standardised."""
-    features = parameters.means.shape[2]
-    return Scorer(parameters, Units(np.zeros(features), np.ones(features)), engine.dtype, engine.threads)
+    return Scorer(parameters, Units.plain(parameters.means.shape[2]), engine.dtype, engine.threads)
 
 
 def _halvings(rows: Array, rng: np.random.Generator) -> list[Array]:
@@ -59,8 +59,9 @@ def _best_split(
     model: Model, rows: Array, engine: Engine, steps: int, rng: np.random.Generator
 ) -> tuple[float, Parameters]:
     local = engine_for(rows, "float64" if engine.dtype == "float64" else "auto", engine.threads)
-    whole = climb(local, model, from_partition(model, rows, np.zeros(rows.shape[1], int), 1), 2)
-    few = rows[:, : max(4096, 8 * len(rows))]
+    few = borrow_missing(rows[:, : max(4096, 8 * len(rows))])
+    # EM needs more than one step for one component only where cells are missing.
+    whole = climb(local, model, from_partition(model, few, np.zeros(few.shape[1], int), 1), steps, 0.0)
     starts = [from_partition(model, few, labels, 2) for labels in _halvings(few, rng)]
     pair = climb(local, model, Parameters(*map(np.concatenate, zip(*starts, strict=True))), 6)
     pair = climb(local, model, pair.parameters, steps, 0.0)
@@ -73,20 +74,13 @@ def rank_splits(
 ) -> list[Repair]:
     """Each component's best split, fitted to rows drawn to it. The best come first."""
     scorer = plain_scorer(fit.parameters, engine)
-    labels = scorer.collect(Table(rows.T), True, lambda results: draw_labels(results[MEMBERSHIP:], rng))
+    labels = scorer.collect(ArrayTable(rows.T), True, lambda results: draw_labels(results[MEMBERSHIP:], rng))
     splits = []
     for k in np.flatnonzero(np.bincount(labels) >= 2):
         gain, pair = _best_split(model, rows[:, labels == k], engine, steps, rng)
         pair.log_weights[:] += fit.parameters.log_weights[0, k]
         splits.append(Repair(gain, (int(k),), pair))
     return sorted(splits, key=lambda split: -split.gain)
-
-
-def merged_entropy(first: Array, second: Array) -> float:
-    """The entropy of assignment that merging two components' memberships removes."""
-    shared = np.minimum(first, second) > 1e-6
-    first, second = first[shared], second[shared]
-    return float((xlogy(first + second, first + second) - xlogy(first, first) - xlogy(second, second)).sum())
 
 
 def rank_merges(model: Model, engine: Engine, rows: Array, fit: Fit) -> list[Repair]:

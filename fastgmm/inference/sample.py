@@ -1,56 +1,71 @@
 """Runs chains from the start to a verdict."""
 
+import math
 import warnings
 from typing import Any
 
-import numpy as np
-
+from fastgmm.data.inputs import as_table
 from fastgmm.data.survey import warn_of_idle_columns
-from fastgmm.data.table import as_table
-from fastgmm.errors import ConvergenceWarning, check_choice, check_count
-from fastgmm.inference.chains import Chains
-from fastgmm.inference.em import climb
-from fastgmm.inference.plan import Costs, Plan
-from fastgmm.inference.problem import Problem, chain_keys, check_trace_fits, set_up
+from fastgmm.errors import ConvergenceWarning, DataWarning, Interrupted, check_choice, check_count
+from fastgmm.files import PathLike
+from fastgmm.inference.checkpoint import Checkpoint, fingerprint
+from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
 from fastgmm.inference.progress import Progress
-from fastgmm.inference.start import Modes, find_modes
-from fastgmm.inference.stopping import draw_cap, first_length, next_length
-from fastgmm.inference.warmup import Warmup
+from fastgmm.inference.sampler import Sampler, warm_up
+from fastgmm.inference.stopping import first_length, next_length
 from fastgmm.model.family import family_named
 from fastgmm.model.mixture import Mixture, as_generator
 from fastgmm.model.prior import Prior
+from fastgmm.model.sizes import Sizes
 from fastgmm.posterior.convergence import Verdict, judge
+from fastgmm.posterior.modal import modal_draws
 from fastgmm.posterior.posterior import Posterior
-from fastgmm.posterior.relabel import align
-from fastgmm.posterior.trace import Trace, draw_bytes
+from fastgmm.posterior.relabel import alignment, reorder
+from fastgmm.posterior.summary import limit_note
+from fastgmm.posterior.trace import draw_bytes
 
 METHODS = ("auto", "gibbs", "collapsed")
-_WARMUP_FROM_INIT = 200
 
 
-def _warm_up(
-    problem: Problem,
-    method: str,
-    warmup: int | None,
-    n_chains: int,
-    rng: np.random.Generator,
-    progress: Progress,
-) -> tuple[Chains, Plan, dict[str, Any]]:
-    keys = chain_keys(rng, n_chains)
-    if problem.init is not None and method == "gibbs":
-        chains = Chains(problem.engine, problem.model, problem.init.repeat(n_chains), keys)
-        progress.stage("warming up")
-        for _ in range(_WARMUP_FROM_INIT if warmup is None else warmup):
-            chains.sweep()
-        return chains, Plan(), {"warmup": chains.clock}
-    if problem.init is None:
-        modes = find_modes(problem, rng)
-    else:
-        modes = Modes([climb(problem.engine, problem.model, problem.init, 50)], [0.0])
-    progress.stage("warming up")
-    stage = Warmup(problem, modes, keys, rng)
-    plan = stage.burn_in(stage.choose(method), warmup)
-    return stage.chains, plan, {"warmup": stage.iterations, "rival_gaps": modes.gaps[1:]}
+def _keep_draws(
+    sampler: Sampler, draws: int | None, checkpoint: Checkpoint | None, bar: Progress
+) -> Posterior:
+    """A resumed run is judged at the same lengths as an unbroken one, so it stops at the same draw."""
+    chains, family, trace = len(sampler.chains.keys), sampler.chains.model.family, sampler.trace
+    threads, length = sampler.chains.engine.threads, draws or first_length(chains)
+    try:
+        if checkpoint:
+            checkpoint.note(sampler)
+        bar.advance(chains * trace.length)
+        while True:
+            bar.stage("sampling", length * chains)
+            while trace.length < length:
+                sampler.advance()
+                if checkpoint:
+                    checkpoint.note(sampler)
+                bar.advance(chains)
+            whole = trace.draws.at(slice(None), slice(length))
+            compared = whole if sampler.start.limit is None else modal_draws(whole)
+            order = alignment(compared)
+            verdict = judge(compared, whole, order)
+            if length == (length := draws or next_length(verdict, length, sampler.cap)):
+                break
+    except KeyboardInterrupt:
+        if checkpoint:
+            checkpoint.write()
+        if not trace.length:
+            raise
+        kept, run = trace.draws, sampler.describe(complete=False)
+        raise Interrupted(
+            f"stopped after {trace.length:,} draws a chain, which this exception holds as .posterior",
+            lambda: Posterior.of_draws(kept, family, run, threads),
+        ) from None
+    if checkpoint:
+        checkpoint.write(complete=True)
+    reorder(compared, order)
+    posterior = Posterior(compared, whole, family, sampler.describe(complete=True), threads)
+    posterior.verdict = verdict
+    return posterior
 
 
 def _advice(verdict: Verdict, method: str, draws: int | None, length: int) -> str:
@@ -60,6 +75,8 @@ def _advice(verdict: Verdict, method: str, draws: int | None, length: int) -> st
         return 'Try method="auto"' + ("." if draws is None else " and draws=None.")
     if draws is not None:
         return "Raise draws, or pass draws=None to run until converged."
+    if math.isfinite(verdict.size_ess):
+        return "Pass a larger draws, or fix n_components at a likely value."
     if verdict.apart.any():
         return "The data may support several clusterings: compare the chains, or try another n_components."
     return f"It stopped at {length:,} draws a chain: pass a larger draws, or try fewer components."
@@ -67,7 +84,7 @@ def _advice(verdict: Verdict, method: str, draws: int | None, length: int) -> st
 
 def sample(
     X: Any,
-    n_components: int,
+    n_components: int | range | str,
     *,
     covariance: str = "full",
     prior: Prior | None = None,
@@ -76,42 +93,43 @@ def sample(
     warmup: int | None = None,
     chains: int = 4,
     init: Mixture | None = None,
+    counts: Any = None,
     rng: Any = None,
     threads: int | None = None,
     precision: str = "auto",
     progress: bool | None = None,
+    checkpoint: PathLike | None = None,
 ) -> Posterior:
     """Sample the posterior of a Gaussian mixture. docs/api.md describes every option."""
-    family, rng = family_named(covariance), as_generator(rng)
+    family, seeded, rng = family_named(covariance), rng is not None, as_generator(rng)
     check_choice("method", method, METHODS)
-    components, chains = check_count("n_components", n_components), check_count("chains", chains)
+    sizes, chains = Sizes.of(n_components), check_count("chains", chains)
     draws = None if draws is None else check_count("draws", draws)
     warmup = None if warmup is None else check_count("warmup", warmup, 0)
     table = as_table(X)
-    length = draws or first_length(chains)
-    check_trace_fits(family, components, table.n_features, chains, length)
+    least = sizes.least_for(1), table.n_features
+    check_trace_fits(family, *least, chains, length := draws or first_length(chains))
+    saver = (
+        None if checkpoint is None else Checkpoint(checkpoint, chains * length * draw_bytes(family, *least))
+    )
 
     with Progress(progress) as bar:
-        problem = set_up(table, components, family, prior, init, threads, precision)
+        problem = set_up(table, counts, sizes, family, prior, init, threads, precision)
         warn_of_idle_columns(problem.survey)
         problem.engine.on_pass = bar.advance
-        state, plan, details = _warm_up(problem, method, warmup, chains, rng, bar)
-        work = plan.work(Costs.of(state.parameters, table.n_rows))
-        cap = draws or draw_cap(chains, work, draw_bytes(family, components, table.n_features))
-        trace = Trace(family, problem.engine.units, chains, components, cap)
-        while trace.length < length:
-            bar.stage("sampling", length * chains)
-            while trace.length < length:
-                sums = plan.iterate(state)
-                trace.add(state.parameters, sums)
-                bar.advance(chains)
-            align(trace.draws)
-            verdict = judge(trace.draws)
-            length = draws or next_length(verdict, length, cap)
+        keys = chain_keys(rng, chains)
+        settings = {"method": method, "warmup": warmup, "chains": chains, "precision": precision}
+        resumed = saver and saver.resume(
+            problem, settings | {"rng": fingerprint(keys[:1] if seeded else None)}
+        )
+        sampler = resumed or warm_up(problem, method, warmup, draws, keys, rng, bar)
+        posterior = _keep_draws(sampler, draws, saver, bar)
 
-    posterior = Posterior(trace.draws, family, problem.describe(plan.name, **details), threads)
-    posterior.verdict = verdict
-    if not verdict.converged:
-        message = f"Not converged: {verdict.failure()}. {_advice(verdict, method, draws, length)}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    if note := limit_note(posterior.whole, posterior.run):
+        warnings.warn(note, DataWarning, stacklevel=2)
+    if not posterior.converged:
+        advice = _advice(posterior.verdict, method, draws, posterior.whole.sizes.shape[1])
+        warnings.warn(
+            f"Not converged: {posterior.verdict.failure()}. {advice}", ConvergenceWarning, stacklevel=2
+        )
     return posterior

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastgmm.engines.memory import engine_for
+from fastgmm.engines.engine import engine_for
 from fastgmm.inference.em import Fit, climb, from_partition
 from fastgmm.inference.repairs import Repair, apply_repairs, disjoint, rank_merges, rank_splits
-from fastgmm.inference.seeding import k_means, views
+from fastgmm.inference.seeding import borrow_missing, k_means, views
 from fastgmm.kernels.layout import Array, Parameters
 from fastgmm.model.model import Model
 
@@ -71,11 +71,19 @@ class Search:
         return fit
 
     def seed(self, size: int, scale: Array, times: int) -> None:
-        rows = self.rows[:, : max(3072, 60 * size)]
+        rows = borrow_missing(self.rows[:, : max(3072, 60 * size)])
         options = views(rows, scale)
         for turn in range(times):
             labels = k_means(options[turn % len(options)], size, self.rng)
             self.settle(from_partition(self.model, rows, labels, labels.max() + 1))
+
+    def seed_any_size(self, most: int, scale: Array) -> None:
+        """Seed ever more components, until the best mode has far fewer."""
+        size = 1
+        self.seed(size, scale, 1)
+        while size < min(most, max(4, 2 * self.modes[0].size)):
+            size = min(most, 2 * size)
+            self.seed(size, scale, 2)
 
     def merges(self, fit: Fit) -> list[Repair]:
         return rank_merges(self.model, self.engine, self.rows, fit)
@@ -104,9 +112,10 @@ class Search:
 
     def _growths(self, fit: Fit, adventurous: bool) -> Iterator[Fit]:
         rows = self.engine.n_rows
-        bonus = self._size_term(self.most, rows) - self._size_term(self.most - 1, rows)
+        size = min(fit.size + 1, self.most)
+        bonus = self._size_term(size, rows) - self._size_term(size - 1, rows)
         splits = rank_splits(self.model, self.engine, self.rows, fit, 20 if adventurous else 60, self.rng)
-        promising = [split for split in splits if split.gain + max(bonus, 0) > 0]
+        promising = [split for split in splits if split.gain + max(bonus, bonus / 2) > 0]
         count = min(len(promising), self.most - fit.size)
         if fit.size == self.most and promising:
             losses = [-merge.gain for merge in disjoint(self.merges(fit), len(promising))]

@@ -4,11 +4,32 @@ import numpy as np
 
 from fastgmm.kernels.layout import Array
 
+_DONORS = 256
+
 
 def standardise(rows: Array) -> Array:
     centred = rows - rows.mean(axis=1, keepdims=True)
     spread = centred.std(axis=1, keepdims=True)
     return centred / np.where(spread > 0, spread, 1)
+
+
+def borrow_missing(rows: Array) -> Array:
+    """Feature-major rows with each gap filled from the nearest of a few others; good enough for a guess."""
+    gaps = np.isnan(rows)
+    if not gaps.any():
+        return rows
+    seen = 1.0 * ~gaps
+    known, sizes = np.nan_to_num(rows), np.maximum(seen.sum(axis=1, keepdims=True), 1)
+    centred = (known - known.sum(axis=1, keepdims=True) / sizes) * seen
+    scaled = centred / np.maximum(np.sqrt(np.square(centred).sum(axis=1, keepdims=True) / sizes), 1e-150)
+    for feature in np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1)):
+        donors, takers = np.flatnonzero(seen[feature])[:_DONORS], np.flatnonzero(gaps[feature])
+        ours, theirs = scaled[:, takers].T, scaled[:, donors]
+        squares = ours**2 @ seen[:, donors] + seen[:, takers].T @ theirs**2 - 2 * ours @ theirs
+        # A donor that shares no feature counts as a typical stranger.
+        distances = (squares + 0.02) / (seen[:, takers].T @ seen[:, donors] + 0.01)
+        known[feature, takers] = rows[feature, donors[distances.argmin(axis=1)]]
+    return known
 
 
 def principal_components(rows: Array) -> Array:

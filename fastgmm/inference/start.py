@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgmm.data.survey import sample_rows
+from fastgmm.inference.chart import Chart
+from fastgmm.inference.curvature import summit
 from fastgmm.inference.em import Fit, climb, normalised
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.rare import best_birth
@@ -14,6 +15,7 @@ from fastgmm.inference.search import Search, SizeTerm, same_mode
 from fastgmm.kernels.layout import Array, Parameters
 
 _SEEDINGS = 6
+_EXPECTED_MOST = 40  # Sets the size of the sample where K is unknown.
 _SECOND_LOOK_CELLS = 1 << 21
 _MOST_BIRTHS = 8
 
@@ -24,7 +26,13 @@ class Modes(NamedTuple):
 
 
 def _size_term(problem: Problem) -> SizeTerm:
-    components, features = problem.components, len(problem.survey.low)
+    if not problem.sizes.fixed:
+        return lambda filled, rows: float(
+            np.logaddexp.reduce(
+                problem.sizes.log_joint(min(filled, problem.sizes.most), rows, problem.model.concentration)
+            )
+        )
+    components, features = problem.sizes.most, len(problem.survey.low)
     family = problem.model.family
     _, blocks, width, _ = family.block_shape(components, features)
     spreads = 0 if family.tied_across_components else blocks * width * (width + 1) / 2
@@ -47,11 +55,11 @@ class _Start:
         self.size_term = _size_term(problem)
         self.sample = self.engine.units.standardise(problem.survey.sample.copy())
         # All rows get many steps of EM only where they cost no more than a few samples.
-        self.full_steps = int(np.clip(2_000_000 // self.engine.n_rows, 3, 40))
+        self.full_steps = int(np.clip(2_000_000 // self.engine.load, 3, 40))
 
     def _search(self, rows: Array) -> Search:
         return Search(
-            self.model, rows, self.problem.components, self.size_term, self.engine.threads, self.rng
+            self.model, rows, self.problem.sizes.most, self.size_term, self.engine.threads, self.rng
         )
 
     def score(self, fit: Fit) -> float:
@@ -61,32 +69,55 @@ class _Start:
         return climb(self.engine, self.model, parameters, self.full_steps, 1e-6)
 
     def explore(self) -> Search:
-        components, features = self.problem.components, len(self.sample)
+        sizes, features, scale = self.problem.sizes, len(self.sample), self.engine.units.scale
+        components = sizes.most if sizes.fixed else min(sizes.most, _EXPECTED_MOST)
         search = self._search(self.sample[:, : max(12288, 200 * components, 8 * components * features)])
-        search.seed(
-            min(components, self.engine.n_rows), self.engine.units.scale, _SEEDINGS if components > 1 else 1
-        )
+        most = min(sizes.most, self.engine.n_rows)
+        if sizes.fixed:
+            search.seed(most, scale, _SEEDINGS if most > 1 else 1)
+        else:
+            search.seed_any_size(most, scale)
         seeded = search.modes[:2]
         best = search.improve(seeded[0])
         # Where the rows still want more components, modes are many, and a second try pays.
-        if len(seeded) > 1 and components <= 32 and not same_mode(best, seeded[0]):
+        if (
+            len(seeded) > 1
+            and (components if sizes.fixed else best.size) <= 32
+            and not same_mode(best, seeded[0])
+        ):
             search.improve(seeded[1])
         return search
 
     def second_look(self, fit: Fit) -> Fit:
         """Clusters that overlap may show only on more rows."""
         count = max(_SECOND_LOOK_CELLS // max(4, len(self.sample)), self.sample.shape[1])
-        rows = self.engine.table.read(sample_rows(self.engine.n_rows, count, self.rng))
-        search = self._search(self.engine.units.standardise(self.rng.permutation(rows, axis=1)))
+        search = self._search(self.engine.units.standardise(self.engine.observations.sample(count, self.rng)))
         settled = search.settle(fit.parameters)
         found = search.improve(settled, adventurous=False)
         return fit if found is settled else max(fit, self.on_all_rows(found.parameters), key=self.score)
 
+    def at_summit(self, fit: Fit) -> Fit:
+        chart = summit(self.engine, Chart(self.model, fit.parameters, fit.counts), 100)
+        return climb(self.engine, self.model, chart.mode, 1)
+
+    def on_sample(self, fit: Fit) -> Fit:
+        return fit._replace(counts=fit.counts * self.sample.shape[1] / self.engine.n_rows)
+
+    def with_fewer_components(self, fit: Fit) -> Fit | None:
+        """Where clusters overlap EM stalls, and a needless component can pass for progress."""
+        for merge in rank_merges(self.model, self.engine, self.sample, self.on_sample(fit))[:2]:
+            trial = self.on_all_rows(apply_repairs(self.model, fit.parameters, [merge]))
+            if self.score(fit) - self.score(trial) < 0.01 * fit.counts[list(merge.removes)].sum():
+                trial = self.at_summit(trial)
+                if self.score(trial) > self.score(fit):
+                    return trial
+        return None
+
     def with_rare_cluster(self, fit: Fit) -> Fit | None:
         birth = best_birth(self.engine, self.model, fit, self.rng)
         repairs, cost = [birth], (fit.log_likelihood - fit.evidence) / fit.size / 2
-        if fit.size == self.problem.components:
-            on_sample = fit._replace(counts=fit.counts * self.sample.shape[1] / self.engine.n_rows)
+        if fit.size == self.problem.sizes.most:
+            on_sample = self.on_sample(fit)
             merge = rank_merges(self.model, self.engine, self.sample, on_sample)[0]
             repairs.append(merge)
             # A sample's estimate of the loss is noisy, so give the birth the benefit of the doubt.
@@ -110,11 +141,16 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Modes:
         (start.on_all_rows(mode.parameters) for mode in search.modes[:close]), key=start.score, reverse=True
     )
     first = best = fits[0]
-    if rows > searched and problem.components > 1:
+    if rows > searched and problem.sizes.most > 1:
         best = start.second_look(best)
         for _ in range(_MOST_BIRTHS):
             if (found := start.with_rare_cluster(best)) is None:
                 break
+            best = found
+
+    if not problem.sizes.fixed:
+        best = start.at_summit(best)
+        while best.size > 1 and (found := start.with_fewer_components(best)) is not None:
             best = found
 
     top = start.score(best)
@@ -133,6 +169,6 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Modes:
 
 def with_empty_components(problem: Problem, fit: Fit) -> Parameters:
     """Fill the mixture up to size with copies that have no weight; a sweep draws them from the prior."""
-    spare = problem.model.family.select(fit.parameters, [0] * (problem.components - fit.size))
+    spare = problem.model.family.select(fit.parameters, [0] * (problem.sizes.least_for(fit.size) - fit.size))
     spare.log_weights[:] = -1e3
     return normalised(problem.model.family.join(fit.parameters, spare))

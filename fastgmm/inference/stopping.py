@@ -6,6 +6,7 @@ from fastgmm.posterior.convergence import Verdict
 from fastgmm.posterior.diagnostics import TARGET_ESS
 
 MOST_DRAWS, FEWEST_CAP = 20_000, 2_000  # Per chain.
+MOST_DRAWS_OF_K = 100_000  # K mixes slowly, even on a few rows.
 _WORK_BUDGET = 4e12
 _TRACE_BUDGET = 2e9  # Bytes.
 
@@ -15,8 +16,10 @@ def first_length(chains: int) -> int:
     return max(100, math.ceil(2 * TARGET_ESS / chains))
 
 
-def draw_cap(chains: int, work_per_draw: float, bytes_per_draw: int) -> int:
-    by_work = min(MOST_DRAWS, max(FEWEST_CAP, _WORK_BUDGET / (chains * work_per_draw)))
+def draw_cap(chains: int, work_per_draw: float, bytes_per_draw: int, fixed: bool) -> int:
+    by_work = min(
+        MOST_DRAWS if fixed else MOST_DRAWS_OF_K, max(FEWEST_CAP, _WORK_BUDGET / (chains * work_per_draw))
+    )
     return int(max(first_length(chains), min(by_work, _TRACE_BUDGET / (chains * bytes_per_draw))))
 
 

@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 
-from fastgmm.engines.memory import COARSEST
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.chart import Chart
 from fastgmm.inference.collapsed import Collapsed
@@ -14,8 +13,9 @@ from fastgmm.inference.em import Fit
 from fastgmm.inference.plan import Costs, Plan
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.start import Modes, with_empty_components
+from fastgmm.inference.telescope import chains_for
 from fastgmm.kernels.layout import Array, Parameters
-from fastgmm.model.family import diagonals
+from fastgmm.model.family import coarseness_of
 
 _FIRST_RANK, _MOST_RANK = 8, 600
 _ACCEPTANCE = 0.65
@@ -30,11 +30,9 @@ _SERIOUS_GAP = 3.0
 
 def _rounding_error(problem: Problem, chart: Chart) -> float:
     """Roughly what float32 would add to a difference of log likelihoods, beyond random rounding."""
-    _, means, roots = problem.model.family.select(chart.mode, chart.moving)
-    reach = np.abs(means).reshape(*means.shape[:2], -1, roots.shape[-1]) + 1 / diagonals(roots)
-    coarseness = (np.abs(roots) @ reach[..., None]).max((0, 2, 3, 4))
+    coarseness = coarseness_of(problem.model.family.select(chart.mode, chart.moving))
     # Rounding a mean moves every row alike, and copies of one row all round alike.
-    sample = problem.survey.sample
+    sample = np.nan_to_num(problem.survey.sample)
     copies = np.unique(
         np.einsum("dn,d->n", sample, 1 / problem.engine.units.scale * np.sqrt(np.arange(2, len(sample) + 2))),
         return_counts=True,
@@ -50,8 +48,8 @@ class Warmup:
         self.problem, self.engine, self.rng = problem, problem.engine, rng
         self.modes, self.keys = modes, keys
         mode = with_empty_components(problem, modes.fits[0])
-        self.costs = Costs.of(mode, self.engine.n_rows)
-        counts = np.pad(modes.fits[0].counts, (0, problem.components - modes.fits[0].size))
+        self.costs = Costs.of(mode, self.engine.load)
+        counts = np.pad(modes.fits[0].counts, (0, mode.means.shape[1] - modes.fits[0].size))
         self.chart = summit(self.engine, Chart(problem.model, mode, counts), 100)
         self.gaussian = approximate(self.engine, self.chart, _FIRST_RANK, rng)
         self.chains = Chains(problem.engine, problem.model, self.chart.mode.repeat(len(keys)), keys)
@@ -66,9 +64,17 @@ class Warmup:
         """Whether trajectories of this many steps would lose to it even at their best."""
         return self.gibbs_time * self.costs.sweep < 2.5 * steps * self.costs.gradient
 
+    def _size_wanders(self) -> bool:
+        """Whether K changes so often that components do not keep the places that a chart gives them."""
+        sizes, size = self.problem.sizes, len(self.chart.moving)
+        return (
+            not sizes.fixed
+            and sizes.given_partition(size, self.engine.n_rows, self.chart.model.concentration).max() < 0.95
+        )
+
     def _refine_approximation(self) -> None:
         if _rounding_error(self.problem, self.chart) > 0.02:
-            self.engine.resolve(2 * COARSEST)
+            self.engine.widen()
         # Spend on curvature at most a third of what Gibbs would need for the whole run.
         affordable = max(150 * self.gibbs_time * self.costs.sweep, _CHEAP) / self.costs.gradient
         rank = int(max(_FIRST_RANK, min(affordable, _MOST_RANK, 1e6 / self.chart.size)))
@@ -127,7 +133,9 @@ class Warmup:
 
     def choose(self, method: str) -> Plan:
         self.chains.disperse()
-        if method == "gibbs" or (method == "auto" and self._gibbs_is_good_enough(1)):
+        if method == "gibbs" or (
+            method == "auto" and (self._gibbs_is_good_enough(1) or self._size_wanders())
+        ):
             return Plan()
         self._refine_approximation()
         self.chains.move_to(self.chart.mode.repeat(len(self.keys)))
@@ -138,10 +146,11 @@ class Warmup:
             return Plan()
         move, acceptance = tuned
         blend, alone = Plan(True, move), Plan(False, move)
+        needs_sweeps = thin or not self.problem.sizes.fixed
         if method == "collapsed":
-            return blend if thin else alone
+            return blend if needs_sweeps else alone
         works = [(self.gibbs_time * self.costs.sweep, Plan())]
-        if not thin and move.angle == Collapsed.angle:
+        if not needs_sweeps and move.angle == Collapsed.angle:
             # An accepted quarter turn is a fresh draw. A sweep also rescues a chain from tails where
             # trajectories fail, which a short run seldom sees, so going without must win clearly.
             works.append((1.15 * (2 / acceptance - 1) * alone.work(self.costs), alone))
@@ -152,11 +161,13 @@ class Warmup:
     def _visit_rivals(self) -> bool:
         """Start the last chains in modes that matter too, so that R-hat says whether chains can cross."""
         rivals: list[Fit] = [fit for fit, gap in zip(*self.modes, strict=True) if gap < _SERIOUS_GAP][1:]
-        parameters: Parameters = self.chains.parameters.copy()
+        mixtures = [self.chains.parameters.take([chain]) for chain in range(len(self.keys))]
         for chain, fit in enumerate(rivals[: len(self.keys) // 2], start=1):
-            for part, value in zip(parameters, with_empty_components(self.problem, fit), strict=True):
-                part[-chain] = value[0]
-        self.chains.move_to(parameters)
+            mixtures[-chain] = with_empty_components(self.problem, fit)
+        model, sizes = self.problem.model, self.problem.sizes
+        self.chains = chains_for(
+            self.engine, model, Parameters.stack(mixtures), self.keys, sizes, self.chains.clock + 1
+        )
         return bool(rivals)
 
     def burn_in(self, plan: Plan, iterations: int | None) -> Plan:

@@ -43,6 +43,40 @@ def _update_weights(
 
 
 @helper
+def _variance_scale(roots: Array, c: int, j: int, spread: Array, stream: Array, drawing: bool) -> float:
+    """b for feature j of block c, given these roots."""
+    rate = spread[HYPER_RATE, c, j]
+    if spread[HYPER_SHAPE, c, j] == 0:
+        return rate
+    for k in range(len(roots)):
+        for i in range(j, roots.shape[2]):
+            rate += roots[k, c, i, j] * roots[k, c, i, j]
+    shape = spread[HYPER_SHAPE, c, j] + len(roots) * spread[DEGREES, c, j] / 2
+    return (random.bounded_gamma(stream, shape, math.inf) + _LEAST_GAMMA if drawing else shape) / rate
+
+
+@kernel
+def propose_roots(filled: Array, spread: Array, keys: Array, sweep: int, out: Array) -> bool:
+    """Draw b given the filled components' roots, then roots for empty ones from the prior with no floor.
+
+    Returns whether all of them are above the floor.
+    """
+    width, stream = filled.shape[2], zeros((4,), uint64(0))
+    random.open_stream(stream, keys[0], 0, sweep, random.FOR_BIRTHS)
+    for c in range(filled.shape[1]):
+        for j in range(width):
+            unit = 1 / math.sqrt(2 * _variance_scale(filled, c, j, spread, stream, len(keys) > 0))
+            for k in range(len(out)):
+                square = random.chi_squared(stream, spread[DEGREES, c, j] - (width - 1 - j)) + _LEAST_GAMMA
+                if square * unit * unit * spread[FLOOR, c, j] > 1:
+                    return False
+                for i in range(width):
+                    entry = random.normal(stream) if i > j else math.sqrt(square) if i == j else 0.0
+                    out[k, c, i, j] = entry * unit
+    return True
+
+
+@helper
 def _update_roots(
     roots: Array,
     sums: Array,
@@ -57,15 +91,7 @@ def _update_roots(
     owners, blocks, width = roots.shape[:3]
     for c in range(blocks):
         for j in range(width):
-            scale[j] = rate = spread[HYPER_RATE, c, j]
-            if spread[HYPER_SHAPE, c, j] > 0:
-                for k in range(owners):
-                    for i in range(j, width):
-                        rate += roots[k, c, i, j] * roots[k, c, i, j]
-                shape = spread[HYPER_SHAPE, c, j] + owners * spread[DEGREES, c, j] / 2
-                scale[j] = (
-                    random.bounded_gamma(stream, shape, math.inf) + _LEAST_GAMMA if drawing else shape
-                ) / rate
+            scale[j] = _variance_scale(roots, c, j, spread, stream, drawing)
         for owner in range(owners):
             degrees = spread[DEGREES, c, 0]
             for i in range(width):

@@ -22,10 +22,11 @@ def record(
     kept_covariances: Array,
     kept_counts: Array,
     kept_log_likelihood: Array,
+    kept_sizes: Array,
 ) -> float:
     """Write every chain's state at place `draw` of arrays shaped (chain, draw, ...).
 
-    Returns the first chain's log likelihood.
+    Places for components past the last get no weight. Returns the first chain's log likelihood.
     """
     chains, components, features = means.shape
     width = roots.shape[4]
@@ -34,17 +35,20 @@ def record(
     for i in range(features):
         log_volume += math.log(scale[i])
     for chain in range(chains):
-        log_likelihood = 0.0
+        log_likelihood, size = 0.0, 0
+        for k in range(kept_means.shape[2]):
+            kept_counts[chain, draw, k] = kept_weights[chain, draw, k] = 0.0
+            for i in range(features):
+                kept_means[chain, draw, k, i] = centre[i] + scale[i] * means[chain, k % components, i]
         for k in range(components):
             log_likelihood += sums[chain, k, LOG_LIKELIHOOD] - sums[chain, k, COUNT] * log_volume
             kept_counts[chain, draw, k] = sums[chain, k, COUNT]
             kept_weights[chain, draw, k] = math.exp(log_weights[chain, k])
-            for i in range(features):
-                kept_means[chain, draw, k, i] = centre[i] + scale[i] * means[chain, k, i]
-        kept_log_likelihood[chain, draw] = log_likelihood
-        for k in range(roots.shape[1]):
+            size += log_weights[chain, k] > -math.inf
+        kept_log_likelihood[chain, draw], kept_sizes[chain, draw] = log_likelihood, size
+        for k in range(kept_covariances.shape[2]):
             for c in range(roots.shape[2]):
-                linalg.invert(roots[chain, k, c], factor)
+                linalg.invert(roots[chain, k % roots.shape[1], c], factor)
                 covariance = kept_covariances[chain, draw, k, c]
                 for i in range(width):
                     for j in range(i + 1):

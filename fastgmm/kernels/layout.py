@@ -42,6 +42,23 @@ class Parameters(NamedTuple):
     def repeat(self, times: int) -> "Parameters":
         return Parameters(*(part.repeat(times, axis=0) for part in self))
 
+    def member(self, index: int) -> "Parameters":
+        """A view of one mixture, without the padding that `stack` adds."""
+        size = np.flatnonzero(self.log_weights[index] > -np.inf)[-1] + 1
+        return Parameters(*(part[index : index + 1, :size] for part in self))
+
+    @classmethod
+    def stack(cls, mixtures: "list[Parameters]") -> "Parameters":
+        """Batch single mixtures, padding the smaller with components that have no weight."""
+        parts: list[Array] = []
+        for members in zip(*mixtures, strict=True):
+            part = np.empty((len(members), *max(member.shape[1:] for member in members)))
+            for target, member in zip(part, members, strict=True):
+                target[member.shape[1] :] = member[0, 0] if parts else -np.inf
+                target[: member.shape[1]] = member[0]
+            parts.append(part)
+        return cls(*parts)
+
     @property
     def sums_shape(self) -> tuple[int, int, int]:
         batch, components, features = self.means.shape

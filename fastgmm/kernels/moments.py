@@ -120,10 +120,10 @@ def add_labelled(
         for group in range(TILE // NARROW):
             transpose_square(tile, transposed, part * NARROW, group * NARROW)
     for row in range(n_rows):
-        k = uint64(int32(lines[LABEL, row]))
-        count = members[k, TILE]
-        members[k, TILE] = count + 1
-        members[k, uint64(count)] = row
+        label = uint64(int32(lines[LABEL, row]))
+        count = members[label, TILE]
+        members[label, TILE] = count + 1
+        members[label, uint64(count)] = row
     for k in range(len(members)):
         count = members[k, TILE]
         if count == 0:

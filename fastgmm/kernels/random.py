@@ -13,7 +13,7 @@ from numpy import uint64
 from fastgmm.kernels.jit import helper, inlined, kernel
 from fastgmm.kernels.layout import TILE, Array
 
-FOR_TILES, FOR_PARAMETERS = 0, 1
+FOR_TILES, FOR_PARAMETERS, FOR_IRREGULAR, FOR_BIRTHS = range(4)
 _LOW = uint64(0xFFFFFFFF)
 _HALF = uint64(32)
 _QUARTER = TILE // 4
@@ -48,10 +48,10 @@ def tile_uniforms(key: Any, sweep: int, tile: int, out: Array) -> None:
 
 
 @kernel
-def fill_row_uniforms(key: Any, sweep: int, out: Array) -> None:
+def fill_row_uniforms(key: Any, sweep: int, first_tile: int, out: Array) -> None:
     """The uniforms that a draw pass uses, shaped (tiles, TILE), for checking it."""
     for tile in range(len(out)):
-        tile_uniforms(key, sweep, tile, out[tile])
+        tile_uniforms(key, sweep, first_tile + tile, out[tile])
 
 
 @helper
@@ -109,3 +109,30 @@ def bounded_gamma(stream: Array, shape: float, bound: float) -> float:
         drop = math.log(u) / (shape - bound)
         if not math.log(v) > -bound * (math.expm1(drop) - drop):
             return bound * math.exp(drop)
+
+
+@helper
+def chi_squared(stream: Array, degrees: float) -> float:
+    return 2 * math.exp(log_gamma(stream, degrees / 2)) if degrees > 0 else 0.0
+
+
+@helper
+def binomial(stream: Array, trials: float, chance: float) -> float:
+    """How many of `trials` uniforms fall below `chance`, in time that barely grows with them."""
+    below = 0.0
+    # Draw the order statistic expected to lie nearest `chance`; only one side of it stays in doubt.
+    while trials * chance > 20 and trials * (1 - chance) > 20:
+        rank = np.floor((trials + 1) * chance)
+        cut = 1 / (1 + math.exp(log_gamma(stream, trials + 1 - rank) - log_gamma(stream, rank)))
+        if cut <= chance:
+            below, trials, chance = below + rank, trials - rank, (chance - cut) / (1 - cut)
+        else:
+            trials, chance = rank - 1, chance / cut
+    rare, hits = chance if chance < 0.5 else 1 - chance, 0.0
+    left = uniform_pair(stream)[0]
+    if left > 1 - trials * rare:
+        mass = math.exp(trials * math.log1p(-rare))
+        while left > mass > 0 and hits < trials:
+            left, hits = left - mass, hits + 1
+            mass *= (trials - hits + 1) / hits * rare / (1 - rare)
+    return below + (hits if chance < 0.5 else trials - hits)

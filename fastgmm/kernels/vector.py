@@ -16,7 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from fastgmm.kernels.layout import TILE
 
-NARROW = 8  # Lanes of the vectors that run along a row's features.
+NARROW = 8  # Lanes of the vectors that run along a row's features or components.
 _INT32 = ir.IntType(32)
 Emitter = Callable[..., Any]
 
@@ -136,6 +136,16 @@ def divide(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def square_root(_: Any, a: Any) -> Any:
+    def emit(builder: Any, a: Any) -> Any:
+        bits = 32 if isinstance(a.type.element, ir.FloatType) else 64
+        kind, name = ir.FunctionType(a.type, [a.type]), f"llvm.sqrt.v{a.type.count}f{bits}"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a])
+
+    return _typed(emit, a)
+
+
+@intrinsic
 def any_less(_: Any, a: Any, b: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         less = builder.fcmp_ordered("<", values[0], _as_vector(context, builder, values[1], b, a))
@@ -157,6 +167,14 @@ def fill(_: Any, array: Any, value: Any) -> Any:
     vector = _wide(array.dtype)
     return vector(array, value), lambda context, builder, _, values: _as_vector(
         context, builder, values[1], value, vector
+    )
+
+
+@intrinsic
+def fill_narrow(_: Any, value: Any) -> Any:
+    vector = Vector(types.float64, NARROW)
+    return vector(value), lambda context, builder, _, values: _as_vector(
+        context, builder, values[0], value, vector
     )
 
 

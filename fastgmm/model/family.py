@@ -98,3 +98,10 @@ def units_of(weights: Array, means: Array, blocks: Array) -> Units:
     heaviest = weights[0].argmax()
     variances = variances_of(blocks[0], *means.shape[1:])
     return Units(means[0, heaviest].copy(), np.sqrt(variances[heaviest]))
+
+
+def coarseness_of(parameters: Parameters) -> Array:
+    """For each component, by how many standard deviations a unit relative error can move a typical row."""
+    _, means, roots = parameters
+    reach = np.abs(means).reshape(*means.shape[:2], -1, roots.shape[-1]) + 1 / diagonals(roots)
+    return (np.abs(roots) @ reach[..., None]).max((0, 2, 3, 4))

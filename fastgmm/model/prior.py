@@ -64,9 +64,19 @@ class Prior:
     def follows_data(self) -> bool:
         return self.mean is None or self.mean_scale is None or self.variance_scale is None
 
+    def given(self) -> dict[str, Any]:
+        """The fields that are not left out, as plain numbers and lists."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, Gamma):
+                return {"shape": plain(value.shape), "rate": plain(value.rate)}
+            return np.asarray(value, np.float64).tolist()
+
+        return {name: plain(value) for name, value in vars(self).items() if value is not None}
+
     def log_prob(self, mixture: Mixture) -> float:
         """The log density of weights, means and covariances, with any hyperprior integrated out."""
-        units = Units(np.zeros(mixture.n_features), np.ones(mixture.n_features))
+        units = Units.plain(mixture.n_features)
         return float(self.model(mixture.family, units).log_prior(mixture.parameters(units))[0])
 
     def model(self, family: Family, units: Units, survey: Survey | None = None) -> Model:

@@ -23,14 +23,17 @@ class Verdict:
     limit: float
     chains: int
     spare: bool  # Whether some component is ever empty.
+    # The worse of the numbers of components and of clusters.
+    size_r_hat: float = 1.0
+    size_ess: float = np.inf
 
     @property
     def least_ess(self) -> float:
-        return float(self.ess[self.filled].min())
+        return float(self.ess[self.filled].min(initial=self.size_ess))
 
     @property
     def worst_r_hat(self) -> float:
-        return float(self.r_hat[self.filled].max())
+        return float(self.r_hat[self.filled].max(initial=self.size_r_hat))
 
     @property
     def converged(self) -> bool:
@@ -43,16 +46,13 @@ class Verdict:
     def failure(self) -> str:
         if np.isnan(self.least_ess):
             return "there are too few draws to judge"
-        failures = []
+        failures, size = [], "the number of components"
         if self.least_ess < TARGET_ESS:
-            failures.append(
-                f"component {np.nanargmin(self.ess)} has an ESS of {self.least_ess:.0f} (needs {TARGET_ESS})"
-            )
+            worst = size if self.least_ess == self.size_ess else f"component {np.nanargmin(self.ess)}"
+            failures.append(f"{worst} has an ESS of {self.least_ess:.0f} (needs {TARGET_ESS})")
         if self.worst_r_hat > self.limit:
-            worst = np.nanargmax(self.r_hat)
-            failures.append(
-                f"component {worst} has an R-hat of {self.worst_r_hat:.3f} (limit {self.limit:.3f})"
-            )
+            worst = size if self.worst_r_hat == self.size_r_hat else f"component {np.nanargmax(self.r_hat)}"
+            failures.append(f"{worst} has an R-hat of {self.worst_r_hat:.3f} (limit {self.limit:.3f})")
         if self.chains > 1 and self.apart.any():
             failures.append(
                 f"the chains disagree on components {np.flatnonzero(self.apart).tolist()}, so they are in "
@@ -61,17 +61,25 @@ class Verdict:
         return "; ".join(failures)
 
 
-def judge(draws: Draws) -> Verdict:
-    """Judge aligned draws. A component is filled if it holds rows in 95% of any one chain."""
-    chains, _, components, features = draws.means.shape
-    filled = ((draws.counts >= 0.5).mean(axis=1) >= 0.95).any(axis=0)
+def _worst(series: Array) -> tuple[float, float]:
+    found = diagnose(series)
+    return float(found.r_hat.max()), float(np.minimum(found.ess_bulk, found.ess_tail).min())
+
+
+def judge(draws: Draws, whole: Draws, order: Array | None = None) -> Verdict:
+    """Judge draws that are aligned, or would be in `order`, and the sizes of the `whole` run.
+
+    A component is filled if it holds rows in 95% of any one chain.
+    """
+    chains, length, components, features = draws.means.shape
+    order = np.broadcast_to(np.arange(components), draws.weights.shape) if order is None else order
+    filled = ((np.take_along_axis(draws.counts, order, axis=2) >= 0.5).mean(axis=1) >= 0.95).any(axis=0)
     filled[0] = True
-    variances = variances_of(draws.blocks, components, features)
+    parts = draws.weights[..., None], draws.means, variances_of(draws.blocks, components, features)
     r_hat, ess = np.full((2, components), np.nan)
     for k in np.flatnonzero(filled):
-        found = diagnose(
-            np.concatenate([draws.weights[:, :, k, None], draws.means[:, :, k], variances[:, :, k]], axis=2)
-        )
-        r_hat[k], ess[k] = found.r_hat.max(), np.minimum(found.ess_bulk, found.ess_tail).min()
+        index = np.arange(chains)[:, None], np.arange(length), order[..., k]
+        r_hat[k], ess[k] = _worst(np.concatenate([part[index] for part in parts], axis=2))
     limit = r_hat_limit(int(filled.sum()) * (1 + 2 * features), chains)
-    return Verdict(filled, r_hat, ess, limit, chains, bool((draws.counts < 0.5).any()))
+    sizes = () if whole is draws else _worst(np.stack([whole.sizes, whole.n_clusters], axis=2))
+    return Verdict(filled, r_hat, ess, limit, chains, bool((draws.counts < 0.5).any()), *sizes)

@@ -6,16 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.table import Table, as_table
+from fastgmm.data.inputs import as_table
+from fastgmm.data.table import Table
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_count
+from fastgmm.files import PathLike
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
 from fastgmm.model.family import Family, standardised, units_of
 from fastgmm.model.mixture import Mixture, as_generator, draw_labels, draw_rows
+from fastgmm.posterior import storage
 from fastgmm.posterior.convergence import Verdict, judge
 from fastgmm.posterior.diagnostics import Diagnostics, diagnose
 from fastgmm.posterior.empirical import Empirical
+from fastgmm.posterior.export import data_tree
+from fastgmm.posterior.merging import Merged, merge_components
+from fastgmm.posterior.modal import modal_draws
+from fastgmm.posterior.relabel import alignment, reorder
 from fastgmm.posterior.run import Run
 from fastgmm.posterior.summary import Summary, summarise
 from fastgmm.posterior.trace import Draws, check_fits_in_memory
@@ -26,11 +33,22 @@ PREDICTION_DRAWS = 48
 class Posterior:
     """Aligned draws of a mixture's parameters, with components in order of decreasing weight.
 
-    Methods that take X average over `draws` evenly spaced draws, always the same ones.
+    Where K is unknown, whatever names a component uses `trace`, the draws that have the most probable
+    number of clusters, and the rest uses `whole`. Methods that take X average over `draws` evenly
+    spaced draws, always the same ones.
     """
 
-    def __init__(self, draws: Draws, family: Family, run: Run, threads: int | None = None) -> None:
-        self.trace, self.family, self.run, self.threads = draws, family, run, threads
+    def __init__(
+        self, trace: Draws, whole: Draws, family: Family, run: Run, threads: int | None = None
+    ) -> None:
+        self.trace, self.whole, self.family, self.run, self.threads = trace, whole, family, run, threads
+
+    @classmethod
+    def of_draws(cls, whole: Draws, family: Family, run: Run, threads: int | None = None) -> "Posterior":
+        """Takes over draws as they were made."""
+        trace = whole if run.limit is None else modal_draws(whole)
+        reorder(trace, alignment(trace))
+        return cls(trace, whole, family, run, threads)
 
     @property
     def covariance(self) -> str:
@@ -59,27 +77,27 @@ class Posterior:
 
     @property
     def n_components(self) -> Empirical:
-        return Empirical(np.full(self.trace.weights.shape[:2], self.trace.weights.shape[2]))
+        return Empirical(self.whole.sizes.astype(int))
 
     @property
     def n_clusters(self) -> Empirical:
         """How many components hold rows."""
-        return Empirical((self.trace.counts >= 0.5).sum(axis=2))
+        return Empirical(self.whole.n_clusters)
 
     @functools.cached_property
     def verdict(self) -> Verdict:
-        return judge(self.trace)
+        return judge(self.trace, self.whole)
 
     @property
     def converged(self) -> bool:
-        return self.verdict.converged
+        return self.run.complete and self.verdict.converged
 
     def diagnostics(self) -> dict[str, Diagnostics]:
         """R-hat, bulk and tail ESS and the MCSE of the mean, for each element of each parameter."""
         return {name: diagnose(getattr(self, name).draws) for name in ("weights", "means", "covariances")}
 
     def summary(self) -> Summary:
-        return summarise(self.trace, self.run, self.verdict, self.covariance)
+        return summarise(self.trace, self.whole, self.run, self.verdict, self.covariance)
 
     def mean(self) -> Mixture:
         """The mixture at the posterior mean of every parameter."""
@@ -89,26 +107,63 @@ class Posterior:
         """X, checked and matched to the columns of the fit."""
         return as_table(X, self.columns, self.n_features)
 
-    def scorer(self, draws: Draws) -> Scorer:
+    def scorer(self, draws: Draws, weights: Array | None = None) -> Scorer:
         units = units_of(*draws[:3])
-        return Scorer(standardised(*draws[:3], units), units, self.run.precision, self.threads)
+        return Scorer(standardised(*draws[:3], units), units, self.run.precision, self.threads, weights)
 
-    def _per_row(self, X: Any, draws: int, memberships: bool, pick: Callable[[Array], Array]) -> Array:
-        table = self.table(X)
-        scorer = self.scorer(self.trace.spread_evenly(check_count("draws", draws)))
-        return scorer.collect(table, memberships, pick)
+    def density_scorer(self, draws: int = PREDICTION_DRAWS) -> Scorer:
+        return self.scorer(self.whole.spread_evenly(check_count("draws", draws)))
+
+    def membership_scorer(self, draws: int = PREDICTION_DRAWS) -> Scorer:
+        return self.scorer(self.trace.spread_evenly(check_count("draws", draws)), self.weights.mean())
+
+    def _from_memberships(self, X: Any, pick: Callable[[Array], Array], draws: int = PREDICTION_DRAWS) -> Any:
+        return self.membership_scorer(draws).collect(self.table(X), True, pick)
 
     def log_prob(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's log posterior predictive density."""
-        return self._per_row(X, draws, False, lambda results: results[LOG_DENSITY])
+        return self.density_scorer(draws).collect(self.table(X), False, lambda results: results[LOG_DENSITY])
 
     def predict_proba(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's probability of belonging to each component, shaped (N, K)."""
-        return self._per_row(X, draws, True, lambda results: results[MEMBERSHIP:].T)
+        return self._from_memberships(X, lambda results: results[MEMBERSHIP:].T, draws)
 
     def predict(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's most probable component."""
-        return self._per_row(X, draws, True, lambda results: results[MEMBERSHIP:].argmax(axis=0))
+        return self._from_memberships(X, lambda results: results[MEMBERSHIP:].argmax(axis=0), draws)
+
+    def uncertainty(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
+        """Each row's probability of not belonging to the component that `predict` gives it."""
+        return self._from_memberships(X, lambda results: 1 - results[MEMBERSHIP:].max(axis=0), draws)
+
+    def impute(
+        self, X: Any, n_samples: int | None = None, rng: Any = None, *, draws: int = PREDICTION_DRAWS
+    ) -> Array:
+        """A copy of X with posterior means in its gaps; or `n_samples` copies, each with a posterior draw."""
+        table, rng = self.table(X), as_generator(rng)
+        if n_samples is None:
+            return table.per_row(self.density_scorer(draws).impute)
+        shape = check_count("n_samples", n_samples), table.n_rows, table.n_features
+        check_fits_in_memory(
+            8 * int(np.prod(shape, dtype=float)), f"an array of shape {shape}", "lower n_samples"
+        )
+        copies, (chains, length) = np.empty(shape), self.whole.sizes.shape
+        for copy, place in zip(copies, np.resize(rng.permutation(chains * length), n_samples), strict=True):
+            scorer = self.scorer(self.whole.at(*np.divmod([place], length)))
+            for rows, values in table.chunks():
+                copy[rows] = scorer.impute(values, rng.integers(2**64, size=1, dtype=np.uint64))
+        return copies
+
+    def merge(self, n_clusters: int | None = None) -> Merged:
+        """Group components into `n_clusters`; by default, for as long as two of them overlap."""
+        mixture = self.mean()
+        if n_clusters is not None and check_count("n_clusters", n_clusters) > mixture.n_components:
+            raise ValueError(
+                f"n_clusters is {n_clusters}, but there are only {mixture.n_components} components"
+            )
+        groups, overlaps = merge_components(mixture, n_clusters)
+        weights = np.array([mixture.weights[group].sum() for group in groups])
+        return Merged(groups, weights, overlaps, self._from_memberships)
 
     def assignments(self, X: Any, rng: Any = None) -> Empirical:
         """One draw of every row's component for each draw of the parameters: (chain, draw, N)."""
@@ -130,18 +185,29 @@ class Posterior:
     def sample(self, n: int, rng: Any = None) -> tuple[Array, Array]:
         """Simulate n rows from the posterior predictive; return them and their components."""
         rng = as_generator(rng)
-        chains, length, components = self.trace.weights.shape
+        chains, length, components = self.whole.weights.shape
         sizes = rng.multinomial(check_count("n", n, 0), np.full(chains * length, 1 / (chains * length)))
         rows, labels = np.empty((n, self.n_features)), np.empty(n, np.int64)
         order, ends = rng.permutation(n), sizes.cumsum()
         for place in np.flatnonzero(sizes):
             draw, members = (
-                self.trace.at(*divmod(place, length)),
+                self.whole.at(*divmod(place, length)),
                 order[ends[place] - sizes[place] : ends[place]],
             )
             labels[members] = rng.choice(components, len(members), p=draw.weights)
             rows[members] = draw_rows(draw.means, draw.blocks, labels[members], rng)
+        if n and self.whole is not self.trace:
+            labels = self._from_memberships(rows, lambda results: draw_labels(results[MEMBERSHIP:], rng))
         return rows, labels
+
+    def to_arviz(self) -> Any:
+        """An xarray DataTree with named dimensions."""
+        return data_tree(self.trace, self.whole, self.family, self.run)
+
+    def save(self, path: PathLike) -> None:
+        """Write one file that `fastgmm.load` reads. A failure leaves any earlier file whole."""
+        whole = None if self.whole is self.trace else self.whole
+        storage.write(path, storage.Stored(self.family, self.run, self.trace, whole))
 
     def __repr__(self) -> str:
         chains, draws, components, features = self.trace.means.shape
@@ -149,3 +215,14 @@ class Posterior:
             f"<Posterior of {components} {self.covariance} components in {features} features: "
             f"{chains} chains x {draws} draws>"
         )
+
+
+def load(path: PathLike, *, threads: int | None = None) -> Posterior:
+    """Read a saved posterior, or the draws so far in a checkpoint."""
+    threads = None if threads is None else check_count("threads", threads)
+    family, run, aligned, whole, *_ = storage.read(path)
+    if aligned is not None:
+        return Posterior(aligned, whole or aligned, family, run, threads)
+    if whole is None or not whole.sizes.size:
+        raise ValueError(f"{path} holds no draws yet; resume the run that made it")
+    return Posterior.of_draws(whole, family, run, threads)

@@ -1,12 +1,19 @@
 """What a posterior remembers of the run that made it."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Run:
     n_rows: int
+    n_observations: int  # With repeats, and without rows that have nothing observed.
+    n_incomplete: int  # Rows with a missing cell.
+    missing: list[int]  # Cells, per column.
     columns: tuple[str, ...] | None
+    n_components: str  # As it was given.
+    limit: int | None  # The most components allowed; None where their number is fixed.
+    prior: dict[str, Any]  # The fields that were given.
     method: str  # "gibbs", "collapsed" or "blend"
     precision: str
     warmup: int  # Discarded iterations per chain, tuning included.
@@ -16,3 +23,6 @@ class Run:
     # How far below the best, in log evidence, each other mode that the start saw lies.
     rival_gaps: list[float] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    complete: bool = True  # False if the run was cut short.
+    # What the command line did to cells before the fit.
+    preparation: dict[str, Any] = field(default_factory=dict)

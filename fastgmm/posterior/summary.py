@@ -60,7 +60,9 @@ def component_notes(draws: Draws, run: Run, verdict: Verdict) -> list[str]:
     return notes
 
 
-def verdict_line(verdict: Verdict) -> str:
+def verdict_line(verdict: Verdict, run: Run) -> str:
+    if not run.complete:
+        return "INCOMPLETE: the run was cut short."
     if not verdict.converged:
         return f"NOT CONVERGED: {verdict.failure()}."
     return (
@@ -69,8 +71,34 @@ def verdict_line(verdict: Verdict) -> str:
     )
 
 
+def limit_note(whole: Draws, run: Run) -> str | None:
+    if run.limit is None or (share := (whole.sizes == run.limit).mean()) < 0.05:
+        return None
+    return (
+        f"The upper limit of {run.limit} components binds in {share:.0%} of draws. Pass a wider range as "
+        "n_components, or merge components: on data that is not Gaussian, K grows with the rows."
+    )
+
+
+def size_notes(whole: Draws, run: Run) -> list[str]:
+    if run.limit is None:
+        return []
+    shares = np.bincount(whole.n_clusters.ravel()) / whole.sizes.size
+    likely = ", ".join(f"{size} ({shares[size]:.0%})" for size in np.flatnonzero(shares >= 0.005))
+    notes = [f"Number of clusters: {likely}. The tables are for {shares.argmax()}.", limit_note(whole, run)]
+    return [note for note in notes if note]
+
+
 def run_notes(run: Run) -> list[str]:
     notes = [f"Note: {note}." for note in run.notes]
+    if run.n_incomplete:
+        columns = [
+            f"{cells:,} in {column_label(run.columns, i)}" for i, cells in enumerate(run.missing) if cells
+        ]
+        notes.append(
+            f"Missing at random: {sum(run.missing):,} cells in {run.n_incomplete:,} rows "
+            f"({', '.join(columns[:_FEATURES_SHOWN])}{', ...' * (len(columns) > _FEATURES_SHOWN)})."
+        )
     if run.rival_gaps:
         gaps = ", ".join(f"{gap:,.1f}" for gap in run.rival_gaps)
         notes.append(f"Rival modes: the start saw others, lower in log evidence by about {gaps}.")
@@ -100,17 +128,21 @@ def feature_tables(draws: Draws, run: Run, verdict: Verdict, shown: int) -> dict
     }
 
 
-def headline(draws: Draws, run: Run, covariance: str) -> str:
-    chains, length, components, features = draws.means.shape
-    return (
-        f"Mixture of {components} ({covariance} covariance) on {run.n_rows:,} rows x {features} columns; "
-        f"{chains} x {length:,} draws by {run.method} sampling"
+def heading(draws: Draws, whole: Draws, run: Run, verdict: Verdict, covariance: str) -> list[str]:
+    (chains, length), (components, features) = whole.sizes.shape, draws.means.shape[2:]
+    counted = f" ({run.n_observations:,} with repeats)" if run.n_observations > run.n_rows else ""
+    first = (
+        f"Mixture of {components} ({covariance} covariance) on {run.n_rows:,} rows{counted} x {features} "
+        f"columns; {chains} x {length:,} draws by {run.method} sampling"
     )
+    return [first, verdict_line(verdict, run), *size_notes(whole, run), *run_notes(run)]
 
 
-def summarise(draws: Draws, run: Run, verdict: Verdict, covariance: str) -> Summary:
-    heading = [headline(draws, run, covariance), verdict_line(verdict), *run_notes(run)]
-    sections = ["\n".join(heading), format_table(component_table(draws, run, verdict))]
+def summarise(draws: Draws, whole: Draws, run: Run, verdict: Verdict, covariance: str) -> Summary:
+    sections = [
+        "\n".join(heading(draws, whole, run, verdict, covariance)),
+        format_table(component_table(draws, run, verdict)),
+    ]
     cut = f" (first {_FEATURES_SHOWN} columns)" if draws.means.shape[3] > _FEATURES_SHOWN else ""
     for title, table in feature_tables(draws, run, verdict, _FEATURES_SHOWN).items():
         sections.append(f"{title}{cut}\n{format_table([[*row, ''] for row in table])}")

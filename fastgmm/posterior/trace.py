@@ -20,6 +20,7 @@ class Draws(NamedTuple):
     blocks: Array  # Covariances, in the blocks of `kernels.layout`.
     counts: Array  # Rows per component.
     log_likelihood: Array
+    sizes: Array  # How many of the places are components; the rest have no weight.
 
     def at(self, *index: Any) -> "Draws":
         return Draws(*(part[index] for part in self))
@@ -27,11 +28,18 @@ class Draws(NamedTuple):
     def copy(self) -> "Draws":
         return Draws(*(part.copy() for part in self))
 
+    @property
+    def n_clusters(self) -> Array:
+        """How many components hold rows."""
+        return (self.counts >= 0.5).sum(axis=-1)
+
     def spread_evenly(self, count: int) -> "Draws":
         """At most `count` draws from across all chains, on one axis."""
         total = self.log_likelihood.size
         picks = ((np.arange(min(count, total)) + 0.5) * total / min(count, total)).astype(int)
-        return self.at(*np.unravel_index(picks, self.log_likelihood.shape))
+        index = np.unravel_index(picks, self.log_likelihood.shape)
+        widest = int(self.sizes[index].max())
+        return Draws(*(part[:, :, :widest][index] if part.ndim > 2 else part[index] for part in self))
 
 
 def _shapes(family: Family, components: int, features: int) -> list[tuple[int, ...]]:
@@ -40,6 +48,7 @@ def _shapes(family: Family, components: int, features: int) -> list[tuple[int, .
         (components, features),
         family.block_shape(components, features),
         (components,),
+        (),
         (),
     ]
 
@@ -60,10 +69,13 @@ class Trace:
     """Grows as draws are added. Room that is not yet written takes no physical memory."""
 
     def __init__(self, family: Family, units: Units, chains: int, components: int, room: int) -> None:
-        self._units = units
-        shapes = _shapes(family, components, len(units.scale))
-        self._store = Draws(*(np.empty((chains, room, *shape)) for shape in shapes))
+        self._family, self._units = family, units
+        self._store = self._allocate(chains, components, room)
         self.length = 0
+
+    def _allocate(self, chains: int, components: int, room: int) -> Draws:
+        shapes = _shapes(self._family, components, len(self._units.scale))
+        return Draws(*(np.empty((chains, room, *shape)) for shape in shapes))
 
     @property
     def draws(self) -> Draws:
@@ -71,15 +83,28 @@ class Trace:
 
     def add(self, parameters: Parameters, sums: Array) -> float:
         """Keep every chain's state, and return the first chain's log likelihood."""
-        if self.length == self._store.weights.shape[1]:
-            self._grow()
+        _, room, places = self._store.weights.shape
+        if self.length == room:
+            self.refill(self.draws, places, 2 * room)
+        if sums.shape[1] > places:
+            self.refill(self.draws, sums.shape[1] + places // 8, 2 * self.length + 16)
         log_likelihood = record(*parameters, sums, *self._units, self.length, *self._store)
         self.length += 1
         return log_likelihood
 
-    def _grow(self) -> None:
-        kept = self.draws
-        check_fits_in_memory(sum(part.nbytes for part in kept), "a longer trace", "keep fewer draws")
-        self._store = Draws(*(np.empty((len(part), 2 * self.length, *part.shape[2:])) for part in kept))
-        for target, part in zip(self.draws, kept, strict=True):
-            target[...] = part
+    def refill(self, kept: Draws, components: int, room: int) -> None:
+        """Start again from a copy of `kept`, in a larger store."""
+        chains, length, places = kept.weights.shape
+        size = chains * length * draw_bytes(self._family, components, len(self._units.scale))
+        check_fits_in_memory(size, "a longer trace", "keep fewer draws")
+        store = self._allocate(chains, components, room)
+        for target, part in zip(store, kept, strict=True):
+            if part.ndim == 2:
+                target[:, :length] = part
+            else:
+                target[:, :length, : part.shape[2]], target[:, :length, part.shape[2] :] = (
+                    part,
+                    part[:, :, :1],
+                )
+        store.weights[:, :length, places:] = store.counts[:, :length, places:] = 0
+        self._store, self.length = store, length

@@ -1,0 +1,79 @@
+"""A Dask array or frame as a table whose rows stay where they are."""
+
+import functools
+import operator
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastgmm.data.table import ArrayTable, Result, Table, frame_columns
+from fastgmm.errors import import_extra
+from fastgmm.kernels.layout import Array
+
+
+def _frame_values(frame: Any) -> Array:
+    return frame.to_numpy(np.float64, na_value=np.nan)
+
+
+def _frame_as_array(frame: Any, wanted: Sequence[str] | None) -> tuple[Any, list[str] | None]:
+    labels, names = frame_columns(frame, wanted)
+    for label in labels:
+        if frame.dtypes[label].kind not in "biuf":
+            raise TypeError(
+                f"column {label!r} has type {frame.dtypes[label]}; only real numbers can be clustered"
+            )
+    return frame[labels].map_partitions(_frame_values, meta=np.empty((0, len(labels)))), names
+
+
+def _on_block(job: Any, columns: Any, first_row: int, block: Array) -> Any:
+    return job(ArrayTable(block, columns, first_row))
+
+
+class DaskTable(Table):
+    def __init__(self, array: Any, columns: Sequence[str] | None = None, first_row: int = 0) -> None:
+        super().__init__(len(array), array.shape[1], columns)
+        self.array, self._first_row = array, first_row
+        ends = np.cumsum(array.chunks[0]).tolist()
+        blocks = zip(array.to_delayed().ravel(), array.chunks[0], ends, strict=True)
+        self._blocks = [(end - size, end, block) for block, size, end in blocks if size]
+
+    @classmethod
+    def of(cls, X: Any, wanted: Sequence[str] | None) -> "DaskTable":
+        names = None
+        if hasattr(X, "columns"):
+            X, names = _frame_as_array(X, wanted)
+        elif hasattr(X, "to_frame"):
+            X, _ = _frame_as_array(X.to_frame(), None)
+        if X.ndim not in (1, 2) or X.dtype.kind not in "biuf":
+            raise TypeError(f"X must be rows by features of real numbers, not shape {X.shape} of {X.dtype}")
+        if np.isnan(X.shape).any():
+            X = X.copy().compute_chunk_sizes()
+        return cls((X[:, None] if X.ndim == 1 else X).rechunk({1: -1}), names)
+
+    def _task(self, job: Callable[[ArrayTable], Any], start: int, block: Any) -> Any:
+        call = functools.partial(_on_block, job, self.columns, self._first_row + start)
+        return import_extra("dask", "dask").delayed(call, name=f"fastgmm-{uuid.uuid4().hex}")(block)
+
+    def parts(self) -> Iterator[tuple[int, ArrayTable]]:
+        for start, _, block in self._blocks:
+            yield start, ArrayTable(block.compute(), self.columns, self._first_row + start)
+
+    def map_parts(self, job_for: Callable[[int, int], Callable[[ArrayTable], Result]]) -> list[Result]:
+        tasks = [self._task(job_for(start, end), start, block) for start, end, block in self._blocks]
+        return list(import_extra("dask", "dask").compute(*tasks))
+
+    def per_row(self, function: Callable[[Array], Array], cells_per_row: int = 0) -> Any:
+        """A lazy Dask array."""
+        arrays = import_extra("dask.array", "dask")
+        example = function(np.zeros((self.n_features, 1)))
+        work = operator.methodcaller("per_row", function, cells_per_row)
+        return arrays.concatenate(
+            [
+                arrays.from_delayed(
+                    self._task(work, start, block), (end - start, *example.shape[1:]), example.dtype
+                )
+                for start, end, block in self._blocks
+            ]
+        )

@@ -1,0 +1,101 @@
+"""Turns whatever users pass as X into a table."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastgmm.data.dask_table import DaskTable
+from fastgmm.data.parquet import ParquetTable
+from fastgmm.data.table import ArrayTable, Table, frame_columns
+from fastgmm.kernels.layout import Array
+
+
+def _numeric(values: Array, label: str) -> Array:
+    """One column as real numbers, or an error that names its first cell that is not one."""
+    if values.dtype.kind in "biuf":
+        return values
+    if values.dtype.kind not in "OUST":
+        raise TypeError(f"{label} has type {values.dtype}; only real numbers can be clustered")
+    missing = getattr(sys.modules.get("pandas"), "NA", None)
+    numbers = np.full(len(values), np.nan)
+    text = []
+    for row, cell in enumerate(values.tolist()):
+        if cell is None or cell is missing:
+            continue
+        try:
+            numbers[row] = float(cell)
+        except (TypeError, ValueError, OverflowError):
+            raise ValueError(
+                f"row {row}, {label} holds {cell!r:.40}, which is text or not a real number"
+            ) from None
+        if isinstance(cell, str | bytes):
+            text.append((row, cell))
+    if text:
+        raise ValueError(
+            f"row {text[0][0]}, {label} holds the text {text[0][1]!r:.40}; convert it to a number"
+        )
+    return numbers
+
+
+def _from_frame(frame: Any, wanted: Sequence[str] | None) -> Table:
+    labels, names = frame_columns(frame, wanted)
+    return ArrayTable(
+        [_numeric(frame[label].to_numpy(), f"column {str(label)!r}") for label in labels], names
+    )
+
+
+def _from_array(X: Any) -> Table:
+    if hasattr(X, "nnz"):
+        raise TypeError("X is sparse; pass X.toarray()")
+    try:
+        array = X if isinstance(X, np.ma.MaskedArray) else np.asarray(X)
+    except ValueError:
+        sizes = [np.size(row) for row in X]
+        row = next((row for row, size in enumerate(sizes) if size != sizes[0]), 0)
+        raise ValueError(f"row {row} has {sizes[row]} values, but row 0 has {sizes[0]}") from None
+    if array.dtype.kind in "US" and not isinstance(X, np.ndarray):
+        array = np.array(X, object)  # One word would otherwise turn every number into text.
+    if array.ndim not in (1, 2):
+        raise ValueError(f"X must be rows by features, but this {type(X).__name__} has shape {array.shape}")
+    if array.dtype.names and array.ndim == 1:
+        names = array.dtype.names
+        return ArrayTable([_numeric(array[name], f"column {name!r}") for name in names], names)
+    array = array[:, None] if array.ndim == 1 else array
+    if array.dtype.kind in "biuf":
+        return ArrayTable(array)
+    return ArrayTable([_numeric(column, f"column {feature}") for feature, column in enumerate(array.T)])
+
+
+def _from_file(path: Path, wanted: Sequence[str] | None) -> Table:
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return ParquetTable(path, wanted)
+    if path.suffix.lower() != ".npy":
+        raise ValueError(f"X is the text {str(path)!r:.60}, which is not the path of a .npy or Parquet file")
+    try:
+        return _from_array(np.lib.format.open_memmap(path, "r"))
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def as_table(X: Any, columns: Sequence[str] | None = None, n_features: int | None = None) -> Table:
+    """Check X. A frame's columns are picked by the names in `columns`, an array's by position."""
+    if isinstance(X, ParquetTable) and columns is not None:
+        table: Table = ParquetTable(X.path, columns)
+    elif isinstance(X, Table):
+        table = X
+    elif isinstance(X, str | os.PathLike):
+        table = _from_file(Path(X), columns)
+    elif type(X).__module__.startswith("dask."):
+        table = DaskTable.of(X, columns)
+    elif hasattr(X, "columns") and hasattr(X, "to_numpy"):
+        table = _from_frame(X, columns)
+    else:
+        table = _from_array(X)
+    if n_features is not None and table.n_features != n_features:
+        hint = "; a single row needs the shape (1, n)" if table.n_features == 1 else ""
+        raise ValueError(f"X has {table.n_features} columns, but the model has {n_features}{hint}")
+    return table

@@ -1,0 +1,81 @@
+"""What every engine does, and the engine for shards in this process's memory."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from fastgmm.data.observations import Observations
+from fastgmm.data.table import ArrayTable, Result
+from fastgmm.data.units import Units
+from fastgmm.engines.blocks import IRREGULAR_COST, NO_KEYS, least_likely_in, lowest, sum_shard
+from fastgmm.engines.shards import Shard, build_shards, digest_of
+from fastgmm.kernels.layout import Array, Parameters
+
+PRECISIONS = ("auto", "float32", "float64")
+# At this coarseness float32 moves a row by 6e-5 standard deviations.
+COARSEST = 1024.0
+
+ShardJob = Callable[[Shard, int | None], Result]
+
+
+class Engine:
+    """Runs passes for a batch of mixtures, and counts them. Other engines replace `_load` and `_each`."""
+
+    def __init__(self, observations: Observations, units: Units, precision: str, threads: int | None) -> None:
+        self.observations, self.units, self.threads = observations, units, threads
+        self.n_rows = observations.total
+        # How many ordinary rows a pass costs as much as.
+        self.load = observations.n_kept + (IRREGULAR_COST - 1) * observations.n_irregular
+        self.passes = 0
+        self.on_pass: Callable[[], None] | None = None
+        self.dtype = "float64" if precision == "float64" else "float32"
+        self._may_widen = precision == "auto"
+        self._load()
+
+    def _load(self) -> None:
+        self._shards: list[Shard] = []  # Frees the old ones first.
+        self._shards = build_shards(self.observations, self.units, self.dtype)
+
+    def _each(self, job: ShardJob[Result]) -> Iterator[Result]:
+        """The job's result for each shard, in order."""
+        for shard in self._shards:
+            yield job(shard, self.threads)
+
+    def widen(self) -> None:
+        """Move to float64 for good, if the user left the choice open."""
+        if self._may_widen:
+            self.dtype, self._may_widen = "float64", False
+            self._load()
+
+    def resolve(self, coarseness: float) -> None:
+        if coarseness > COARSEST:
+            self.widen()
+
+    def draw(self, parameters: Parameters, keys: Array, sweep: int) -> Array:
+        """Sums under sampled assignments."""
+        self.passes += len(parameters.means)
+        if self.on_pass is not None:
+            self.on_pass()
+        return functools.reduce(np.add, self._each(functools.partial(sum_shard, parameters, keys, sweep)))
+
+    def expect(self, parameters: Parameters) -> Array:
+        """Sums under responsibilities."""
+        return self.draw(parameters, NO_KEYS, 0)
+
+    def least_likely(self, parameters: Parameters, count: int) -> tuple[Array, Array]:
+        """The worst-explained rows, feature-major and standardised, and their log densities; worst first."""
+        self.passes += 1
+        parts = self._each(functools.partial(least_likely_in, parameters, count))
+        rows, densities = functools.reduce(lambda worst, part: lowest([worst, part], count), parts)
+        return np.ascontiguousarray(rows.T), densities
+
+    def digest(self) -> str:
+        """Identifies the rows, as the passes see them."""
+        return hashlib.sha256(b"".join([np.array(self.units).tobytes(), *self._each(digest_of)])).hexdigest()
+
+
+def engine_for(values: Array, precision: str, threads: int | None) -> Engine:
+    """An engine over feature-major rows that are already standardised."""
+    return Engine(Observations(ArrayTable(values.T)), Units.plain(len(values)), precision, threads)

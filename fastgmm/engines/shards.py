@@ -1,0 +1,83 @@
+"""Cuts observations into shards, the same ones however the input is chunked."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgmm.data.observations import Observations
+from fastgmm.data.scratch import scratch_array
+from fastgmm.data.units import Units, by_pattern, tile_count, write_tiles
+from fastgmm.kernels.layout import TILE, Array, empty_tiles
+
+SHARD_TILES = 4096
+SHARD_ROWS = SHARD_TILES * TILE
+
+
+class Shard(NamedTuple):
+    """SHARD_ROWS consecutive rows, standardised."""
+
+    tiles: Array  # The complete rows that occur once.
+    n_rows: int  # In the tiles.
+    first_tile: int
+    irregular: Array  # The others, as `kernels.irregular` takes them.
+    # What converting log likelihoods to the user's units would wrongly take off for missing cells.
+    missing_volume: float
+
+
+def _pieces(observations: Observations) -> Iterator[tuple[Array, Array | None, bool]]:
+    """Chunks cut at the ends of shards, and whether each ends one."""
+    seen = 0
+    for values, counts in observations.chunks():
+        while size := min(values.shape[1], SHARD_ROWS - seen % SHARD_ROWS):
+            seen += size
+            last = seen % SHARD_ROWS == 0 or seen == observations.n_kept
+            yield values[:, :size], None if counts is None else counts[:size], last
+            values, counts = values[:, size:], None if counts is None else counts[size:]
+
+
+def _shapes(observations: Observations) -> tuple[tuple[int, int, int], tuple[int, int]]:
+    features, irregular = observations.table.n_features, observations.n_irregular
+    tiles = tile_count(observations.n_kept - irregular) + observations.n_kept // SHARD_ROWS
+    return (tiles, features, TILE), (irregular, features + 1)
+
+
+def shard_bytes(observations: Observations, dtype: str) -> int:
+    tiles, irregular = map(np.prod, _shapes(observations))
+    return int(tiles * np.dtype(dtype).itemsize + irregular * 8)
+
+
+def build_shards(
+    observations: Observations, units: Units, dtype: str, first_shard: int = 0, on_disk: bool = False
+) -> list[Shard]:
+    tile_shape, irregular_shape = _shapes(observations)
+    tiles = (
+        scratch_array(tile_shape, dtype) if on_disk and tile_shape[0] else empty_tiles(*tile_shape[:2], dtype)
+    )
+    irregular = (scratch_array if on_disk and irregular_shape[0] else np.empty)(irregular_shape, np.float64)
+    shards: list[Shard] = []
+    tiled = others = 0
+    for values, counts, last in _pieces(observations):
+        values = units.standardise(values)
+        if observations.n_irregular:
+            counts = np.ones(values.shape[1]) if counts is None else counts
+            odd = np.isnan(values).any(axis=0) | (counts > 1)
+            irregular[others : others + odd.sum()] = np.vstack([values[:, odd], counts[odd]]).T
+            values, others = values[:, ~odd], others + int(odd.sum())
+        write_tiles(values, tiles, tiled)
+        tiled += values.shape[1]
+        if last:
+            own, irregular = irregular[:others], irregular[others:]
+            own[:] = own[by_pattern(own)]
+            volume = np.einsum("nd,n,d->", np.isnan(own[:, :-1]), own[:, -1], np.log(units.scale))
+            first_tile = (first_shard + len(shards)) * SHARD_TILES
+            shards.append(Shard(tiles[: tile_count(tiled)], tiled, first_tile, own, float(volume)))
+            tiles, tiled, others = tiles[tile_count(tiled) :], 0, 0
+    return shards
+
+
+def digest_of(shard: Shard, threads: int | None) -> bytes:
+    digest = hashlib.sha256(shard.tiles.ravel().data)
+    digest.update(np.nan_to_num(shard.irregular, nan=np.inf).ravel().data)
+    return digest.digest()

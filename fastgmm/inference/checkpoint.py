@@ -1,0 +1,143 @@
+"""Saves a run as it goes, so that the same call resumes it with the draws of an unbroken run."""
+
+import dataclasses
+import hashlib
+import os
+import time
+from typing import Any
+
+import numpy as np
+
+from fastgmm.engines.engine import Engine
+from fastgmm.files import PathLike, check_writable, remove_partials
+from fastgmm.inference.chart import Chart
+from fastgmm.inference.collapsed import Collapsed
+from fastgmm.inference.curvature import Gaussian
+from fastgmm.inference.plan import Plan
+from fastgmm.inference.problem import Problem
+from fastgmm.inference.sampler import Sampler
+from fastgmm.inference.telescope import chains_for
+from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.posterior import storage
+from fastgmm.posterior.trace import Trace
+
+LEAST_SECONDS = 1.0
+_WORK_PER_WRITE = 50  # So writing takes at most a fiftieth of the time.
+# Settings that are kept as digests, which mean nothing to a reader.
+_OPAQUE = ("rng", "init", "counts", "data")
+
+
+def fingerprint(*arrays: Array | None) -> str | None:
+    if arrays[0] is None:
+        return None
+    return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
+
+
+def _named(prefix: str, parameters: Parameters) -> dict[str, Array]:
+    return {f"{prefix}_{name}": part for name, part in parameters._asdict().items()}
+
+
+def _parameters(prefix: str, state: dict[str, Array]) -> Parameters:
+    return Parameters(*(state[f"{prefix}_{name}"] for name in Parameters._fields))
+
+
+class Checkpoint:
+    def __init__(self, path: PathLike, size: int) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"checkpoint must be a path, not {type(path).__name__}")
+        check_writable(path, size)
+        self._path, self._due = path, 0.0
+        self._stored = storage.read(path) if os.path.exists(path) else None
+        if self._stored is not None and self._stored.resume is None:
+            raise ValueError(f"{path} is a saved posterior, not a checkpoint; choose another path")
+        self._settings: dict[str, Any] = {}
+        self._digests: dict[str, str] = {}
+        self._latest: storage.Stored | None = None
+
+    def _data(self, engine: Engine) -> str:
+        if engine.dtype not in self._digests:
+            self._digests[engine.dtype] = engine.digest()
+        return self._digests[engine.dtype]
+
+    def _check(self, theirs: dict[str, Any], ours: dict[str, Any]) -> None:
+        differences = [
+            f"the {name} differs" if name in _OPAQUE else f"{name} was {theirs[name]!r}, not {value!r}"
+            for name, value in ours.items()
+            if theirs[name] != value
+        ]
+        if differences:
+            raise ValueError(
+                f"the checkpoint {self._path} is of another run: {'; '.join(differences)}. "
+                "Make the same call, or choose another path"
+            )
+
+    def resume(self, problem: Problem, settings: dict[str, Any]) -> Sampler | None:
+        """The sampler as it was last saved, if it was."""
+        engine, model, table = problem.engine, problem.model, problem.engine.observations.table
+        self._settings = settings | {
+            "n_components": problem.sizes.name,
+            "covariance": model.family.name,
+            "prior": problem.prior.given(),
+            "init": fingerprint(*problem.init or [None]),
+            "counts": fingerprint(engine.observations.counts),
+            "the data's shape": [table.n_rows, table.n_features],
+            "the data's columns": table.columns and list(table.columns),
+        }
+        stored, self._stored = self._stored, None
+        if stored is None:
+            remove_partials(self._path)
+            return None
+        _, run, _, whole, saved, state = stored
+        assert whole is not None
+        assert saved is not None
+        assert state is not None
+        self._check(saved["settings"], self._settings)
+        if run.precision == "float64":
+            engine.widen()
+        self._check(saved, {"data": self._data(engine)})
+        remove_partials(self._path)
+
+        engine.passes, move = run.passes, None
+        if saved["trajectory"] is not None:
+            chart = Chart(model, _parameters("mode", state), state["mode_counts"])
+            move = Collapsed(chart, Gaussian(state["directions"], state["curvatures"]), *saved["trajectory"])
+        chains = chains_for(
+            engine, model, _parameters("chains", state), state["keys"], problem.sizes, saved["clock"]
+        )
+        n_chains, length, components = whole.weights.shape
+        trace = Trace(model.family, engine.units, n_chains, components, 1)
+        trace.refill(whole, components, max(saved["cap"], length + 1))
+        return Sampler(chains, Plan(saved["gibbs"], move), trace, saved["cap"], run)
+
+    def note(self, sampler: Sampler) -> None:
+        """Remember a sampler that is between iterations, and save it if that is due."""
+        chains, move = sampler.chains, sampler.plan.collapsed
+        state = {"keys": chains.keys, **_named("chains", chains.parameters.copy())}
+        if move is not None:
+            state |= (
+                _named("mode", move.chart.mode) | {"mode_counts": move.chart.counts} | move.gaussian._asdict()
+            )
+        saved = {
+            "settings": self._settings,
+            "data": self._data(chains.engine),
+            "clock": chains.clock,
+            "cap": sampler.cap,
+            "gibbs": sampler.plan.gibbs,
+            "trajectory": move and [move.steps, move.angle],
+        }
+        # One assignment, so that Ctrl-C cannot leave half of one iteration and half of another.
+        self._latest = storage.Stored(
+            chains.model.family, sampler.describe(False), None, sampler.trace.draws, saved, state
+        )
+        if time.monotonic() >= self._due:
+            self.write()
+
+    def write(self, complete: bool = False) -> None:
+        if self._latest is not None:
+            start = time.monotonic()
+            storage.write(
+                self._path,
+                self._latest._replace(run=dataclasses.replace(self._latest.run, complete=complete)),
+            )
+            end = time.monotonic()
+            self._due = end + max(LEAST_SECONDS, _WORK_PER_WRITE * (end - start))

@@ -1,0 +1,215 @@
+"""Scores and completes one row that may have missing cells, in float64. Lanes are components.
+
+Whiten a row's offset from a mean, with 0 in the gaps. Filling the gaps can move the result only
+along W's columns for them, which factor as Q R. What is left after projecting onto Q gives the
+marginal density, and the projection gives the gaps' conditional mean. Their precision is R'R.
+"""
+
+import math
+from typing import NamedTuple
+
+from fastgmm.kernels import random
+from fastgmm.kernels.elementary import LN2, LOG2E, exp2, log2
+from fastgmm.kernels.jit import helper, inlined, kernel
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.scratch import zeros
+from fastgmm.kernels.vector import (
+    NARROW,
+    divide,
+    fill_narrow,
+    fma,
+    fnma,
+    item,
+    load_narrow,
+    maximum,
+    square_root,
+    store,
+)
+
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+# Lines of `Work.lines`.
+_WHOLE, _MARGINAL, _RUNNING, SHARES = range(4)
+
+
+class Work(NamedTuple):
+    """The last axis is the component, padded to whole vectors."""
+
+    centres: Array
+    entries: Array  # W, shaped (features, width, components).
+    lines: Array
+    basis: Array  # Q, a column to a line.
+    triangle: Array  # R.
+    offsets: Array
+    white: Array
+    along: Array  # The projection.
+    gaps: Array  # The missing features, in order.
+    absent: Array  # Whether each feature is missing.
+
+
+@kernel
+def make_work(means: Array, roots: Array) -> Work:
+    features, width = means.shape[2], roots.shape[4]
+    size = (means.shape[1] + NARROW - 1) // NARROW * NARROW
+    deep = features if width > 1 else 0
+    return Work(
+        zeros((features, size), means),
+        zeros((features, width, size), means),
+        zeros((4, size), means),
+        zeros((deep, deep, size), means),
+        zeros((deep, deep, size), means),
+        zeros((features, size), means),
+        zeros((deep, size), means),
+        zeros((deep, size), means),
+        zeros((features,), features),
+        zeros((features,), features),
+    )
+
+
+@helper
+def set_mixture(work: Work, log_weights: Array, means: Array, roots: Array) -> None:
+    width = roots.shape[3]
+    for lane in range(work.lines.shape[1]):
+        k = lane if lane < len(means) else 0
+        constant = log_weights[k] if lane == k else -math.inf
+        for feature in range(means.shape[1]):
+            root, i = roots[k % roots.shape[0], feature // width % roots.shape[1]], feature % width
+            work.centres[feature, lane] = means[k, feature]
+            for j in range(i + 1):
+                work.entries[feature, j, lane] = root[i, j]
+            constant += math.log(root[i, i]) - _HALF_LOG_2PI
+        work.lines[_WHOLE, lane] = constant
+
+
+@inlined
+def same_gaps(work: Work, rows: Array, row: int) -> bool:
+    differences = 0
+    for i in range(len(work.absent)):
+        differences += math.isnan(item(rows, (row, i))) != item(work.absent, i)
+    return differences == 0
+
+
+@helper
+def _orthonormalise(work: Work, a: int, lane: int) -> None:
+    """One step of modified Gram-Schmidt, on W's column for gap `a`."""
+    basis, features = work.basis, len(work.absent)
+    for i in range(features):
+        store(basis, (a, i, lane), load_narrow(work.entries, (i, work.gaps[a], lane)))
+    for b in range(a + 1):
+        dot = fill_narrow(0.0)
+        for i in range(features):
+            dot = fma(load_narrow(basis, (a, i, lane)), load_narrow(basis, (b, i, lane)), dot)
+        dot = dot if b < a else square_root(dot)
+        store(work.triangle, (b, a, lane), dot)
+        factor = dot if b < a else divide(1.0, dot)
+        for i in range(features):
+            own, other = load_narrow(basis, (a, i, lane)), load_narrow(basis, (b, i, lane))
+            store(basis, (a, i, lane), fnma(factor, other, own) if b < a else own * factor)
+
+
+@helper
+def set_gaps(work: Work, rows: Array, row: int) -> int:
+    """Prepare for rows that miss the same cells as this one, and return how many that is."""
+    missing = 0
+    for i in range(len(work.absent)):
+        work.absent[i] = math.isnan(rows[row, i])
+        if work.absent[i]:
+            work.gaps[missing] = i
+            missing += 1
+    for group in range(work.lines.shape[1] // NARROW):
+        lane = group * NARROW
+        constant = load_narrow(work.lines, (_WHOLE, lane))
+        for a in range(missing):
+            if len(work.basis):
+                _orthonormalise(work, a, lane)
+                length = load_narrow(work.triangle, (a, a, lane))
+            else:
+                length = load_narrow(work.entries, (work.gaps[a], 0, lane))
+            constant += _HALF_LOG_2PI - LN2 * log2(length)
+        store(work.lines, (_MARGINAL, lane), constant)
+    return missing
+
+
+@inlined
+def _distance(work: Work, rows: Array, row: int, missing: int, lane: int):  # type: ignore[no-untyped-def]
+    features, distance = len(work.absent), fill_narrow(0.0)
+    for i in range(features):
+        offset = fill_narrow(0.0)
+        if not item(work.absent, i):
+            offset = item(rows, (row, i)) - load_narrow(work.centres, (i, lane))
+        store(work.offsets, (i, lane), offset)
+        if not len(work.basis):
+            white = offset * load_narrow(work.entries, (i, 0, lane))
+            distance = fma(white, white, distance)
+    for i in range(len(work.basis)):
+        white = fill_narrow(0.0)
+        for j in range(i + 1):
+            white = fma(load_narrow(work.entries, (i, j, lane)), load_narrow(work.offsets, (j, lane)), white)
+        store(work.white, (i, lane), white)
+    for a in range(missing if len(work.basis) else 0):
+        dot = fill_narrow(0.0)
+        for i in range(features):
+            dot = fma(load_narrow(work.basis, (a, i, lane)), load_narrow(work.white, (i, lane)), dot)
+        store(work.along, (a, lane), dot)
+        for i in range(features):
+            rest = fnma(dot, load_narrow(work.basis, (a, i, lane)), load_narrow(work.white, (i, lane)))
+            store(work.white, (i, lane), rest)
+    for i in range(len(work.basis)):
+        white = load_narrow(work.white, (i, lane))
+        distance = fma(white, white, distance)
+    return distance
+
+
+@inlined
+def score_row(
+    work: Work, rows: Array, row: int, missing: int, components: int, cutoff: float
+) -> tuple[float, float]:
+    """Put masses relative to the greatest in SHARES. Returns the log of the greatest, and their sum."""
+    lines, groups = work.lines, work.lines.shape[1] // NARROW
+    for group in range(groups):
+        lane = group * NARROW
+        score = fnma(_distance(work, rows, row, missing, lane), 0.5, load_narrow(lines, (_MARGINAL, lane)))
+        store(lines, (SHARES, lane), maximum(score, -1e307))
+    top = item(lines, (SHARES, 0))
+    for k in range(components):
+        top = top if top > item(lines, (SHARES, k)) else item(lines, (SHARES, k))
+    for group in range(groups):
+        power = (load_narrow(lines, (SHARES, group * NARROW)) - top) * LOG2E
+        store(lines, (SHARES, group * NARROW), exp2(power, fill_narrow(cutoff)))
+    mass = 0.0
+    for k in range(components):
+        mass += item(lines, (SHARES, k))
+        lines[_RUNNING, k] = mass
+    return top, mass
+
+
+@inlined
+def draw_label(work: Work, components: int, uniform: float) -> int:
+    threshold, label = uniform * item(work.lines, (_RUNNING, components - 1)), 0
+    for k in range(components - 1):
+        label += item(work.lines, (_RUNNING, k)) < threshold
+    return label
+
+
+@helper
+def split_count(work: Work, components: int, count: float, stream: Array) -> None:
+    """Replace the masses by a multinomial draw of `count` rows."""
+    for back in range(components):
+        k = components - 1 - back
+        mass = work.lines[SHARES, k]
+        taken = random.binomial(stream, count, mass / work.lines[_RUNNING, k]) if mass * count > 0 else 0.0
+        work.lines[SHARES, k] = taken
+        count -= taken
+
+
+@inlined
+def fill_gaps(work: Work, missing: int, lane: int) -> None:
+    """Put the gaps' conditional means in `offsets`. Noise added to `along` turns them into draws."""
+    for back in range(missing if len(work.basis) else 0):
+        a = missing - 1 - back
+        rest = 0.0 - load_narrow(work.along, (a, lane))
+        for b in range(a + 1, missing):
+            later = load_narrow(work.offsets, (item(work.gaps, b), lane))
+            rest = fnma(load_narrow(work.triangle, (a, b, lane)), later, rest)
+        store(
+            work.offsets, (item(work.gaps, a), lane), divide(rest, load_narrow(work.triangle, (a, a, lane)))
+        )

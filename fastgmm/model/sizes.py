@@ -1,0 +1,60 @@
+"""The prior on the number of components."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import betaln, gammaln
+
+from fastgmm.errors import check_count
+from fastgmm.kernels.layout import Array
+
+_AUTO_MOST, _RANGE_MOST = 100, 10_000
+
+
+@dataclass(frozen=True)
+class Sizes:
+    name: str
+    values: Array  # In order.
+    log_prior: Array
+
+    @classmethod
+    def of(cls, n_components: Any) -> "Sizes":
+        if isinstance(n_components, str):
+            if n_components != "auto":
+                raise ValueError(
+                    f"n_components must be a whole number, a range or 'auto', not {n_components!r}"
+                )
+            values = np.arange(1, _AUTO_MOST + 1)
+            # K - 1 is beta negative binomial (1, 4, 3).
+            return cls("auto", values, betaln(5, values + 2) - betaln(4, 3))
+        if isinstance(n_components, range):
+            if not n_components or not all(0 < n_components[end] <= _RANGE_MOST for end in (0, -1)):
+                raise ValueError(
+                    f"n_components must hold numbers from 1 to {_RANGE_MOST:,}, not {n_components}"
+                )
+            return cls(repr(n_components), np.sort(n_components), np.zeros(len(n_components)))
+        size = check_count("n_components", n_components)
+        return cls(str(size), np.array([size]), np.zeros(1))
+
+    @property
+    def fixed(self) -> bool:
+        return len(self.values) == 1
+
+    @property
+    def most(self) -> int:
+        return int(self.values[-1])
+
+    def least_for(self, filled: int) -> int:
+        return int(self.values[self.values.searchsorted(filled)])
+
+    def log_joint(self, filled: int, rows: int, concentration: float) -> Array:
+        """For each K, the terms of log p(K, partition) that involve K, plus log Gamma(rows)."""
+        labellings = gammaln(self.values + 1) - gammaln(np.maximum(self.values - filled + 1, 0))
+        return self.log_prior + labellings + betaln(self.values * concentration, rows)
+
+    def given_partition(self, filled: int, rows: int, concentration: float) -> Array:
+        """The probability of each K."""
+        log_joint = self.log_joint(filled, rows, concentration)
+        masses = np.exp(log_joint - log_joint.max())
+        return masses / masses.sum()
