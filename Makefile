@@ -10,7 +10,7 @@ test: .venv-test/ready
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
-	.venv-test/bin/pytest -q -n 2
+	.venv-test/bin/pytest -q -n 2 --dist loadgroup
 
 bench: .venv-test/ready
 	.venv-test/bin/pytest -q benchmarks/quick.py

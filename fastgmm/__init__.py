@@ -1,6 +1,13 @@
 """Bayesian Gaussian mixtures at large N."""
 
+import importlib
+from types import ModuleType
+
 from fastgmm import datasets
+from fastgmm.criticism.evaluation import compare, evaluate
+from fastgmm.criticism.prior_predictive import prior_predictive
+from fastgmm.criticism.replicates import ppc
+from fastgmm.criticism.tutorial import log_likelihoods, most_likely_components
 from fastgmm.data.parquet import ParquetTable
 from fastgmm.errors import ConvergenceWarning, DataWarning, Interrupted
 from fastgmm.inference.gibbs import Gibbs
@@ -23,8 +30,21 @@ __all__ = [
     "ParquetTable",
     "Posterior",
     "Prior",
+    "compare",
     "datasets",
+    "evaluate",
     "load",
+    "log_likelihoods",
     "logsumexp",
+    "most_likely_components",
+    "ppc",
+    "prior_predictive",
     "sample",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """These two need extras, so they load on first use."""
+    if name in ("plots", "sklearn"):
+        return importlib.import_module(f"fastgmm.{name}")
+    raise AttributeError(f"module 'fastgmm' has no attribute {name!r}")

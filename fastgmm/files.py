@@ -14,12 +14,18 @@ from typing import BinaryIO
 PathLike = str | os.PathLike[str]
 
 
+class WriteError(OSError):
+    """Names the file that could not be written."""
+
+
 @contextlib.contextmanager
 def _naming(path: PathLike) -> Iterator[None]:
     try:
         yield
+    except WriteError:
+        raise
     except OSError as error:
-        raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from None
+        raise WriteError(error.errno, f"cannot write {path}: {error.strerror or error}") from None
 
 
 def _target(path: PathLike) -> Path:

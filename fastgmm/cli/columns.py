@@ -115,7 +115,7 @@ def choose_columns(
     source: Source, wanted: list[str] | None, excluded: list[str], check_totals: bool
 ) -> Choice:
     """The wanted columns, or else every column of numbers that is not an index or an identifier."""
-    labels, decimal = source.labels, source.layout.decimal if source.layout else "."
+    labels, decimal = source.labels, source.decimal
     for name in (wanted or []) + excluded:
         if name not in labels:
             raise ValueError(f"no column named {name!r}; the columns are {', '.join(labels):.300}")
@@ -144,7 +144,9 @@ def choose_columns(
         raise ValueError("no column holds numbers to cluster; check --delimiter, --decimal and --header")
     if check_totals:
         _check_last_row(last, [census[place] for place in places], rows)
-    for (row, word), place in sorted((census[p].first_word, p) for p in places if census[p].first_word)[:1]:  # type: ignore[misc,type-var]
+    strays = [(*first, place) for place in places if (first := census[place].first_word)]
+    if strays:
+        row, word, place = min(strays, key=lambda stray: stray[0])
         hint = "--header, " if row == 1 else "--decimal, " if census[place].dressed else ""
         raise ValueError(
             f"row {row}, column {labels[place]!r} holds {word!r:.40}, which is not a plain number; "

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import fastgmm
+from fastgmm.cli.reading import refuse_to_overwrite
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 
@@ -51,9 +52,7 @@ def _million_rows() -> None:
 def run(options: argparse.Namespace) -> None:
     numbered = (Path(f"fastgmm-demo{f'-{n}' * (n > 1)}") for n in itertools.count(1))
     folder = options.out or next(path for path in numbered if not path.exists())
-    for name in _PLOTS:
-        if (folder / name).exists() and not options.overwrite:
-            raise FileExistsError(f"{folder / name} exists; pass --overwrite to replace it")
+    refuse_to_overwrite([folder / name for name in _PLOTS], options.overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     _tutorial(folder)
     _million_rows()

@@ -1,10 +1,12 @@
 """Turns the chosen columns of a file into the table that is clustered."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from fastgmm.cli.columns import Choice, parse
+from fastgmm.cli.columns import Choice, choose_columns, parse
 from fastgmm.cli.sources import Source
 from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable, Table
@@ -40,17 +42,63 @@ class Preparation:
         return values
 
 
-def read_features(source: Source, choice: Choice, preparation: Preparation) -> Table:
-    names = choice.names if source.named else None
-    if source.array is not None and not str(preparation):
-        whole = choice.places == list(range(source.array.shape[1]))
-        return ArrayTable(
-            source.array if whole else [source.array[:, p] for p in choice.places], names, first_row=1
+@dataclass(frozen=True)
+class Reader:
+    """Makes features of a batch of a file's rows."""
+
+    choice: Choice
+    decimal: str
+    preparation: Preparation
+
+    def values(self, batch: Any, start: int) -> Array:
+        """Shaped (rows, features). `start` rows came before."""
+        columns = [
+            self.preparation.apply(parse(batch.column(place), self.decimal)[0], name, start + 1)
+            for place, name in zip(self.choice.places, self.choice.names, strict=True)
+        ]
+        return np.array(columns).T
+
+
+class FileTable(Table):
+    """Reads its file afresh for each pass."""
+
+    def __init__(self, source: Source, reader: Reader) -> None:
+        choice = reader.choice
+        super().__init__(choice.rows, len(choice.places), choice.names if source.named else None)
+        self._source, self._reader = source, reader
+
+    def batches(self) -> Iterator[tuple[int, Any, ArrayTable]]:
+        """Where each batch starts, its cells as they are in the file, and its features."""
+        start = 0
+        for batch in filter(len, self._source.batches()):
+            yield start, batch, ArrayTable(self._reader.values(batch, start), self.columns, start + 1)
+            start += len(batch)
+
+    def parts(self) -> Iterator[tuple[int, ArrayTable]]:
+        return ((start, part) for start, _, part in self.batches())
+
+
+def read_features(source: Source, reader: Reader) -> Table:
+    table, places = FileTable(source, reader), reader.choice.places
+    if source.array is not None and not str(reader.preparation):
+        whole = places == list(range(source.array.shape[1]))
+        return ArrayTable(source.array if whole else [source.array[:, p] for p in places], table.columns, 1)
+    if source.layout is None:
+        return table
+    # Text is slow to parse, so it is parsed once.
+    values = spool((table.n_rows, table.n_features), np.float64)
+    for start, part in table.parts():
+        values[start : start + part.n_rows] = part.source
+    return ArrayTable(values, table.columns, 1)
+
+
+def read_counts(source: Source, name: str) -> Array:
+    choice = choose_columns(source, [name], [], check_totals=False)
+    counts = FileTable(source, Reader(choice, source.decimal, Preparation())).per_row(
+        lambda values: values[0]
+    )
+    for row in np.flatnonzero(~(counts >= 0) | (counts != np.rint(counts)))[:1]:
+        raise ValueError(
+            f"row {row + 1}, column {name!r} is {counts[row]:g}, but a count is a whole number from 0 up"
         )
-    values, start = spool((choice.rows, len(choice.places)), np.float64), 0
-    for batch in source.batches():
-        for feature, (place, name) in enumerate(zip(choice.places, choice.names, strict=True)):
-            column, _ = parse(batch.column(place), source.layout.decimal if source.layout else ".")
-            values[start : start + len(batch), feature] = preparation.apply(column, name, start + 1)
-        start += len(batch)
-    return ArrayTable(values, names, first_row=1)
+    return counts

@@ -1,56 +1,142 @@
 """`fastgmm fit`."""
 
 import argparse
+import contextlib
+import dataclasses
+import itertools
 import json
+import os
 import sys
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import fastgmm
+from fastgmm.cli.cluster import connect, on_cluster
 from fastgmm.cli.columns import Choice, choose_columns
-from fastgmm.cli.features import Preparation, read_features
-from fastgmm.cli.reading import blaming, open_input
+from fastgmm.cli.features import Preparation, Reader, read_counts, read_features
+from fastgmm.cli.reading import blaming, describe_input, open_input, refuse_to_overwrite
+from fastgmm.cli.rows import default_format, write_rows
+from fastgmm.cli.sources import Source
+from fastgmm.data.table import Table
+from fastgmm.errors import import_extra
+from fastgmm.files import check_writable, replacing
+from fastgmm.kernels.layout import Array
+from fastgmm.posterior.merging import Merged
 
 
-def _describe_input(choice: Choice, preparation: Preparation) -> list[str]:
-    lines = [f"Read {choice.rows:,} rows. Using: {', '.join(choice.names)}"]
-    if choice.left_out:
-        lines.append(
-            "Left out: " + ", ".join(f"{name} ({reason})" for name, reason in choice.left_out.items())
-        )
-    if str(preparation):
-        lines.append(f"Prepared by: {preparation}")
-    return lines
+def merged_as_asked(posterior: fastgmm.Posterior, merge: int | None) -> Merged | None:
+    """0 leaves the number of clusters open."""
+    return None if merge is None else posterior.merge(min(merge, posterior.trace.weights.shape[2]) or None)
 
 
-def _as_json(posterior: fastgmm.Posterior, choice: Choice) -> dict[str, Any]:
+def _as_json(posterior: fastgmm.Posterior, choice: Choice, merged: Merged | None) -> dict[str, Any]:
+    sizes, draws = np.unique(posterior.n_clusters.draws, return_counts=True)
     return {
         "rows": choice.rows,
         "columns": choice.names,
         "left_out": choice.left_out,
+        "missing": posterior.run.missing,
         "covariance": posterior.covariance,
+        "n_clusters": dict(zip(sizes.tolist(), (draws / draws.sum()).tolist(), strict=True)),
         "weights": posterior.weights.mean().tolist(),
         "means": posterior.means.mean().tolist(),
         "covariances": posterior.covariances.mean().tolist(),
+        "merged": merged and merged.groups,
         "converged": posterior.converged,
     }
 
 
+def _prepare_outputs(options: argparse.Namespace, source: Source) -> list[Path]:
+    """The paths of the posterior, the rows and the report, once it is known that they can be written."""
+    import_extra("matplotlib", "cli")
+    kind = options.format or default_format(source)
+    suffix = "tsv" if kind == "csv" and source.layout and source.layout.delimiter == "\t" else kind
+    paths = [options.out / name for name in ("posterior.npz", f"rows.{suffix}", "report.html")]
+    refuse_to_overwrite(paths, options.overwrite)
+    if options.checkpoint and options.checkpoint.resolve() in map(Path.resolve, paths):
+        raise ValueError(f"--checkpoint {options.checkpoint} is one of the outputs; choose another path")
+    try:
+        options.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OSError(f"cannot make the folder {options.out}: {error.strerror}") from None
+    for path, size in zip(paths, (0, options.file.stat().st_size, 0), strict=True):
+        check_writable(path, size)
+    return paths
+
+
+def _sample(
+    options: argparse.Namespace, table: Table, reader: Reader, counts: Array | None, width: int
+) -> fastgmm.Posterior:
+    with connect(options.scheduler) if options.scheduler else contextlib.nullcontext():
+        if options.scheduler:
+            table = on_cluster(table, None if options.drop_rows else options.file, reader)
+        table.preparation = {
+            "steps": dataclasses.asdict(reader.preparation),
+            "description": str(reader.preparation),
+            "places": reader.choice.places,
+            "width": width,
+            "merge": options.merge,
+        }
+        same = ("covariance", "method", "draws", "chains", "threads", "checkpoint")
+        try:
+            return fastgmm.sample(
+                table,
+                options.k,
+                counts=counts,
+                rng=options.seed,
+                **{name: getattr(options, name) for name in same},
+            )
+        except fastgmm.Interrupted as stop:
+            if options.checkpoint:
+                raise KeyboardInterrupt(f"the same command resumes from {options.checkpoint}") from None
+            if not options.out:
+                raise KeyboardInterrupt from None
+            names = (f"incomplete{f'-{number}' * (number > 1)}.npz" for number in itertools.count(1))
+            path = next(options.out / name for name in names if not os.path.lexists(options.out / name))
+            stop.posterior.save(path)
+            raise KeyboardInterrupt(f"the draws so far are in {path}") from None
+
+
 def run(options: argparse.Namespace) -> None:
-    preparation = Preparation(options.transform, options.cofactor)
     with blaming(options.file):
         source = open_input(options)
-        choice = choose_columns(source, options.columns, options.exclude, options.drop_rows is None)
-        table = read_features(source, choice, preparation)
-    about = _describe_input(choice, preparation)
-    print(*about, sep="\n", file=sys.stderr if options.json else sys.stdout, flush=True)
-    posterior = fastgmm.sample(
-        table,
-        options.k,
-        covariance=options.covariance,
-        method=options.method,
-        draws=options.draws,
-        chains=options.chains,
-        rng=options.seed,
-        threads=options.threads,
-    )
-    print(json.dumps(_as_json(posterior, choice)) if options.json else f"\n{posterior.summary()}")
+    paths = _prepare_outputs(options, source) if options.out else []
+    with blaming(options.file):
+        excluded = options.exclude + ([options.counts] if options.counts else [])
+        choice = choose_columns(source, options.columns, excluded, options.drop_rows is None)
+        if options.counts:
+            choice.left_out[options.counts] = "counts"
+        reader = Reader(
+            choice, source.decimal, Preparation(options.transform, options.cofactor, options.missing)
+        )
+        table = read_features(source, reader)
+        counts = read_counts(source, options.counts) if options.counts else None
+    about, aside = describe_input(reader), sys.stderr if options.json else sys.stdout
+    print(*about, sep="\n", file=aside, flush=True)
+
+    posterior = _sample(options, table, reader, counts, len(source.names))
+    merged, merges = merged_as_asked(posterior, options.merge), []
+    if merged:
+        merges = [
+            f"Cluster {cluster} (weight {weight:.4g}): components {', '.join(map(str, group))}"
+            for cluster, (group, weight) in enumerate(zip(merged.groups, merged.weights, strict=True))
+        ]
+    # Files come first, so that a reader who stops reading cannot cost the result.
+    if paths:
+        from fastgmm.cli.report import report  # Matplotlib is slow to import.
+
+        # The three replace earlier files together. With none to match, the posterior need not wait.
+        with contextlib.ExitStack() as files:
+            posterior.save(files.enter_context(replacing(paths[0])) if paths[0].exists() else paths[0])
+            kind = options.format or default_format(source)
+            write_rows(source, reader, posterior, merged, kind, files.enter_context(replacing(paths[1])))
+            page = report(options.file.name, about + merges, posterior, table, counts)
+            files.enter_context(replacing(paths[2])).write(page.encode(errors="replace"))
+    if options.json:
+        print(json.dumps(_as_json(posterior, choice, merged)))
+    else:
+        print("", posterior.summary(), *([""] if merges else []), *merges, sep="\n")
+    if paths:
+        print(f"\nWrote {', '.join(map(str, paths))}", file=aside)

@@ -1,6 +1,7 @@
 """Works out, from its first lines, how a delimited text file is laid out."""
 
 import csv
+import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -80,9 +81,12 @@ def _find_header(records: dict[int, list[str]], body: list[list[str]]) -> tuple[
     width = len(body[0])
     numeric = [j for j in range(width) if any(_is_number(cells[j]) for cells in body)]
     first_row = None
-    for line, cells in list(records.items())[:_LATEST_HEADER]:
-        if len(cells) == width - 1 > 1:
-            cells = ["", *cells]  # R leaves the column of row names out of the header.
+    for (line, cells), following in itertools.islice(
+        zip(records.items(), [*records.values(), []][1:], strict=True), _LATEST_HEADER
+    ):
+        # R leaves the column of row names out of the header.
+        if len(cells) == width - 1 > 1 and len(following) == width and any(map(_is_number, following)):
+            cells = ["", *cells]
         if len(cells) != width:
             continue
         # A saved row index has no name.

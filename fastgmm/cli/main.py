@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -41,6 +42,17 @@ def positive(text: str) -> float:
     return float(text)
 
 
+def count(text: str) -> int:
+    if int(text) < 0:
+        raise ValueError(text)
+    return int(text)
+
+
+def components(text: str) -> int | range | str:
+    low, dash, high = text.partition("-")
+    return text if text == "auto" else range(int(low), int(high) + 1) if dash and low else int(text)
+
+
 def _add_file_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", type=Path, metavar="FILE", help="CSV or TSV (also gzipped), Parquet, .npy or FCS"
@@ -55,6 +67,14 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--merge",
+        type=count,
+        nargs="?",
+        const=0,
+        metavar="N",
+        help="merge components that overlap, into N clusters if given",
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace files that exist")
     parser.add_argument("--threads", type=int, help="default: all cores")
 
@@ -67,18 +87,41 @@ def _parser() -> argparse.ArgumentParser:
     fit = commands.add_parser("fit", help="cluster the rows of a file")
     _add_file_options(fit)
     add = fit.add_argument
-    add("-k", type=int, required=True, help="the number of components")
+    add(
+        "-k",
+        type=components,
+        default="auto",
+        help="how many components: 8, a range such as 2-20, or auto (default)",
+    )
     add("--columns", type=names, metavar="A,B", help="the features (default: every column of numbers)")
     add("--exclude", type=names, metavar="A,B", default=[], help="columns that are not features")
     add("--transform", choices=["log1p", "arcsinh"], help="applied to every feature")
     add("--cofactor", type=positive, default=5.0, help="c in arcsinh(x / c) (default: 5)")
+    add("--missing", type=float, metavar="NUMBER", help="a number that stands for a missing cell")
+    add("--counts", metavar="COLUMN", help="the column that counts the repeats of each row")
     add("--covariance", choices=list(FAMILIES), default="full")
     add("--method", choices=METHODS, default="auto")
     add("--draws", type=int, help="kept per chain (default: run until converged)")
     add("--chains", type=int, default=4)
     add("--seed", type=int, help="makes the result repeatable")
     add("--json", action="store_true", help="print one JSON object instead of the summary")
+    add("--checkpoint", type=Path, metavar="FILE", help="save as it goes; the same command resumes")
+    add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster whose scheduler is there")
+    add("--out", type=Path, metavar="DIR", help="write the posterior, the labelled rows and a report there")
+    add(
+        "--format",
+        choices=["csv", "parquet"],
+        help="of the rows (default: csv for a text file, else parquet)",
+    )
     _add_output_options(fit)
+
+    predict = commands.add_parser("predict", help="label the rows of a file with a saved posterior")
+    add = predict.add_argument
+    add("posterior", type=Path, metavar="POSTERIOR", help="a saved posterior, or the folder that fit wrote")
+    _add_file_options(predict)
+    add("--columns", type=names, metavar="A,B", help="the features, if their names differ from the fit's")
+    add("--out", type=Path, metavar="FILE", help="a .csv or .parquet file (default: print CSV)")
+    _add_output_options(predict)
 
     demo = commands.add_parser("demo", help="run the tutorial, then cluster a million rows")
     demo.add_argument("--out", type=Path, metavar="DIR", help="for the plots (default: a new folder here)")
@@ -98,8 +141,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             import_extra("pyarrow", "cli")
             importlib.import_module(f"fastgmm.cli.{options.command}").run(options)
             sys.stdout.flush()
-    except KeyboardInterrupt:
-        _say("error", "interrupted")
+    except KeyboardInterrupt as stop:
+        _say("error", "; ".join(["interrupted", *stop.args]))
         return 130
     except BrokenPipeError:
         # The reader has gone, as `head` does; keep Python from complaining again as it exits.
@@ -107,6 +150,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 141
     except Exception as error:
         expected = isinstance(error, ValueError | TypeError | OSError | MemoryError | ImportError)
-        _say("error", error if expected else f"{type(error).__name__}: {error}")
+        _say(
+            "error",
+            re.sub(r"^\[Errno \w+\] ", "", str(error)) if expected else f"{type(error).__name__}: {error}",
+        )
         return 1
     return 0

@@ -1,10 +1,12 @@
-"""From the command line's options to an open file."""
+"""From the command line's options to an open file, and to outputs that are free."""
 
 import argparse
 import contextlib
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from fastgmm.cli.features import Reader
 from fastgmm.cli.sources import Source, open_source
 
 
@@ -22,3 +24,21 @@ def blaming(path: Path) -> Iterator[None]:
 def open_input(options: argparse.Namespace) -> Source:
     source = open_source(options.file, options.delimiter, options.decimal, options.header)
     return source.without_rows(options.drop_rows) if options.drop_rows else source
+
+
+def describe_input(reader: Reader) -> list[str]:
+    choice = reader.choice
+    lines = [f"Read {choice.rows:,} rows. Using: {', '.join(choice.names)}"]
+    if choice.left_out:
+        lines.append(
+            "Left out: " + ", ".join(f"{name} ({reason})" for name, reason in choice.left_out.items())
+        )
+    if str(reader.preparation):
+        lines.append(f"Prepared by: {reader.preparation}")
+    return lines
+
+
+def refuse_to_overwrite(paths: Iterable[Path], overwrite: bool) -> None:
+    for path in paths:
+        if os.path.lexists(path) and not overwrite:
+            raise FileExistsError(f"{path} exists; pass --overwrite to replace it")

@@ -14,6 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from fastgmm.cli.layout import Layout, detect_layout
+from fastgmm.data.parquet import parquet_batches
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 
@@ -28,6 +29,10 @@ class Source:
     batches: Callable[[], Iterator[Any]]  # Each call starts again from the first row.
     layout: Layout | None = None  # Of a text file, whose cells all stay text.
     array: Array | None = None  # The rows themselves, where they are an array already.
+
+    @property
+    def decimal(self) -> str:
+        return self.layout.decimal if self.layout else "."
 
     @property
     def labels(self) -> list[str]:
@@ -105,16 +110,10 @@ def _open_text(path: Path, delimiter: str | None, decimal: str | None, header: i
 
 
 def _open_parquet(path: Path) -> Source:
-    names = pyarrow.parquet.read_schema(path).names
-
-    def batches() -> Iterator[Any]:
-        with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-            yield from file.iter_batches(max(1024, _BATCH_CELLS // len(names)))
-
-    return Source(names, True, batches)
+    return Source(pyarrow.parquet.read_schema(path).names, True, lambda: parquet_batches(path))
 
 
-def _open_array(array: Array, names: list[str] | None) -> Source:
+def open_array(array: Array, names: list[str] | None) -> Source:
     if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
         raise ValueError(
             f"the array must hold rows of real numbers, not shape {array.shape} of {array.dtype}"
@@ -136,7 +135,7 @@ def _open_fcs(path: Path) -> Source:
     names = [
         stain.strip() or channel for channel, stain in zip(flow.pnn_labels, flow.pns_labels, strict=True)
     ]
-    return _open_array(flow.as_array(), names)
+    return open_array(flow.as_array(), names)
 
 
 def open_source(
@@ -148,7 +147,7 @@ def open_source(
     if suffix in (".parquet", ".pq"):
         return _open_parquet(path)
     if suffix == ".npy":
-        return _open_array(np.lib.format.open_memmap(path, "r"), None)
+        return open_array(np.lib.format.open_memmap(path, "r"), None)
     if suffix == ".fcs":
         return _open_fcs(path)
     try:

@@ -28,6 +28,7 @@ class Table:
             raise ValueError("X has no rows")
         self.n_rows, self.n_features = n_rows, n_features
         self.columns = None if columns is None else tuple(columns)
+        self.preparation: dict[str, Any] = {}  # How the command line made these values.
 
     def parts(self) -> Iterator[tuple[int, "ArrayTable"]]:
         """Consecutive stretches of rows, and where each starts."""

@@ -10,10 +10,11 @@ from fastgmm.data.table import Table
 from fastgmm.data.units import Units, as_tiles, by_pattern
 from fastgmm.engines.blocks import NO_KEYS, score_all, score_irregular
 from fastgmm.kernels.layout import Array, Parameters
-from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP, pack_draws
+from fastgmm.kernels.prediction import LOG_DENSITY, LOG_MEAN, MEMBERSHIP, pack_draws
 
 # Below this standardised log density, float32 has too few digits left for a row's memberships.
 _FAR = -1000.0
+_LEVELS = slice(LOG_DENSITY, LOG_MEAN + 1)  # The lines that depend on the units.
 
 
 def _incomplete(values: Array) -> tuple[Array, Array]:
@@ -61,10 +62,10 @@ class Scorer:
             values[:, places] = 0
             results = self._score_complete(values, memberships)
             results[:, places] = score_irregular(rows, self._draws, memberships, self._threads)
-            results[LOG_DENSITY, places] += (gaps * np.log(self._units.scale)).sum(axis=1)
+            results[_LEVELS, places] += (gaps * np.log(self._units.scale)).sum(axis=1)
             if memberships and self._weights is not None:
                 results[MEMBERSHIP:, places[gaps.all(axis=1)]] = self._weights[:, None]
-        results[LOG_DENSITY] -= self._units.log_volume
+        results[_LEVELS] -= self._units.log_volume
         if memberships:
             results[MEMBERSHIP:] /= results[MEMBERSHIP:].sum(axis=0)
         return results

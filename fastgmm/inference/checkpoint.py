@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.engines.engine import Engine
-from fastgmm.files import PathLike, check_writable, remove_partials
+from fastgmm.files import PathLike, check_writable, remove_partials, replacing
 from fastgmm.inference.chart import Chart
 from fastgmm.inference.collapsed import Collapsed
 from fastgmm.inference.curvature import Gaussian
@@ -135,9 +135,8 @@ class Checkpoint:
     def write(self, complete: bool = False) -> None:
         if self._latest is not None:
             start = time.monotonic()
-            storage.write(
-                self._path,
-                self._latest._replace(run=dataclasses.replace(self._latest.run, complete=complete)),
-            )
+            run = dataclasses.replace(self._latest.run, complete=complete)
+            with replacing(self._path) as file:
+                storage.write(file, self._latest._replace(run=run))
             end = time.monotonic()
             self._due = end + max(LEAST_SECONDS, _WORK_PER_WRITE * (end - start))

@@ -48,6 +48,7 @@ class Problem:
             passes=engine.passes,
             floor=floor.tolist(),
             notes=list(found.notes),
+            preparation=observations.table.preparation,
             **details,
         )
 

@@ -9,7 +9,7 @@ from fastgmm.kernels import marginals, random
 from fastgmm.kernels.jit import kernel, parallel_kernel
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.marginals import SHARES
-from fastgmm.kernels.prediction import LOG_DENSITY, LOG_VARIANCE, MEMBERSHIP
+from fastgmm.kernels.prediction import LOG_DENSITY, LOG_MEAN, LOG_VARIANCE, MEMBERSHIP
 from fastgmm.kernels.scratch import zeros
 from fastgmm.kernels.vector import NARROW
 
@@ -33,7 +33,6 @@ def score_rows(
     """
     draws, components = log_weights.shape
     work, stream = marginals.make_work(means, roots), zeros((4,), uint64(0))
-    averages = zeros((stop - start,), means)
     for draw in range(draws):
         marginals.set_mixture(work, log_weights[draw], means[draw], roots[draw])
         missing = 0
@@ -45,10 +44,10 @@ def score_rows(
             before = out[LOG_DENSITY, row] if draw else -math.inf
             greater = density if density > before else before
             out[LOG_DENSITY, row] = greater + math.log1p(math.exp(-abs(density - before)))
-            change = density - averages[row - start]
-            averages[row - start] += change / (draw + 1)
+            change = density - out[LOG_MEAN, row]
+            out[LOG_MEAN, row] += change / (draw + 1)
             if draw:
-                out[LOG_VARIANCE, row] += change * (density - averages[row - start]) / (draws - 1)
+                out[LOG_VARIANCE, row] += change * (density - out[LOG_MEAN, row]) / (draws - 1)
             if draw == draws - 1:
                 out[LOG_DENSITY, row] -= math.log(draws)
             for k in range(len(out) - MEMBERSHIP):

@@ -12,8 +12,9 @@ from fastgmm.kernels.scoring import LINES, MASS, TOP
 from fastgmm.kernels.scratch import zeros
 from fastgmm.kernels.vector import divide, fill, fma, lanes, load, maximum, store
 
-# Lines of the result. Membership probabilities follow, if there is room for them.
-LOG_DENSITY, LOG_VARIANCE, MEMBERSHIP = range(3)
+# Lines of the result: the log of the mean density over draws, then the mean and the variance of the log
+# density. Membership probabilities follow, if there is room for them.
+LOG_DENSITY, LOG_MEAN, LOG_VARIANCE, MEMBERSHIP = range(4)
 
 
 @kernel
@@ -39,6 +40,7 @@ def _average_densities(densities: Array, lines: Array, cutoff: float, out: Array
             mean += density - first
             square = fma(density - first, density - first, square)
         store(lines, (TOP, row), top)
+        store(out, (LOG_MEAN, start + row), fma(mean, 1 / draws, first) * LN2)
         variance = (square - mean * mean * (1 / draws)) * (LN2 * LN2 / (draws - 1))
         store(out, (LOG_VARIANCE, start + row), maximum(variance, 0.0))
     scoring.exponentiate(densities, lines, cutoff, draws < 0)

@@ -1,8 +1,10 @@
 """The result of sampling."""
 
+import contextlib
 import functools
+import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from fastgmm.data.inputs import as_table
 from fastgmm.data.table import Table
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_count
-from fastgmm.files import PathLike
+from fastgmm.files import PathLike, replacing
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
 from fastgmm.model.family import Family, standardised, units_of
@@ -204,10 +206,11 @@ class Posterior:
         """An xarray DataTree with named dimensions."""
         return data_tree(self.trace, self.whole, self.family, self.run)
 
-    def save(self, path: PathLike) -> None:
-        """Write one file that `fastgmm.load` reads. A failure leaves any earlier file whole."""
+    def save(self, path: PathLike | BinaryIO) -> None:
+        """Write one file that `fastgmm.load` reads. A failure leaves any earlier file at the path whole."""
         whole = None if self.whole is self.trace else self.whole
-        storage.write(path, storage.Stored(self.family, self.run, self.trace, whole))
+        with replacing(path) if isinstance(path, str | os.PathLike) else contextlib.nullcontext(path) as file:
+            storage.write(file, storage.Stored(self.family, self.run, self.trace, whole))
 
     def __repr__(self) -> str:
         chains, draws, components, features = self.trace.means.shape

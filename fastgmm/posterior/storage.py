@@ -3,11 +3,11 @@
 import dataclasses
 import json
 import zipfile
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from fastgmm.files import PathLike, replacing
+from fastgmm.files import PathLike
 from fastgmm.kernels.layout import Array
 from fastgmm.model.family import Family, family_named
 from fastgmm.posterior.run import Run
@@ -26,7 +26,7 @@ class Stored(NamedTuple):
     state: dict[str, Array] | None = None
 
 
-def write(path: PathLike, stored: Stored) -> None:
+def write(file: BinaryIO, stored: Stored) -> None:
     header = {
         "format": "fastgmm",
         "version": VERSION,
@@ -39,8 +39,7 @@ def write(path: PathLike, stored: Stored) -> None:
         members = getattr(stored, group) or {}
         named = members._asdict() if isinstance(members, Draws) else members
         arrays |= {f"{group}/{name}": array for name, array in named.items()}
-    with replacing(path) as file:
-        np.savez(file, **arrays)
+    np.savez(file, **arrays)
 
 
 def _array(archive: zipfile.ZipFile, name: str) -> Array:

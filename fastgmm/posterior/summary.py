@@ -91,6 +91,8 @@ def size_notes(whole: Draws, run: Run) -> list[str]:
 
 def run_notes(run: Run) -> list[str]:
     notes = [f"Note: {note}." for note in run.notes]
+    if steps := run.preparation.get("description"):
+        notes.append(f"Values are after: {steps}.")
     if run.n_incomplete:
         columns = [
             f"{cells:,} in {column_label(run.columns, i)}" for i, cells in enumerate(run.missing) if cells

@@ -1,0 +1,60 @@
+"""Puts a file's features on a Dask cluster."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet
+
+from fastgmm.cli.features import Reader
+from fastgmm.cli.sources import open_array
+from fastgmm.data.dask_table import DaskTable
+from fastgmm.data.parquet import parquet_batches
+from fastgmm.data.table import ArrayTable, Table
+from fastgmm.engines.shards import SHARD_ROWS
+from fastgmm.errors import import_extra
+from fastgmm.kernels.layout import Array
+
+
+def connect(address: str) -> Any:
+    try:
+        return import_extra("distributed", "dask").Client(address, timeout=10)
+    except OSError as error:
+        raise ValueError(f"no Dask scheduler answers at {address}: {error}") from None
+
+
+def _read_part(path: Path, reader: Reader, start: int, stop: int, group: int | None) -> Array:
+    if group is None:
+        batches = open_array(np.lib.format.open_memmap(path, "r")[start:stop], None).batches()
+    else:
+        batches = parquet_batches(path, groups=[group])
+    parts = []
+    for batch in batches:
+        parts.append(reader.values(batch, start))
+        start += len(batch)
+    return np.concatenate(parts)
+
+
+def on_cluster(table: Table, path: Path | None, reader: Reader) -> DaskTable:
+    """Workers read .npy and Parquet files themselves. Other rows are sent to them."""
+    dask, arrays = import_extra("dask", "dask"), import_extra("dask.array", "dask")
+    suffix = path.suffix.lower() if path else None
+    if path is None or suffix not in (".npy", ".parquet", ".pq"):
+        held = table.source if isinstance(table, ArrayTable) else None
+        values = held if isinstance(held, np.ndarray) else table.per_row(np.transpose)
+        return DaskTable(arrays.from_array(values, (SHARD_ROWS, -1), name=False), table.columns, 1)
+    if suffix == ".npy":
+        sizes = np.diff([*range(0, table.n_rows, SHARD_ROWS), table.n_rows]).tolist()
+    else:
+        metadata = pyarrow.parquet.read_metadata(path)
+        sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    blocks, start = [], 0
+    for group, size in enumerate(sizes):
+        read = functools.partial(
+            _read_part, path.resolve(), reader, start, start + size, None if suffix == ".npy" else group
+        )
+        if size:
+            blocks.append(arrays.from_delayed(dask.delayed(read)(), (size, table.n_features), np.float64))
+        start += size
+    return DaskTable(arrays.concatenate(blocks), table.columns, 1)

@@ -1,0 +1,52 @@
+"""`fastgmm predict`."""
+
+import argparse
+import contextlib
+import sys
+
+import fastgmm
+from fastgmm.cli.columns import Choice, choose_columns
+from fastgmm.cli.features import Preparation, Reader
+from fastgmm.cli.fit import merged_as_asked
+from fastgmm.cli.reading import blaming, describe_input, open_input, refuse_to_overwrite
+from fastgmm.cli.rows import write_rows
+from fastgmm.cli.sources import Source
+from fastgmm.files import check_writable, replacing
+
+
+def _choose(options: argparse.Namespace, source: Source, posterior: fastgmm.Posterior) -> Choice:
+    """By name if both files have names, else by the places that the fit used, else all that hold numbers."""
+    remembered, wanted = posterior.run.preparation, options.columns
+    if not wanted and posterior.columns and source.named:
+        wanted = list(posterior.columns)
+    elif not wanted and remembered.get("width") == len(source.names):
+        wanted = [source.labels[place] for place in remembered["places"]]
+    choice = choose_columns(source, wanted, [], options.drop_rows is None)
+    if len(choice.names) != posterior.n_features:
+        raise ValueError(
+            f"found {len(choice.names)} columns ({', '.join(choice.names):.200}), but the model has "
+            f"{posterior.n_features}; name them with --columns, in the order of the fit"
+        )
+    return choice
+
+
+def run(options: argparse.Namespace) -> None:
+    path = options.posterior / "posterior.npz" if options.posterior.is_dir() else options.posterior
+    posterior, out = fastgmm.load(path, threads=options.threads), options.out
+    if not posterior.run.complete:
+        print(f"fastgmm: warning: {path} is of a run that was cut short", file=sys.stderr)
+    remembered = posterior.run.preparation
+    with blaming(options.file):
+        source = open_input(options)
+    if out:
+        refuse_to_overwrite([out], options.overwrite)
+        check_writable(out, options.file.stat().st_size)
+    with blaming(options.file):
+        reader = Reader(
+            _choose(options, source, posterior), source.decimal, Preparation(**remembered.get("steps", {}))
+        )
+    print(*describe_input(reader), sep="\n", file=sys.stderr)
+    merged = merged_as_asked(posterior, remembered.get("merge") if options.merge is None else options.merge)
+    kind = "parquet" if out and out.suffix.lower() in (".parquet", ".pq") else "csv"
+    with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as file:
+        write_rows(source, reader, posterior, merged, kind, file)

@@ -1,0 +1,1 @@
+"""Asks how well a posterior explains rows."""

@@ -1,0 +1,153 @@
+"""Scores of a fit, as means over rows with standard errors."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastgmm.data.observations import check_counts
+from fastgmm.errors import check_choice, check_count
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.prediction import LOG_DENSITY, LOG_VARIANCE, MEMBERSHIP
+from fastgmm.posterior.posterior import PREDICTION_DRAWS, Posterior
+from fastgmm.posterior.summary import format_table
+
+Metric = str | Callable[[Array, Array], Any]
+_ERRORS = {"mean_squared_error": np.square, "mean_absolute_error": np.abs}
+_ALIASES = {"log_likelihood": "log_density", "mse": "mean_squared_error", "mae": "mean_absolute_error"}
+_WAIC_DRAWS = 200
+
+
+class Score(float):
+    """A mean over rows."""
+
+    standard_error: float
+    rows: float
+
+    @property
+    def total(self) -> float:
+        return self * self.rows
+
+    def __repr__(self) -> str:
+        return f"{float(self):.6g} +- {self.standard_error:.2g}"
+
+
+class _RunningMean:
+    def __init__(self) -> None:
+        self._rows = self._mean = self._squares = 0.0
+
+    def add(self, values: Array, counts: Array) -> None:
+        """Values with no axes are one mean for the whole chunk, whose spread is unknown."""
+        rows = counts.sum()
+        mean = (values * counts).sum() / rows
+        squares = (np.square(values - mean) * counts).sum() if values.ndim else np.nan
+        shift, self._rows = mean - self._mean, self._rows + rows
+        self._mean += shift * rows / self._rows
+        self._squares += squares + shift**2 * rows * (1 - rows / self._rows)
+
+    def score(self) -> Score:
+        if not self._rows:
+            raise ValueError("X has nothing observed: every cell is missing")
+        score = Score(self._mean)
+        variance = self._squares / (self._rows - 1) if self._rows > 1 else np.nan
+        score.standard_error, score.rows = float(np.sqrt(variance / self._rows)), float(self._rows)
+        return score
+
+
+def _checked(metric: Metric) -> Metric:
+    if callable(metric):
+        return metric
+    name = check_choice("metric", metric, ["log_density", "waic", *_ERRORS, *_ALIASES])
+    return _ALIASES.get(name, name)
+
+
+def _measure(posterior: Posterior, metric: Metric, draws: int | None) -> Callable[[Array], Array]:
+    """From feature-major values to the metric of each row."""
+    draws = (
+        (_WAIC_DRAWS if metric == "waic" else PREDICTION_DRAWS)
+        if draws is None
+        else check_count("draws", draws, 2)
+    )
+    densities = metric in ("log_density", "waic")
+    scorer = posterior.density_scorer(draws) if densities else posterior.membership_scorer(draws)
+    means = posterior.means.mean()
+
+    def measure(values: Array) -> Array:
+        results = scorer.score(values.copy(), not densities)
+        if densities:
+            return results[LOG_DENSITY] - (results[LOG_VARIANCE] if metric == "waic" else 0)
+        fitted = results[MEMBERSHIP:].T @ means
+        if isinstance(metric, str):
+            return np.nanmean(_ERRORS[metric](values.T - fitted), axis=1)
+        found = np.asarray(metric(values.T, fitted), np.float64)
+        if found.shape not in ((), values.shape[1:]):
+            raise ValueError(f"metric must return one number, or one for each row, not shape {found.shape}")
+        return found
+
+    return measure
+
+
+def _measured(
+    posteriors: Sequence[Posterior], X: Any, metric: Metric, counts: Any, draws: int | None
+) -> Iterator[tuple[list[Array], Array]]:
+    """For each chunk, every posterior's values and the rows' counts. Rows that say nothing are left out."""
+    first = posteriors[0]
+    if any((other.columns, other.n_features) != (first.columns, first.n_features) for other in posteriors):
+        raise ValueError("only fits to the same columns, in the same order, can be compared")
+    table, measures = first.table(X), [_measure(posterior, metric, draws) for posterior in posteriors]
+    counts = check_counts(counts, table.n_rows)
+    for rows, values in table.chunks(max(posterior.whole.weights.shape[2] for posterior in posteriors)):
+        repeats = np.where(np.isnan(values).all(axis=0), 0.0, 1.0 if counts is None else counts[rows])
+        if repeats.any():
+            found = [measure(values[:, repeats > 0]) for measure in measures]
+            if counts is not None and not found[0].ndim:
+                raise ValueError("with counts, metric must return one number for each row")
+            yield found, repeats[repeats > 0]
+
+
+def evaluate(
+    posterior: Posterior,
+    X: Any,
+    metric: Metric = "log_density",
+    *,
+    counts: Any = None,
+    draws: int | None = None,
+) -> Score:
+    """The mean of a metric over the rows of X. docs/criticism.md defines each."""
+    running = _RunningMean()
+    for (values,), repeats in _measured([posterior], X, _checked(metric), counts, draws):
+        running.add(values, repeats)
+    return running.score()
+
+
+class Comparison(dict[Any, dict[str, Score]]):
+    """Each fit's "score" and its "difference" from the best, which comes first. It prints as a table."""
+
+    def __repr__(self) -> str:
+        rows = [["fit", "score", "difference", ""]]
+        rows += [[str(name), *map(repr, entry.values()), ""] for name, entry in self.items()]
+        return format_table(rows)
+
+
+def compare(
+    posteriors: Mapping[Any, Posterior] | Sequence[Posterior],
+    X: Any,
+    metric: Metric = "waic",
+    *,
+    counts: Any = None,
+    draws: int | None = None,
+) -> Comparison:
+    """Rank fits on the same rows. Differences are paired, so their errors are smaller than the scores'."""
+    named = dict(posteriors if isinstance(posteriors, Mapping) else enumerate(posteriors))
+    if not named:
+        raise ValueError("posteriors is empty")
+    metric, places = _checked(metric), range(len(named))
+    running = {(a, b): _RunningMean() for a in places for b in (None, *places)}
+    for values, repeats in _measured(list(named.values()), X, metric, counts, draws):
+        for (a, b), mean in running.items():
+            mean.add(values[a] if b is None else values[a] - values[b], repeats)
+    order = sorted(places, key=lambda a: running[a, None].score(), reverse=metric in ("log_density", "waic"))
+    return Comparison(
+        (list(named)[a], {"score": running[a, None].score(), "difference": running[a, order[0]].score()})
+        for a in order
+    )

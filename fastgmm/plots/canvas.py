@@ -1,0 +1,75 @@
+"""What the pictures share: axes, colours, bins and a sample of the rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastgmm.data.observations import Observations, check_counts
+from fastgmm.errors import import_extra
+from fastgmm.kernels.layout import Array
+from fastgmm.posterior.posterior import Posterior
+
+matplotlib = import_extra("matplotlib", "plot")
+Features = Sequence[int | str] | int | str | None
+_SAMPLE_CELLS = 1 << 22
+
+
+def grid(ax: Any, rows: int, columns: int, inches: tuple[float, float], needed: int) -> Array:
+    if ax is None:
+        size = columns * inches[0] + 0.8, rows * inches[1] + 0.6
+        pyplot = import_extra("matplotlib.pyplot", "plot")
+        ax = pyplot.subplots(rows, columns, figsize=size, layout="constrained")[1]
+    axes = np.ravel(ax)
+    if len(axes) < needed:
+        raise ValueError(
+            f"this picture needs {needed} axes, but ax has {len(axes)}; pass more, or fewer features"
+        )
+    return axes
+
+
+def colours(count: int) -> Array:
+    """A colour for each component: the strong ones of a palette, then its pale ones, and round again."""
+    palette = np.array(matplotlib.colormaps["tab20"].colors)
+    return np.resize(np.r_[palette[::2], palette[1::2] * 0.85], (count, 3))
+
+
+def choose_features(posterior: Posterior, features: Features, most: int) -> list[int]:
+    if features is None:
+        return list(range(min(most, posterior.n_features)))
+    places = {name: place for place, name in enumerate(posterior.columns or ())}
+    known: dict[Any, int] = places | {place: place for place in range(posterior.n_features)}
+    chosen = np.atleast_1d(np.array(features, object)).tolist()
+    if not chosen or any(feature not in known for feature in chosen):
+        raise ValueError(f"features must be among the fit's columns, by name or place, not {features!r}")
+    return [known[feature] for feature in chosen]
+
+
+def feature_name(posterior: Posterior, feature: int) -> str:
+    """Escaped, or Matplotlib would read dollar signs as mathematics."""
+    return posterior.columns[feature].replace("$", r"\$") if posterior.columns else f"x{feature}"
+
+
+def sample_of(posterior: Posterior, X: Any, counts: Any) -> Array:
+    """Feature-major rows: all of them, or as many as a picture can show."""
+    table = posterior.table(X)
+    observations = Observations(table, check_counts(counts, table.n_rows))
+    return observations.sample(min(1_000_000, _SAMPLE_CELLS // table.n_features), np.random.default_rng(0))
+
+
+def bin_edges(column: Array, bins: int) -> Array:
+    """Edges that leave out the wildest values, and that fall between the values of a rounded column."""
+    column = column[~np.isnan(column)]
+    if not len(column) or not np.ptp(column):
+        return np.linspace(-0.5, 0.5, 4) + (column[0] if len(column) else 0)
+    low, high = np.quantile(column, [0.001, 0.999], method="nearest")
+    low, high = max(column.min(), low - (high - low) / 4), min(column.max(), high + (high - low) / 4)
+    low, high = (low, high) if low < high else (column.min(), column.max())
+    step = max(np.diff(np.unique(column[:20_000])).min(initial=high - low), (high - low) * 1e-6)
+    width = step * np.ceil((high - low) / step / bins)
+    return (
+        np.round((low - column.min()) / step) * step
+        + column.min()
+        - step / 2
+        + width * np.arange(-1, (high - low) / width + 3)
+    )

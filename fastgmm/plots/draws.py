@@ -1,0 +1,71 @@
+"""Pictures of draws: traces, running means and predictive checks."""
+
+from typing import Any
+
+import numpy as np
+
+from fastgmm.criticism.replicates import Check
+from fastgmm.errors import check_choice
+from fastgmm.kernels.layout import Array
+from fastgmm.model.family import variances_of
+from fastgmm.plots.canvas import choose_features, colours, feature_name, grid
+from fastgmm.posterior.empirical import Empirical
+from fastgmm.posterior.posterior import Posterior
+
+_PARAMETERS = ("weights", "means", "variances", "log_likelihood", "n_components", "n_clusters")
+_MOST_POINTS = 2000  # Per line.
+
+
+def _series(posterior: Posterior, parameter: str, feature: int | str) -> tuple[Array, str]:
+    """Draws shaped (chain, draw, line), and their name."""
+    trace, whole = posterior.trace, posterior.whole
+    if check_choice("parameter", parameter, _PARAMETERS) in ("means", "variances"):
+        (place,) = choose_features(posterior, [feature], 1)
+        values = trace.means if parameter == "means" else variances_of(trace.blocks, *trace.means.shape[2:])
+        return values[..., place], f"{parameter} of {feature_name(posterior, place)}"
+    if parameter == "weights":
+        return trace.weights, parameter
+    values = whole.sizes if parameter == "n_components" else getattr(whole, parameter)
+    return values[..., None], parameter
+
+
+def _draw_lines(posterior: Posterior, series: Array, name: str, ax: Any) -> Any:
+    panel = grid(ax, 1, 1, (6, 3), 1)[0]
+    chains, length, lines = series.shape
+    places = np.arange(0, length, -(-length // _MOST_POINTS))
+    shown = np.flatnonzero(posterior.verdict.filled) if lines > 1 else [0]
+    for chain in range(chains):
+        for line in shown:
+            colour = colours(lines)[line] if lines > 1 else colours(chains)[chain]
+            panel.plot(places, series[chain, places, line], color=colour, linewidth=0.7, alpha=0.7)
+    panel.set(xlabel="draw", ylabel=name)
+    return panel
+
+
+def traces(
+    posterior: Posterior, parameter: str = "weights", feature: int | str = 0, *, ax: Any = None
+) -> Any:
+    """A line for each chain and filled component, coloured by component, or else by chain."""
+    return _draw_lines(posterior, *_series(posterior, parameter, feature), ax)
+
+
+def running_means(
+    posterior: Posterior, parameter: str = "weights", feature: int | str = 0, *, ax: Any = None
+) -> Any:
+    """As `traces`, with each chain's mean so far."""
+    series, name = _series(posterior, parameter, feature)
+    return _draw_lines(posterior, Empirical(series).running_mean(), f"{name}, mean so far", ax)
+
+
+def ppc(check: Check, *, ax: Any = None) -> Any:
+    """A histogram of the replicated statistic, with a line at the observed one. One axes for each element."""
+    replicated = check.replicated.reshape(len(check.replicated), -1).T
+    axes = grid(ax, 1, len(replicated), (4, 3), len(replicated))
+    for panel, values, observed, share in zip(
+        axes, replicated, np.ravel(check.observed), np.ravel(check.p_value), strict=False
+    ):
+        panel.hist(values, 20, color=colours(1)[0], label="replicated")
+        panel.axvline(observed, color="black", label="observed")
+        panel.set(xlabel="statistic", title=f"p = {share:.2f}")
+    axes[0].legend(fontsize=8, frameon=False)
+    return axes[0] if len(replicated) == 1 else axes[: len(replicated)]

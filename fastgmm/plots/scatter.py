@@ -1,0 +1,81 @@
+"""Rows coloured by cluster, with each component's ellipse."""
+
+from typing import Any
+
+import numpy as np
+
+from fastgmm.kernels.layout import Array
+from fastgmm.model.family import variances_of
+from fastgmm.plots.canvas import Features, bin_edges, choose_features, colours, feature_name, grid, sample_of
+from fastgmm.plots.densities import draw_marginal
+from fastgmm.posterior.posterior import Posterior
+
+MOST_FEATURES = 6
+_MOST_POINTS = 10_000
+_RADIUS = np.sqrt(-2 * np.log(0.05))  # Holds 95% of a Gaussian in two dimensions.
+
+
+def _draw_rows(ax: Any, pair: Array, shades: Array, bins: int) -> None:
+    seen = ~np.isnan(pair).any(axis=0)
+    edges = [bin_edges(column, bins) for column in pair]
+    if pair.shape[1] <= _MOST_POINTS:
+        ax.scatter(*pair[:, seen], c=shades[seen], s=np.clip(bins * 30 / pair.shape[1], 2, 14), linewidths=0)
+    else:
+        places = [
+            np.floor((column - edge[0]) / (edge[1] - edge[0]))
+            for column, edge in zip(pair, edges, strict=True)
+        ]
+        width, height = (len(edge) - 1 for edge in edges)
+        seen &= (places[0] >= 0) & (places[0] < width) & (places[1] >= 0) & (places[1] < height)
+        cells = (places[1] * width + places[0])[seen].astype(int)
+        counts = np.bincount(cells, minlength=width * height)
+        channels = [
+            np.bincount(cells, shade, len(counts)) / np.maximum(counts, 1) for shade in shades[seen].T
+        ]
+        opacity = (counts > 0) * (0.15 + 0.85 * np.log1p(counts) / np.log1p(counts.max() or 1))
+        image = np.stack([*channels, opacity], axis=1).reshape(height, width, 4).clip(0, 1)
+        extent = *edges[0][[0, -1]], *edges[1][[0, -1]]
+        ax.imshow(image, origin="lower", extent=extent, aspect="auto", interpolation="nearest")
+    ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
+
+
+def _draw_ellipses(ax: Any, posterior: Posterior, means: Array, blocks: Array, pair: list[int]) -> None:
+    angles = np.linspace(0, 2 * np.pi, 100)
+    deviations = np.sqrt(variances_of(blocks, *means.shape))[:, pair]
+    for k in np.flatnonzero(posterior.verdict.filled):
+        covariance = blocks[k % len(blocks), 0, pair[0], pair[1]] if blocks.shape[-1] > 1 else 0.0
+        lag = np.arccos(np.clip(covariance / deviations[k].prod(), -1, 1))
+        outline = means[k, pair, None] + _RADIUS * deviations[k, :, None] * np.cos([angles, angles - lag])
+        ax.plot(*outline, color=colours(len(means))[k] * 0.6, linewidth=1)
+        badge = {"boxstyle": "round,pad=0.15", "color": "white", "alpha": 0.7}
+        ax.annotate(str(k), means[k, pair], ha="center", va="center", fontsize=7, bbox=badge)
+
+
+def clusters(
+    posterior: Posterior, X: Any, features: Features = None, *, counts: Any = None, ax: Any = None
+) -> Any:
+    """Points, or a density image past 10,000 rows, with ellipses that hold 95% of each component.
+
+    More than two features (by default, the first six) give a square array of axes, one for each pair.
+    """
+    chosen, rows = choose_features(posterior, features, MOST_FEATURES), sample_of(posterior, X, counts)
+    side = max(1, len(chosen) - 1)
+    axes = grid(ax, side, side, (5, 4.5) if side == 1 else (2.2, 2.2), side * side)[: side * side].reshape(
+        side, side
+    )
+    if len(chosen) == 1:
+        draw_marginal(axes[0, 0], posterior, chosen[0], rows, 0.9)
+        return axes[0, 0]
+    mixture = posterior.mean()
+    shades = colours(mixture.n_components)[posterior.predict(rows.T, draws=8)]
+    for (down, across), panel in np.ndenumerate(axes):
+        if across > down:
+            panel.set_axis_off()
+            continue
+        pair = [chosen[across], chosen[down + 1]]
+        _draw_rows(panel, rows[pair], shades, 250 if side == 1 else 110)
+        _draw_ellipses(panel, posterior, mixture.means, mixture.blocks, pair)
+        panel.set_xlabel(feature_name(posterior, pair[0]) if down == side - 1 else "")
+        panel.set_ylabel(feature_name(posterior, pair[1]) if across == 0 else "")
+        panel.tick_params(labelbottom=down == side - 1, labelleft=across == 0)
+    return axes[0, 0] if side == 1 else axes

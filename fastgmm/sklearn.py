@@ -1,0 +1,213 @@
+"""scikit-learn's `GaussianMixture`, with a posterior behind it."""
+
+import math
+import numbers
+from typing import Any, Self
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from fastgmm.data.observations import check_counts
+from fastgmm.data.table import ArrayTable, filled
+from fastgmm.errors import check_count, import_extra
+from fastgmm.inference.sample import sample
+from fastgmm.kernels.layout import Array
+from fastgmm.model.family import Family, diagonals, factor_roots, family_named
+from fastgmm.model.mixture import Mixture, finite_array
+from fastgmm.model.prior import Prior
+
+import_extra("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, DensityMixin  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data  # noqa: E402
+
+
+def _shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    array = finite_array(name, value)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    return array
+
+
+def _blocks_about(means: Array, X: Array, family: Family) -> Array:
+    """A first guess at covariances: the spread of some rows about their nearest means."""
+    rows = X[:: max(1, len(X) // 10_000)]
+    rows = np.where(np.isnan(rows), means.mean(axis=0), rows)
+    variances = np.square(rows - means[cdist(rows, means).argmin(axis=1)]).mean(axis=0)
+    variances = np.where(variances > 0, variances, 1.0)
+    blocks = np.zeros(family.block_shape(*means.shape))
+    diagonals(blocks)[:] = (
+        variances.mean() if family.tied_across_features else variances.reshape(blocks.shape[1:3])
+    )
+    return blocks
+
+
+class GaussianMixture(DensityMixin, BaseEstimator):
+    """Fitted attributes are posterior means, and predictions average over `posterior_`.
+
+    `tol`, `reg_covar`, `max_iter`, `n_init`, `init_params` and `verbose_interval` tune EM alone: they
+    are accepted and have no effect. The options from `prior` on are those of `fastgmm.sample`.
+    """
+
+    def __init__(
+        self,
+        n_components: int | range | str = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-3,
+        reg_covar: float = 1e-6,
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+        prior: Prior | None = None,
+        method: str = "auto",
+        draws: int | None = None,
+        warmup: int | None = None,
+        chains: int = 4,
+        threads: int | None = None,
+        precision: str = "auto",
+    ) -> None:
+        self.n_components, self.covariance_type, self.random_state = (
+            n_components,
+            covariance_type,
+            random_state,
+        )
+        self.tol, self.reg_covar, self.max_iter = tol, reg_covar, max_iter
+        self.n_init, self.init_params, self.warm_start = n_init, init_params, warm_start
+        self.weights_init, self.means_init, self.precisions_init = weights_init, means_init, precisions_init
+        self.verbose, self.verbose_interval = verbose, verbose_interval
+        self.prior, self.method, self.draws, self.warmup = prior, method, draws, warmup
+        self.chains, self.threads, self.precision = chains, threads, precision
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _rows(self, X: Any, reset: bool = False) -> Array:
+        if not reset:
+            check_is_fitted(self)
+        X = filled(X) if isinstance(X, np.ndarray) else X
+        return validate_data(
+            self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan"
+        )
+
+    def _seed(self) -> Any:
+        if isinstance(self.random_state, numbers.Integral | np.random.Generator):
+            return self.random_state
+        return check_random_state(self.random_state).randint(2**31 - 1)
+
+    def _start(self, X: Array, family: Family) -> Mixture | None:
+        if self.warm_start and hasattr(self, "posterior_"):
+            return Mixture(self.weights_, self.means_, self.covariances_, self.posterior_.covariance)
+        if self.means_init is None:
+            return None
+        size = self.n_components if isinstance(self.n_components, numbers.Integral) else len(self.means_init)
+        shape = check_count("n_components", size), X.shape[1]
+        means, weights = _shaped("means_init", self.means_init, shape), np.full(shape[0], 1 / shape[0])
+        if self.weights_init is not None:
+            weights = _shaped("weights_init", self.weights_init, shape[:1])
+        if self.precisions_init is None:
+            blocks = _blocks_about(means, X, family)
+        else:
+            precisions = _shaped("precisions_init", self.precisions_init, family.public_shape(*shape))
+            blocks = np.linalg.inv(precisions.reshape(family.block_shape(*shape)))
+        return Mixture(weights, means, blocks.reshape(family.public_shape(*shape)), family.name)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """`sample_weight` counts the repeats of each row."""
+        X, family = self._rows(X, reset=True), family_named(self.covariance_type)
+        init, names = self._start(X, family), getattr(self, "feature_names_in_", None)
+        options = {
+            name: getattr(self, name)
+            for name in ("prior", "method", "draws", "warmup", "chains", "threads", "precision")
+        }
+        self.posterior_ = sample(
+            ArrayTable(X, names),
+            self.n_components,
+            covariance=family.name,
+            init=init,
+            counts=check_counts(sample_weight, len(X), "sample_weight"),
+            rng=self._seed(),
+            progress=bool(self.verbose),
+            **options,
+        )
+        mixture = self.posterior_.mean()
+        order = np.arange(mixture.n_components)
+        if init is not None and init.n_components == mixture.n_components:
+            # As in scikit-learn, components keep the order in which they were given.
+            order = linear_sum_assignment(cdist(init.means, mixture.means, "sqeuclidean"))[1]
+        blocks = mixture.blocks if family.tied_across_components else mixture.blocks[order]
+        roots, shape = factor_roots(blocks), mixture.covariances.shape
+        self.component_order_, self.n_components_ = order, mixture.n_components
+        self.weights_, self.means_, self.covariances_ = (
+            mixture.weights[order],
+            mixture.means[order],
+            blocks.reshape(shape),
+        )
+        self.precisions_cholesky_ = roots.swapaxes(-1, -2).reshape(shape)
+        self.precisions_ = (roots.swapaxes(-1, -2) @ roots).reshape(shape)
+        self.converged_, self.n_iter_ = self.posterior_.converged, self.posterior_.whole.sizes.shape[1]
+        self.lower_bound_ = float(
+            self.posterior_.whole.log_likelihood.mean() / self.posterior_.run.n_observations
+        )
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def predict(self, X: Any) -> Array:
+        rows = self._rows(X)
+        return self.component_order_.argsort()[self.posterior_.predict(rows)]
+
+    def predict_proba(self, X: Any) -> Array:
+        rows = self._rows(X)
+        probabilities = self.posterior_.predict_proba(rows)
+        return (
+            probabilities
+            if (np.diff(self.component_order_) > 0).all()
+            else probabilities[:, self.component_order_]
+        )
+
+    def score_samples(self, X: Any) -> Array:
+        rows = self._rows(X)
+        return self.posterior_.log_prob(rows)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        densities = self.score_samples(X)
+        return float(
+            np.average(densities, weights=check_counts(sample_weight, len(densities), "sample_weight"))
+        )
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Rows from the posterior predictive and their components, sorted by component."""
+        check_is_fitted(self)
+        rows, labels = self.posterior_.sample(check_count("n_samples", n_samples), self._seed())
+        labels = self.component_order_.argsort()[labels]
+        order = labels.argsort(kind="stable")
+        return rows[order], labels[order]
+
+    def _n_parameters(self) -> int:
+        owners, blocks, width, _ = self.posterior_.family.block_shape(*self.means_.shape)
+        return int(self.weights_.size - 1 + self.means_.size + owners * blocks * width * (width + 1) // 2)
+
+    def _deviance(self, X: Any) -> tuple[float, int]:
+        rows = self._rows(X)
+        return -2 * float(self.posterior_.mean().log_prob(rows).sum()), len(rows)
+
+    def bic(self, X: Any) -> float:
+        """At the posterior mean."""
+        deviance, rows = self._deviance(X)
+        return deviance + self._n_parameters() * math.log(rows)
+
+    def aic(self, X: Any) -> float:
+        """At the posterior mean."""
+        return self._deviance(X)[0] + 2 * self._n_parameters()

@@ -1,0 +1,188 @@
+import csv
+import gzip
+import io
+import json
+
+import flowio
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastgmm
+from fastgmm.cli.main import main
+from tests.support import blobs
+
+X = np.round(blobs(120)[0] + 20, 2)
+HEADER, LINES = "name,a,b", [f"row {n},{a},{b}" for n, (a, b) in enumerate(X)]
+CLEAN = "\n".join([HEADER, *LINES]) + "\n"
+
+
+@pytest.fixture
+def run(capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, fails=False):
+        code, (out, err) = main(list(map(str, arguments))), capfd.readouterr()
+        assert bool(code) == fails, err
+        assert "Traceback" not in err
+        return err.splitlines()[-1] if fails else out
+
+    return call
+
+
+@pytest.fixture
+def fit(run, tmp_path):
+    def call(content, *options, name="in.csv", fails=False):
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        out = run("fit", name, "-k", 3, "--seed", 0, "--json", *options, fails=fails)
+        return out if fails else json.loads(out)
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def means():
+    return fastgmm.sample(X, 3, rng=0).means.mean().tolist()
+
+
+VARIANTS = {
+    "clean": CLEAN,
+    "bom": "\ufeff" + CLEAN,
+    "bom, no header": "\ufeff" + "\n".join(f"{a},{b}" for a, b in X),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "no header": "\n".join(LINES),
+    "title": "Survey of 2020, final\n\n" + CLEAN,
+    "padded title": "Survey,,\n,,\n" + CLEAN,
+    "empty rows": "\n".join([HEADER, *LINES[:5], "", ",,", *LINES[5:], "", ""]),
+    "padded cells": CLEAN.replace(",", " ,  "),
+    "saved index": pd.DataFrame(X, columns=["a", "b"]).to_csv(),
+    "identifiers": pd.DataFrame({"a": X[:, 0], "key": 2**62 + 7 * np.arange(120), "b": X[:, 1]}).to_csv(
+        index=False
+    ),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_file_as_people_save_it_gives_the_clean_result(fit, means, variant):
+    result = fit(VARIANTS[variant])
+    assert (result["rows"], result["means"]) == (120, means)
+
+
+def test_every_format_gives_the_same_result(fit, means):
+    np.save("in.npy", X)
+    pd.read_csv(io.StringIO(CLEAN)).set_axis(3 * np.arange(120) ** 2).to_parquet("in.parquet")
+    with open("in.fcs", "wb") as file:
+        flowio.create_fcs(file, X.ravel().tolist(), ["FL1", "FL2"], opt_channel_names=["CD4", ""])
+    assert fit(gzip.compress(CLEAN.encode()), name="in.csv.gz")["means"] == means
+    assert fit(None, name="in.npy")["means"] == fit(None, name="in.parquet")["means"] == means
+    cells = fit(None, name="in.fcs")
+    assert cells["columns"] == ["CD4", "FL2"]
+    assert_allclose(cells["means"], means, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (CLEAN.replace(LINES[99], "x,1.5,oops"), [], "row 100, column 'b' holds 'oops'"),
+        (CLEAN.replace(LINES[99], "x,inf,1"), [], "row 100, column 'a' is infinite"),
+        ("\n".join([HEADER, ",mm,kg", *LINES]), [], "row 1, column 'a' holds 'mm'"),
+        (CLEAN + "Total,{:.2f},{:.2f}".format(*X.sum(0)), [], "--drop-rows=-1"),
+        (CLEAN + "x,1,2,3\n", [], "has 4 cells"),
+        ("a;b\n1,234;2,500\n3,100;4,000\n", [], "--decimal"),
+        (CLEAN.replace("row", "é").encode("latin-1"), [], "UTF-8"),
+        (CLEAN, ["--columns", "a,c"], "no column named 'c'"),
+        (CLEAN, ["--counts", "a"], "row 1, column 'a'"),
+        ("a\n1\n-3\n", ["--transform", "log1p"], "row 2, column 'a' is -3"),
+        (CLEAN, ["--out", "in.csv/sub"], "cannot make the folder"),
+        ("", [], "no rows"),
+        (None, [], "no such file"),
+    ],
+    ids=range(13),
+)
+def test_an_error_is_one_line_that_names_the_cause(fit, content, options, message):
+    assert message in fit(content, *options, fails=True)
+
+
+def test_from_a_file_to_labelled_rows_and_a_report(fit, run, tmp_path):
+    notes = ['say "hi", twice\nover', "=1+1", "-ve", "007", "", "@SUM(A1)"] * 20
+    frame = pd.DataFrame(
+        {"key": 2**63 - 1 - 3 * np.arange(120), "cluster": notes, "<b>$a_$": X[:, 0], "b": X[:, 1]}
+    )
+    frame.iloc[5, 2:] = np.nan
+    fit(frame.to_csv(index=False), "--out", "out")
+    with open("out/rows.csv", newline="") as file:
+        header, *rows = csv.reader(file)
+    keys, texts, _, _, clusters, probabilities = zip(*rows, strict=True)
+    assert header == [*frame, "cluster_2", "probability"]
+    assert list(map(int, keys)) == frame["key"].tolist()
+    assert list(texts) == ["'" * (note[:1] in ("=", "@")) + note for note in notes]
+    shares = fastgmm.load("out/posterior.npz").predict_proba(frame)
+    assert_array_equal(np.array(clusters, int), shares.argmax(1))
+    assert_allclose(np.array(probabilities, float), shares.max(1), atol=1e-6)
+    page = (tmp_path / "out/report.html").read_text()
+    assert "<b>" not in page
+    assert "&lt;b&gt;" in page
+    assert page.count("src=") == page.count('src="data:image/png') == 3
+
+    before = (tmp_path / "out/rows.csv").read_text()
+    assert "--overwrite" in fit(None, "--out", "out", fails=True)
+    assert "--overwrite" in run("predict", "out", "in.csv", "--out", "in.csv", fails=True)
+    assert run("predict", "out", "in.csv") == before == (tmp_path / "out/rows.csv").read_text()
+    run("predict", "out/posterior.npz", "in.csv", "--out", "new.parquet")
+    assert pd.read_parquet("new.parquet")["cluster"].tolist() == notes
+
+
+def test_rows_keep_their_dialect_and_their_types(fit):
+    fit(VARIANTS["decimal commas"], "--out", "text")
+    assert pd.read_csv("text/rows.csv", sep=";", decimal=",")["probability"].between(0.5, 1).all()
+    table = pa.table(
+        {"id": pa.array([None, *range(2**62, 2**62 + 119)]), "tags": [[1]] * 120, "a": X[:, 0], "b": X[:, 1]}
+    )
+    pyarrow.parquet.write_table(table, "in.parquet")
+    fit(None, "--out", "typed", name="in.parquet")
+    assert pyarrow.parquet.read_table("typed/rows.parquet").select(range(4)).equals(table)
+
+
+def test_prediction_repeats_what_the_fit_did_to_cells(fit, run):
+    raw = pd.DataFrame(150 * np.sinh(X - 22), columns=["a", "b"])
+    raw.iloc[7, 0] = -9
+    fit(
+        raw.to_csv(index=False),
+        "--transform",
+        "arcsinh",
+        "--cofactor",
+        150,
+        "--missing=-9",
+        "--merge",
+        2,
+        "--out",
+        "out",
+    )
+    raw[["b", "a"]].to_csv("new.csv", sep="\t")
+    rows = pd.read_csv(io.StringIO(run("predict", "out", "new.csv")), sep="\t")
+    prepared, posterior = np.arcsinh(raw.replace(-9, np.nan) / 150), fastgmm.load("out/posterior.npz")
+    assert_array_equal(rows["component"], posterior.predict(prepared))
+    assert_array_equal(rows["cluster"], posterior.merge(2).predict(prepared))
+    assert "arcsinh(x / 150)" in posterior.summary()
+    raw[["a"]].to_csv("new.csv")
+    assert "no column named 'b'" in run("predict", "out", "new.csv", fails=True)
+
+
+def test_k_is_optional_and_rows_may_be_counted(run):
+    distinct, counts = np.unique(np.rint(blobs()[0]), axis=0, return_counts=True)
+    pd.DataFrame({"a": distinct[:, 0], "n": counts, "b": distinct[:, 1]}).to_csv("in.csv", index=False)
+    out = run("fit", "in.csv", "--counts", "n", "--seed", 0)
+    assert "Using: a, b" in out
+    assert "Mixture of 3 (full covariance)" in out
+    assert "(3,000 with repeats)" in out
+
+
+def test_the_demo(run, tmp_path):
+    assert "million rows per second" in run("demo")
+    assert sorted(path.name for path in (tmp_path / "fastgmm-demo").iterdir()) == ["clusters.png", "data.png"]

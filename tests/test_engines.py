@@ -1,0 +1,156 @@
+"""In memory, streamed and on a real Dask cluster, a seed gives the same draws."""
+
+import json
+import os
+import signal
+import tempfile
+
+import dask.array as da
+import dask.dataframe as dd
+import distributed
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import fastgmm
+from fastgmm.cli.main import main
+from fastgmm.engines.cluster import ClusterEngine
+from fastgmm.engines.shards import SHARD_ROWS
+from fastgmm.engines.streamed import StreamedEngine
+from fastgmm.inference.sampler import Sampler
+from tests.support import blobs, short_run
+
+pytestmark = [pytest.mark.xdist_group("cluster"), pytest.mark.filterwarnings("ignore:Sending large graph")]
+OPTIONS = {"draws": 8, "warmup": 3, "chains": 2}
+
+
+@pytest.fixture(scope="module")
+def X():
+    """More than two shards, with incomplete rows and with rows that have nothing."""
+    rows = blobs(2 * SHARD_ROWS + 5000)[0].astype(np.float32)
+    rows[::1009, 0] = rows[::7001, 1] = rows[SHARD_ROWS - 3 : SHARD_ROWS + 3] = np.nan
+    return rows
+
+
+@pytest.fixture(scope="module")
+def expected(X):
+    return short_run(X, 3, **OPTIONS)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(processes=True, **options) as started:
+        yield started
+
+
+@pytest.fixture
+def client(cluster):
+    with distributed.Client(cluster) as connected:
+        connected.wait_for_workers(2)
+        yield connected
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """The kinds of engine that have loaded rows."""
+    seen = []
+    for kind in (StreamedEngine, ClusterEngine):
+        monkeypatch.setattr(
+            kind, "_load", lambda self, load=kind._load: (seen.append(type(self)), load(self))
+        )
+    return seen
+
+
+@pytest.mark.parametrize("form", ["memmap", "npy", "parquet", "dask without a client"])
+def test_streaming(X, expected, form, loads, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastgmm.data.scratch.IN_MEMORY_BYTES", 1 << 20)
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    source = tmp_path / f"rows.{'parquet' if form == 'parquet' else 'npy'}"
+    if form == "parquet":
+        pd.DataFrame(X, columns=["a", "b"], index=np.arange(len(X)) ** 2).to_parquet(
+            source, row_group_size=333_333
+        )
+    else:
+        np.save(source, X)
+    if form == "memmap":
+        source = np.load(source, mmap_mode="r")
+    elif form.startswith("dask"):
+        source = da.from_array(X, (700_001, 1))
+    posterior = short_run(source, 3, **OPTIONS)
+    assert loads == [StreamedEngine]
+    assert_array_equal(posterior.covariances.draws, expected.covariances.draws)
+    assert_array_equal(posterior.predict(source, draws=2), expected.predict(X, draws=2))
+    assert fastgmm.evaluate(posterior, source, draws=2) == pytest.approx(
+        fastgmm.evaluate(expected, X, draws=2)
+    )
+    assert not list(scratch.iterdir())
+
+
+def test_a_parquet_file_with_text_needs_its_columns_chosen(toy, tmp_path):
+    pd.DataFrame({"a": toy[:, 0], "note": "x", "b": toy[:, 1]}).to_parquet(path := tmp_path / "rows.parquet")
+    with pytest.raises(TypeError, match=r"'note'.*ParquetTable"):
+        fastgmm.sample(path, 2)
+    posterior = short_run(fastgmm.ParquetTable(path, ["b", "a"]), 2)
+    assert_array_equal(posterior.predict_proba(path), short_run(toy[:, ::-1], 2).predict_proba(toy[:, ::-1]))
+
+
+@pytest.mark.parametrize("form", ["array", "frame"])
+def test_dask(X, expected, form, client, loads):
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    source = da.from_array(X, (300_007, 1)) if form == "array" else dd.from_pandas(frame, npartitions=5)
+    posterior = short_run(source, 3, **OPTIONS)
+    assert loads == [ClusterEngine]
+    assert_array_equal(posterior.covariances.draws, expected.covariances.draws)
+    lazy = posterior.predict_proba(source, draws=2)
+    assert isinstance(lazy, da.Array)
+    assert_array_equal(lazy.compute(), expected.predict_proba(X, draws=2))
+
+
+def test_dask_with_counts_unknown_k_the_collapsed_move_and_float64(client, rng):
+    X, counts = blobs(3000)[0] * [1, 1e-3], rng.integers(3, size=3000)
+    X[:1000] = X[:1000] * 1e-6 + 30
+    here, there = (
+        short_run(rows, "auto", counts=counts, method="collapsed", **OPTIONS)
+        for rows in (X, da.from_array(X, 700))
+    )
+    assert there.run.precision == "float64"
+    assert_array_equal(here.whole.means, there.whole.means)
+
+
+def test_a_bad_cell_on_a_worker_is_named(client):
+    with pytest.raises(ValueError, match="row 7, column 0 is infinite"):
+        fastgmm.sample(da.from_array(np.r_[np.arange(7.0), np.inf], 3), 2)
+
+
+def test_a_killed_worker_changes_nothing(X, expected, client, monkeypatch):
+    advance, killed = Sampler.advance, []
+
+    def advance_and_kill(sampler):
+        if sampler.trace.length == 3:
+            holder = client.who_has(sampler.chains.engine._futures)[sampler.chains.engine._futures[0].key][0]
+            killed.append(client.run(os.getpid, workers=[holder])[holder])
+            os.kill(killed[0], signal.SIGKILL)
+        advance(sampler)
+
+    monkeypatch.setattr(Sampler, "advance", advance_and_kill)
+    posterior = short_run(da.from_array(X, 400_000), 3, **OPTIONS)
+    assert killed
+    assert_array_equal(posterior.covariances.draws, expected.covariances.draws)
+
+
+@pytest.mark.filterwarnings("ignore::fastgmm.ConvergenceWarning")
+@pytest.mark.parametrize("suffix", ["npy", "parquet", "csv"])
+def test_the_command_line_takes_a_scheduler(toy, suffix, cluster, loads, tmp_path, capsys):
+    path, frame = tmp_path / f"rows.{suffix}", pd.DataFrame(toy, columns=["a", "b"])
+    np.save(path, toy) if suffix == "npy" else frame.to_csv(path) if suffix == "csv" else frame.to_parquet(
+        path, row_group_size=99
+    )
+    command = ["fit", str(path), "-k", "2", "--seed", "0", "--draws", "5", "--json", "--transform", "arcsinh"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fastgmm.inference.warmup._CHEAP", 0)
+        assert main([*command, "--scheduler", cluster.scheduler_address]) == main(command) == 0
+    there, here = map(json.loads, capsys.readouterr().out.splitlines())
+    assert (there, loads) == (here, [ClusterEngine])

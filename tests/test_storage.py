@@ -1,0 +1,108 @@
+import json
+from pathlib import Path
+
+import arviz
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastgmm
+from tests.support import blobs, run_python, short_run
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def frame():
+    rows = pd.DataFrame(blobs(40)[0], columns=["längd", "b"])
+    rows.iloc[3, 0] = np.nan
+    return rows
+
+
+@pytest.mark.parametrize("size", [3, "auto"])
+def test_a_saved_posterior_comes_back_whole(covariance, size, tmp_path):
+    saved = short_run(frame(), size, covariance=covariance, counts=1 + np.arange(40) % 2)
+    saved.save(tmp_path / "fit")
+    loaded = fastgmm.load(tmp_path / "fit")
+    assert [path.name for path in tmp_path.iterdir()] == ["fit"]
+    assert (loaded.run, loaded.summary()) == (saved.run, saved.summary())
+    for name in ("weights", "means", "covariances", "n_components", "n_clusters"):
+        assert_array_equal(getattr(loaded, name).draws, getattr(saved, name).draws)
+    assert_array_equal(loaded.log_prob(frame()), saved.log_prob(frame()))
+
+
+@pytest.mark.parametrize("name", ["fixed", "auto", "checkpoint"])
+def test_files_of_version_1_open(name):
+    expected = json.loads((FIXTURES / "version1.json").read_text())[name]
+    posterior = fastgmm.load(FIXTURES / f"version1_{name}.npz")
+    assert posterior.columns == ("längd", "b")
+    assert_allclose(posterior.means.mean(), expected["means"])
+    assert_allclose(posterior.covariances.mean(), expected["covariances"])
+    assert_allclose(posterior.log_prob([[1, 2]]), expected["log_prob"], rtol=1e-5)
+    assert "1 cells in 1 rows" in posterior.summary()
+
+
+def test_damaged_foreign_and_newer_files_are_named(toy_posterior, tmp_path, monkeypatch):
+    path = tmp_path / "fit.npz"
+    toy_posterior.save(path)
+    whole = path.read_bytes()
+    flipped = bytearray(whole)
+    flipped[len(whole) // 2] ^= 1
+    for content, message in [
+        (whole[:-30], "truncated"),
+        (whole[:99], "truncated"),
+        (flipped, "damaged"),
+        (b"a,b", "not a file that"),
+        (b"", "not a file that"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=message):
+            fastgmm.load(path)
+    np.savez(path, x=[1])
+    with pytest.raises(ValueError, match="not a file that"):
+        fastgmm.load(path)
+    with monkeypatch.context() as patch:
+        patch.setattr("fastgmm.posterior.storage.VERSION", 2)
+        toy_posterior.save(path)
+    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
+        fastgmm.load(path)
+
+
+def test_saving_keeps_a_private_file_private(toy_posterior, tmp_path):
+    (path := tmp_path / "fit").touch(0o600)
+    toy_posterior.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_arviz_gets_named_dimensions(covariance):
+    posterior = short_run(frame(), 3, covariance=covariance)
+    tree = posterior.to_arviz()
+    assert_array_equal(tree.posterior["means"].sel(feature="b"), posterior.means.draws[..., 1])
+    assert_array_equal(tree.posterior["covariances"], posterior.covariances.draws)
+    assert set(tree.posterior.data_vars) == {"weights", "means", "covariances", "n_components", "n_clusters"}
+    tree = arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
+    assert_allclose(arviz.ess(tree, var_names=["means"])["means"], posterior.diagnostics()["means"].ess_bulk)
+
+
+def test_arviz_gets_every_draw_of_an_unknown_k():
+    posterior = short_run(frame()[:12], "auto", draws=200)
+    tree = posterior.to_arviz()
+    assert_array_equal(tree.posterior["n_clusters"], posterior.n_clusters.draws)
+    assert_array_equal(tree.clusters["weights"], posterior.weights.draws)
+    assert_allclose(tree.posterior["weights"].mean(["chain", "draw"]), posterior.weights.mean())
+
+
+def test_import_loads_no_extra_compiles_nothing_and_a_missing_extra_is_named():
+    script = """
+        import sys, fastgmm
+        print({"matplotlib", "sklearn", "arviz", "xarray", "dask", "pyarrow", "pandas"} & set(sys.modules))
+        kernels = [vars(module) for name, module in sys.modules.items() if name.startswith("fastgmm.")]
+        print(sum(len(getattr(value, "signatures", ())) for names in kernels for value in names.values()))
+        sys.modules.update(matplotlib=None, sklearn=None)
+        for name in ("plots", "sklearn"):
+            try:
+                getattr(fastgmm, name)
+            except ImportError as error:
+                print(str(error).split()[-1])
+    """
+    assert run_python(script).splitlines() == ["set()", "0", "'.[plot]'", "'.[sklearn]'"]
