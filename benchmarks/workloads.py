@@ -86,12 +86,16 @@ def seconds(job, budget=0.5):
     return float(np.median(times))
 
 
+def timed(job, *arguments, **options):
+    start = time.perf_counter()
+    result = job(*arguments, **options)
+    return time.perf_counter() - start, result
+
+
 def timed_fit(X, components, **options):
     """Seconds and posterior of one fit, with compilation kept out."""
     fastgmm.sample(blobs("full-2x2", 300_000, 6)[0], 2, rng=0)
-    start = time.perf_counter()
-    posterior = fastgmm.sample(X, components, rng=0, **options)
-    return time.perf_counter() - start, posterior
+    return timed(fastgmm.sample, X, components, **{"rng": 0, **options})
 
 
 def least_ess(posterior):

@@ -113,7 +113,7 @@ def run(options: argparse.Namespace) -> None:
         )
         table = read_features(source, reader)
         counts = read_counts(source, options.counts) if options.counts else None
-    about, aside = describe_input(reader), sys.stderr if options.json else sys.stdout
+    about, aside = describe_input(choice), sys.stderr if options.json else sys.stdout
     print(*about, sep="\n", file=aside, flush=True)
 
     posterior = _sample(options, table, reader, counts, len(source.names))

@@ -12,6 +12,7 @@ from fastgmm.cli.reading import blaming, describe_input, open_input, refuse_to_o
 from fastgmm.cli.rows import write_rows
 from fastgmm.cli.sources import Source
 from fastgmm.files import check_writable, replacing
+from fastgmm.posterior.summary import preparation_notes
 
 
 def _choose(options: argparse.Namespace, source: Source, posterior: fastgmm.Posterior) -> Choice:
@@ -45,7 +46,7 @@ def run(options: argparse.Namespace) -> None:
         reader = Reader(
             _choose(options, source, posterior), source.decimal, Preparation(**remembered.get("steps", {}))
         )
-    print(*describe_input(reader), sep="\n", file=sys.stderr)
+    print(*describe_input(reader.choice), *preparation_notes(posterior.run), sep="\n", file=sys.stderr)
     merged = merged_as_asked(posterior, remembered.get("merge") if options.merge is None else options.merge)
     kind = "parquet" if out and out.suffix.lower() in (".parquet", ".pq") else "csv"
     with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as file:

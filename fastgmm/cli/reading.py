@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fastgmm.cli.features import Reader
+from fastgmm.cli.columns import Choice
 from fastgmm.cli.sources import Source, open_source
 
 
@@ -26,15 +26,11 @@ def open_input(options: argparse.Namespace) -> Source:
     return source.without_rows(options.drop_rows) if options.drop_rows else source
 
 
-def describe_input(reader: Reader) -> list[str]:
-    choice = reader.choice
+def describe_input(choice: Choice) -> list[str]:
     lines = [f"Read {choice.rows:,} rows. Using: {', '.join(choice.names)}"]
-    if choice.left_out:
-        lines.append(
-            "Left out: " + ", ".join(f"{name} ({reason})" for name, reason in choice.left_out.items())
-        )
-    if str(reader.preparation):
-        lines.append(f"Prepared by: {reader.preparation}")
+    for reason in dict.fromkeys(choice.left_out.values()):
+        names = [name for name, own in choice.left_out.items() if own == reason]
+        lines.append(f"Left out ({reason}): {', '.join(names)}")
     return lines
 
 

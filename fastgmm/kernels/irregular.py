@@ -15,7 +15,7 @@ from fastgmm.kernels.layout import COUNT, FIRST, LOG_LIKELIHOOD, TILE, Array
 from fastgmm.kernels.marginals import SHARES, Work
 from fastgmm.kernels.passes import CUTOFF
 from fastgmm.kernels.scratch import zeros
-from fastgmm.kernels.vector import NARROW, any_less, fill_narrow, fma, load_narrow, store
+from fastgmm.kernels.vector import NARROW, any_less, fma, item, load_narrow, store
 
 # Added to the index of a tile of irregular rows, so that its uniforms are no ordinary tile's.
 TILE_OFFSET = 1 << 40
@@ -32,11 +32,13 @@ def _add_row(work: Work, missing: int, lane: int, gathered: Array) -> None:
     for i in range(features):
         weighted = load_narrow(work.offsets, (i, lane)) * share
         store(gathered, (FIRST + i, lane), load_narrow(gathered, (FIRST + i, lane)) + weighted)
-        for j in range(i + 1 if width > 1 else 1):
-            place, other = (
-                FIRST + features + i * width + j,
-                load_narrow(work.offsets, (j if width > 1 else i, lane)),
-            )
+        place = FIRST + features + i * width + (i if width > 1 else 0)
+        square = fma(weighted, load_narrow(work.offsets, (i, lane)), load_narrow(gathered, (place, lane)))
+        store(gathered, (place, lane), square)
+    for i in range(1, width):
+        weighted = load_narrow(work.offsets, (i, lane)) * share
+        for j in range(i):
+            place, other = FIRST + features + i * width + j, load_narrow(work.offsets, (j, lane))
             store(gathered, (place, lane), fma(weighted, other, load_narrow(gathered, (place, lane))))
 
 
@@ -127,10 +129,10 @@ def sum_blocks(
             if not marginals.same_gaps(work, rows, row):
                 _end_pattern(work, missing, components, drawing, stream, line, gathered)
                 missing = marginals.set_gaps(work, rows, row)
-            if drawing and row % TILE == 0:
+            if drawing and row & (TILE - 1) == 0:
                 random.tile_uniforms(keys[chain], sweep, TILE_OFFSET + first_tile + row // TILE, uniforms)
             top, mass = marginals.score_row(work, rows, row, missing, components, CUTOFF)
-            count = rows[row, features]
+            count = item(rows, (row, features))
             # One logarithm serves many single rows.
             if count == 1 and product < 1e250:
                 log_likelihood, product = log_likelihood + top, product * mass
@@ -140,13 +142,10 @@ def sum_blocks(
                     1.0,
                 )
             if drawing and count == 1:
-                k = marginals.draw_label(work, components, uniforms[row % TILE])
-                lane = k // NARROW * NARROW
-                store(lines, (SHARES, lane), fill_narrow(0.0))
-                lines[SHARES, k] = 1.0
+                k = marginals.draw_label(work, components, item(uniforms, row & (TILE - 1)))
                 for a in range(missing if len(work.basis) else 0):
                     work.along[a, k] += random.normal(stream)
-                _add_row(work, missing, lane, gathered)
+                _add_row(work, missing, marginals.give_to(work, k), gathered)
                 continue
             if drawing:
                 marginals.split_count(work, components, count, stream)

@@ -24,11 +24,12 @@ from fastgmm.kernels.vector import (
     maximum,
     square_root,
     store,
+    where_less,
 )
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 # Lines of `Work.lines`.
-_WHOLE, _MARGINAL, _RUNNING, SHARES = range(4)
+_WHOLE, _MARGINAL, _RUNNING, _LABELS, SHARES = range(5)
 
 
 class Work(NamedTuple):
@@ -54,7 +55,7 @@ def make_work(means: Array, roots: Array) -> Work:
     return Work(
         zeros((features, size), means),
         zeros((features, width, size), means),
-        zeros((4, size), means),
+        zeros((5, size), means),
         zeros((deep, deep, size), means),
         zeros((deep, deep, size), means),
         zeros((features, size), means),
@@ -77,7 +78,7 @@ def set_mixture(work: Work, log_weights: Array, means: Array, roots: Array) -> N
             for j in range(i + 1):
                 work.entries[feature, j, lane] = root[i, j]
             constant += math.log(root[i, i]) - _HALF_LOG_2PI
-        work.lines[_WHOLE, lane] = constant
+        work.lines[_WHOLE, lane], work.lines[_LABELS, lane] = constant, lane
 
 
 @inlined
@@ -133,19 +134,21 @@ def set_gaps(work: Work, rows: Array, row: int) -> int:
 def _distance(work: Work, rows: Array, row: int, missing: int, lane: int):  # type: ignore[no-untyped-def]
     features, distance = len(work.absent), fill_narrow(0.0)
     for i in range(features):
-        offset = fill_narrow(0.0)
-        if not item(work.absent, i):
-            offset = item(rows, (row, i)) - load_narrow(work.centres, (i, lane))
+        # The comparison fails for NaN.
+        offset = item(rows, (row, i)) - load_narrow(work.centres, (i, lane))
+        offset = where_less(offset, math.inf, offset, 0.0)
         store(work.offsets, (i, lane), offset)
-        if not len(work.basis):
-            white = offset * load_narrow(work.entries, (i, 0, lane))
-            distance = fma(white, white, distance)
-    for i in range(len(work.basis)):
+        white = offset * load_narrow(work.entries, (i, 0, lane))
+        distance = fma(white, white, distance)
+    if not len(work.basis):
+        return distance
+    distance = fill_narrow(0.0)
+    for i in range(features):
         white = fill_narrow(0.0)
         for j in range(i + 1):
             white = fma(load_narrow(work.entries, (i, j, lane)), load_narrow(work.offsets, (j, lane)), white)
         store(work.white, (i, lane), white)
-    for a in range(missing if len(work.basis) else 0):
+    for a in range(missing):
         dot = fill_narrow(0.0)
         for i in range(features):
             dot = fma(load_narrow(work.basis, (a, i, lane)), load_narrow(work.white, (i, lane)), dot)
@@ -153,7 +156,7 @@ def _distance(work: Work, rows: Array, row: int, missing: int, lane: int):  # ty
         for i in range(features):
             rest = fnma(dot, load_narrow(work.basis, (a, i, lane)), load_narrow(work.white, (i, lane)))
             store(work.white, (i, lane), rest)
-    for i in range(len(work.basis)):
+    for i in range(features):
         white = load_narrow(work.white, (i, lane))
         distance = fma(white, white, distance)
     return distance
@@ -188,6 +191,15 @@ def draw_label(work: Work, components: int, uniform: float) -> int:
     for k in range(components - 1):
         label += item(work.lines, (_RUNNING, k)) < threshold
     return label
+
+
+@inlined
+def give_to(work: Work, label: int) -> int:
+    """Make the shares of one vector 1 for this component and 0 for the rest. Returns its first lane."""
+    lane = label & -NARROW
+    away = load_narrow(work.lines, (_LABELS, lane)) - label
+    store(work.lines, (SHARES, lane), where_less(away * away, 0.5, 1.0, 0.0))
+    return lane
 
 
 @helper

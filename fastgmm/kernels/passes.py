@@ -66,7 +66,7 @@ def sum_blocks(
                 rounded[chain, k, i] = centres[chain, k, i] = means[chain, k, i]
 
     scores = zeros((components, PITCH), tiles)
-    lines = zeros((LINES, PITCH), tiles)
+    lines = zeros((LINES + features, PITCH), tiles)
     shift = zeros((features,), means)
     padding = SIDE if width > 1 else 0
     folded = zeros(

@@ -57,7 +57,7 @@ def score_tiles(tiles: Array, packed: Array, width: int, start: int, stop: int, 
     wanted = len(out) - MEMBERSHIP
     cutoff = -100.0 if tiles.itemsize == 4 else -1000.0
     scores, shares = zeros((components, PITCH), tiles), zeros((wanted, PITCH), tiles)
-    lines, densities = zeros((LINES, PITCH), tiles), zeros((draws, PITCH), tiles)
+    lines, densities = zeros((LINES + tiles.shape[1], PITCH), tiles), zeros((draws, PITCH), tiles)
     for t in range(start, stop):
         for draw in range(draws):
             scoring.score_tile(tiles[t], packed[draw], width, scores, lines)

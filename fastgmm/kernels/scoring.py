@@ -16,7 +16,10 @@ from fastgmm.kernels.vector import fill, fma, fnma, item, lanes, load, maximum, 
 _ROOT_SCALE = math.sqrt(LOG2E / 2)
 _LOG_NORMALISER = -math.log(_ROOT_SCALE) - 0.5 * math.log(2 * math.pi)
 
-# Lines of the per-tile scratch array.
+# A tile's lines share cache sets, and more than this many evict each other.
+_CROWDED = 40
+
+# Lines of the per-tile scratch array. A line for each feature follows.
 TOP, MASS, UNIFORM, LABEL, LIVE, LINES = range(6)
 
 
@@ -62,7 +65,11 @@ def score_tile(tile: Array, packed: Array, width: int, scores: Array, lines: Arr
     end, fetches = 2 * ahead, features * lanes(tile) * tile.itemsize // 64 // packed.shape[0] + 1
     for vector in range(TILE // lanes(tile)):
         row = vector * lanes(tile)
-        top = lowest
+        top, source, at = lowest, tile, row
+        if features > _CROWDED:
+            source, at = lines[LINES:], 0
+            for i in range(features):
+                store(source, (i, at), load(tile, (i, row)))
         for k in range(packed.shape[0]):
             for _ in range(fetches if ahead < end else 0):
                 prefetch(tile, ahead)
@@ -71,13 +78,13 @@ def score_tile(tile: Array, packed: Array, width: int, scores: Array, lines: Arr
             if width == 1:
                 for i in range(features):
                     white = fma(
-                        load(tile, (i, row)), item(packed, (k, 2 * i + 2)), item(packed, (k, 2 * i + 1))
+                        load(source, (i, at)), item(packed, (k, 2 * i + 2)), item(packed, (k, 2 * i + 1))
                     )
                     score = fnma(white, white, score)
             else:
                 place = 1
                 if features % 2:
-                    white = fma(load(tile, (0, row)), item(packed, (k, 2)), item(packed, (k, 1)))
+                    white = fma(load(source, (0, at)), item(packed, (k, 2)), item(packed, (k, 1)))
                     score = fnma(white, white, score)
                     place = 3
                 # Two rows of W at a time halve the loads per multiplication.
@@ -86,11 +93,11 @@ def score_tile(tile: Array, packed: Array, width: int, scores: Array, lines: Arr
                     white = fill(tile, item(packed, (k, place)))
                     next_white = fill(tile, item(packed, (k, below)))
                     for j in range(i + 1):
-                        x = load(tile, (j, row))
+                        x = load(source, (j, at))
                         white = fma(x, item(packed, (k, place + 1 + j)), white)
                         next_white = fma(x, item(packed, (k, below + 1 + j)), next_white)
                     place = below + i + 3
-                    next_white = fma(load(tile, (i + 1, row)), item(packed, (k, place - 1)), next_white)
+                    next_white = fma(load(source, (i + 1, at)), item(packed, (k, place - 1)), next_white)
                     score = fnma(next_white, next_white, fnma(white, white, score))
             score = maximum(score, lowest)
             top = maximum(score, top)

@@ -66,6 +66,7 @@ def ppc(check: Check, *, ax: Any = None) -> Any:
     ):
         panel.hist(values, 20, color=colours(1)[0], label="replicated")
         panel.axvline(observed, color="black", label="observed")
+        panel.locator_params("x", nbins=4)
         panel.set(xlabel="statistic", title=f"p = {share:.2f}")
     axes[0].legend(fontsize=8, frameon=False)
     return axes[0] if len(replicated) == 1 else axes[: len(replicated)]

@@ -89,10 +89,13 @@ def size_notes(whole: Draws, run: Run) -> list[str]:
     return [note for note in notes if note]
 
 
+def preparation_notes(run: Run) -> list[str]:
+    steps = run.preparation.get("description")
+    return [f"Cells were prepared by: {steps}."] if steps else []
+
+
 def run_notes(run: Run) -> list[str]:
-    notes = [f"Note: {note}." for note in run.notes]
-    if steps := run.preparation.get("description"):
-        notes.append(f"Values are after: {steps}.")
+    notes = preparation_notes(run) + [f"Note: {note}." for note in run.notes]
     if run.n_incomplete:
         columns = [
             f"{cells:,} in {column_label(run.columns, i)}" for i, cells in enumerate(run.missing) if cells
