@@ -13,7 +13,7 @@ import fastgmm
 from .scaling import ratio, sweeper
 from .workloads import blobs, seconds, timed
 
-MIXTURE = blobs("diag-8x16", 1, 4)[1]
+MIXTURE = blobs("diag-8x4", 1, 4)[1]
 MILLION = 1_000_000
 
 
@@ -39,7 +39,7 @@ class PrivateMemory(threading.Thread):
 
 
 def fit(X):
-    return fastgmm.sample(X, 16, covariance="diag", rng=0)
+    return fastgmm.sample(X, 4, covariance="diag", rng=0)
 
 
 def memory(millions):
@@ -63,15 +63,13 @@ def streamed(millions):
         watch = PrivateMemory()
         fitting, posterior = timed(fit, path)
         labelling, labels = timed(posterior.predict, path)
-        print(
-            f"{len(labels):,} rows: {fitting:.0f} s to fit ({posterior.run.passes} passes), {labelling:.0f} s to label"
-        )
+        print(f"{len(labels):,} rows: {posterior.run.passes} passes in {fitting:.0f} s")
+        print(f"Labelled in {labelling:.0f} s")
         print(f"Converged: {posterior.converged}. Peak private memory: {watch.peak / 1e6:.0f} MB")
         del labels
         tenth = sweeper(np.array(rows[: len(rows) // 10]), MIXTURE)
-        print(
-            f"A sweep costs {ratio(sweeper(path, MIXTURE).update, tenth.update, 5) / 10:.2f}x as much a row as in memory"
-        )
+        cost = ratio(sweeper(path, MIXTURE).update, tenth.update, 5) / 10
+        print(f"A sweep costs {cost:.2f}x as much a row as in memory")
 
 
 def dask(millions):
@@ -93,9 +91,8 @@ def dask(millions):
         there = four_chains(lazy)
         share, each = ratio(here, there), seconds(there, 5)
         print(f"{len(lazy):,} rows, 4 chains: {each:.2f} s a pass on Dask, {share:.0%} of the in-memory rate")
-        print(
-            f"Overhead: {each * (1 - share) * 1e3:.0f} ms a pass; {seconds(four_chains(lazy[:256]), 2) * 1e3:.0f} ms with one small shard"
-        )
+        least = seconds(four_chains(lazy[:256]), 2)
+        print(f"Overhead: {each * (1 - share) * 1e3:.0f} ms a pass; {least * 1e3:.0f} ms on one tiny shard")
 
 
 if __name__ == "__main__":

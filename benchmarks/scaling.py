@@ -46,9 +46,8 @@ def sizes():
     ]:
         X, mixture = blobs(shape, rows)
         ours = seconds(sweeper(X, mixture).update)
-        print(
-            f"{shape}, {rows:,} rows: {ours * 1e3:.2f} ms, {sklearn_pass(X, mixture) / ours:.0f}x scikit-learn"
-        )
+        gain = sklearn_pass(X, mixture) / ours
+        print(f"{shape}, {rows:,} rows: {ours * 1e3:.2f} ms, {gain:.0f}x scikit-learn")
 
 
 def sweeps():
@@ -84,10 +83,9 @@ def unknown_k(seeds=3):
         runs = [
             [timed_fit(X, size, rng=seed) for size in ("auto", mixture.n_components)] for seed in range(seeds)
         ]
+        cost = np.median([auto[0] / told[0] for auto, told in runs])
         found = [len(auto[1].weights.mean()) for auto, _ in runs]
-        print(
-            f"{shape}: found {found}; {np.median([auto[0] / told[0] for auto, told in runs]):.1f}x the run told K"
-        )
+        print(f"{shape}: found {found}; {cost:.1f}x the run told K")
 
 
 def counts():
@@ -114,9 +112,7 @@ def start_up():
             ],
             axis=0,
         )
-    print(
-        f"Importing numba and scipy: {unit:.2f} s. The tutorial: {cold / unit:.0f}x cold, {warm / unit:.1f}x cached"
-    )
+    print(f"numba, scipy: {unit:.2f} s. The tutorial: {cold / unit:.0f}x cold, {warm / unit:.1f}x cached")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from fastgmm.inference.chart import Chart
 from fastgmm.inference.collapsed import Collapsed
 from fastgmm.inference.curvature import Gaussian
 from fastgmm.inference.plan import Plan
+from fastgmm.inference.ridge import Ridge
 from fastgmm.inference.telescope import OpenChains
 from fastgmm.kernels.conjugate import DEGREES, FLOOR, propose_roots
 from fastgmm.kernels.layout import moments
@@ -20,13 +21,14 @@ from tests.support import Z_LIMIT, random_mixture
 priors = pytest.mark.parametrize(("prior", "floor"), [(FIXED, 0.0), (LEARNT, 0.2)], ids=["fixed", "learnt"])
 
 
-def collapsed_move(chains, counts=(2.0, 1.5, 2.5), chart_type=Chart):
+def collapsed_move(chains, counts=(2.0, 1.5, 2.5), chart_type=Chart, ridge_type=Ridge):
     """Tuned on nothing: exactness must not rest on the approximation."""
     rng = np.random.default_rng(1)
     mode = random_mixture(rng, 3, D, chains.model.family.name).parameters(Units.plain(D))
     chart = chart_type(chains.model, mode, np.array(counts))
-    directions = np.linalg.qr(rng.normal(size=(chart.size, 2)))[0].T
-    return Collapsed(chart, Gaussian(directions, np.array([0.4, 1.5])), steps=3, angle=0.9)
+    directions = np.linalg.qr(rng.normal(size=(chart.size, 3)))[0].T
+    ridge = ridge_type(directions[:2], 0.04 * np.array([[1, 1], [1, -2]])[..., None] * directions[2])
+    return Collapsed(chart, Gaussian(directions[:2], np.array([0.4, 1.5])), ridge, steps=3, angle=0.9)
 
 
 @priors
@@ -93,6 +95,15 @@ def test_a_planted_jacobian_bug_is_caught(covariance):
         geweke(lambda chains: collapsed_move(chains, chart_type=WithoutJacobian).move(chains), covariance)
         > Z_LIMIT
     )
+
+
+class Stretching(Ridge):
+    def shift(self, points):
+        return super().shift(points) + 0.2 * points
+
+
+def test_a_bend_that_is_no_shear_is_caught():
+    assert geweke(lambda chains: collapsed_move(chains, ridge_type=Stretching).move(chains), "diag") > Z_LIMIT
 
 
 def missing_at_random(X):

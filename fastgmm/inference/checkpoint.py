@@ -15,6 +15,7 @@ from fastgmm.inference.collapsed import Collapsed
 from fastgmm.inference.curvature import Gaussian
 from fastgmm.inference.plan import Plan
 from fastgmm.inference.problem import Problem
+from fastgmm.inference.ridge import Ridge
 from fastgmm.inference.sampler import Sampler
 from fastgmm.inference.telescope import chains_for
 from fastgmm.kernels.layout import Array, Parameters
@@ -100,7 +101,11 @@ class Checkpoint:
         engine.passes, move = run.passes, None
         if saved["trajectory"] is not None:
             chart = Chart(model, _parameters("mode", state), state["mode_counts"])
-            move = Collapsed(chart, Gaussian(state["directions"], state["curvatures"]), *saved["trajectory"])
+            gaussian, ridge = (
+                Gaussian(state["directions"], state["curvatures"]),
+                Ridge(state["slow"], state["bends"]),
+            )
+            move = Collapsed(chart, gaussian, ridge, *saved["trajectory"])
         chains = chains_for(
             engine, model, _parameters("chains", state), state["keys"], problem.sizes, saved["clock"]
         )
@@ -114,9 +119,8 @@ class Checkpoint:
         chains, move = sampler.chains, sampler.plan.collapsed
         state = {"keys": chains.keys, **_named("chains", chains.parameters.copy())}
         if move is not None:
-            state |= (
-                _named("mode", move.chart.mode) | {"mode_counts": move.chart.counts} | move.gaussian._asdict()
-            )
+            state |= _named("mode", move.chart.mode) | {"mode_counts": move.chart.counts}
+            state |= move.gaussian._asdict() | move.ridge._asdict()
         saved = {
             "settings": self._settings,
             "data": self._data(chains.engine),

@@ -12,6 +12,7 @@ import numpy as np
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.chart import Chart
 from fastgmm.inference.curvature import Gaussian
+from fastgmm.inference.ridge import Ridge
 from fastgmm.kernels.layout import Array
 
 
@@ -19,12 +20,13 @@ from fastgmm.kernels.layout import Array
 class Collapsed:
     chart: Chart
     gaussian: Gaussian
+    ridge: Ridge
     steps: int = 1
     angle: float = np.pi / 2  # Of the whole trajectory. A quarter turn forgets the start.
 
     def move(self, chains: Chains) -> Array:
         """One transition of every chain. Returns the probabilities of acceptance."""
-        chart, gaussian, rng = self.chart, self.gaussian, chains.generator()
+        chart, gaussian, ridge, rng = self.chart, self.gaussian, self.ridge, chains.generator()
         start, start_sums = chains.parameters, chains.expected()
         batch = len(start.means)
         turn = self.angle / self.steps * rng.uniform(0.85, 1.15, (batch, 1))
@@ -33,16 +35,17 @@ class Collapsed:
         # A trajectory that overflows ends in NaN, and is rejected.
         with np.errstate(all="ignore"):
             position = gaussian.stretch(chart.read(start), 0.5)
+            position -= ridge.shift(position)
             value, gradient = chart.density(start, start_sums)
             energy = np.square(momentum).sum(1) / 2 - value
-            kick = turn / 2 * (gaussian.stretch(gradient) + position)
+            kick = turn / 2 * (ridge.pull_back(position, gaussian.stretch(gradient)) + position)
             for _ in range(self.steps):
                 momentum = momentum + kick
                 position, momentum = cosine * position + sine * momentum, cosine * momentum - sine * position
-                proposal = chart.write(gaussian.stretch(position), start)
+                proposal = chart.write(gaussian.stretch(position + ridge.shift(position)), start)
                 sums = chains.engine.expect(proposal)
                 value, gradient = chart.density(proposal, sums)
-                kick = turn / 2 * (gaussian.stretch(gradient) + position)
+                kick = turn / 2 * (ridge.pull_back(position, gaussian.stretch(gradient)) + position)
                 momentum = momentum + kick
             log_ratio = energy - (np.square(momentum).sum(1) / 2 - value)
             acceptance: Array = np.where(np.isfinite(log_ratio), np.exp(np.minimum(log_ratio, 0)), 0.0)

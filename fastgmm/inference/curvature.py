@@ -84,7 +84,7 @@ def summit(engine: Engine, chart: Chart, passes: int, guide: Gaussian | None = N
     return Chart(chart.model, chart.write(point[None], chart.mode), counts)
 
 
-def _gradients(engine: Engine, chart: Chart, *points: Array) -> Array:
+def gradients_at(engine: Engine, chart: Chart, *points: Array) -> Array:
     return np.nan_to_num(_evaluate(engine, chart, np.array(points))[1], posinf=0, neginf=0)
 
 
@@ -92,7 +92,7 @@ def _lanczos(engine: Engine, chart: Chart, rank: int, rng: np.random.Generator) 
     """An orthonormal basis in which the curvature is tridiagonal, and those diagonals."""
     basis = np.zeros((min(rank, chart.size), chart.size))
     diagonal, beside = np.zeros((2, len(basis)))
-    vector, slope = rng.standard_normal(chart.size), _gradients(engine, chart, np.zeros(chart.size))[0]
+    vector, slope = rng.standard_normal(chart.size), gradients_at(engine, chart, np.zeros(chart.size))[0]
     for j in range(len(basis)):
         for attempt in (vector, rng.standard_normal(chart.size)):
             for _ in range(2):
@@ -101,7 +101,7 @@ def _lanczos(engine: Engine, chart: Chart, rank: int, rng: np.random.Generator) 
                 break
         basis[j] = attempt / norm
         beside[j] = _dot(basis[j], vector)
-        vector = (slope - _gradients(engine, chart, _STEP * basis[j])[0]) / _STEP
+        vector = (slope - gradients_at(engine, chart, _STEP * basis[j])[0]) / _STEP
         diagonal[j] = _dot(basis[j], vector)
         # The latest entries bound how far from 1 the unexplored curvatures are.
         latest = slice(max(0, j - 3), j + 1)
@@ -119,7 +119,7 @@ def approximate(engine: Engine, chart: Chart, rank: int, rng: np.random.Generato
 
     if len(slow := np.flatnonzero(curvatures < _SLOW)[:16]):
         steps = 0.5 / np.sqrt(np.maximum(np.abs(curvatures[slow]), max(least, 2e-4)))
-        ends = [_gradients(engine, chart, -end, end) for end in directions[slow] * steps[:, None]]
+        ends = [gradients_at(engine, chart, -end, end) for end in directions[slow] * steps[:, None]]
         images = np.array([before - after for before, after in ends]) / (2 * steps[:, None])
         local = np.einsum("rp,sp->rs", directions[slow], images)
         curvatures[slow], rotation = np.linalg.eigh((local + local.T) / 2)

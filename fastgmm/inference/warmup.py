@@ -12,6 +12,7 @@ from fastgmm.inference.curvature import approximate, summit
 from fastgmm.inference.em import Fit
 from fastgmm.inference.plan import Costs, Plan
 from fastgmm.inference.problem import Problem
+from fastgmm.inference.ridge import trace_ridge
 from fastgmm.inference.start import Modes, with_empty_components
 from fastgmm.inference.telescope import chains_for
 from fastgmm.kernels.layout import Array, Parameters
@@ -106,7 +107,7 @@ class Warmup:
 
     def _tune(self, thin: bool, optional: bool) -> tuple[Collapsed, float] | None:
         """The cheapest trajectory that is usually accepted, and how often it is."""
-        move = Collapsed(self.chart, self.gaussian)
+        move = Collapsed(self.chart, self.gaussian, trace_ridge(self.engine, self.chart, self.gaussian))
         # Acceptance means little until the chains have spread along the slow directions.
         self._acceptance(dataclasses.replace(move, steps=2), thin, 2 * len(self.keys))
         for steps in _STEP_LADDER:

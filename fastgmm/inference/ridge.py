@@ -1,0 +1,62 @@
+"""Straightens the ridge along which overlapping components trade rows.
+
+Far along a slow direction the other parameters must curve, to keep the moments of the whole. A shear
+by a quadratic in the slow coordinates follows that curve. It keeps volumes, so any shear is exact.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgmm.engines.engine import Engine
+from fastgmm.inference.chart import Chart
+from fastgmm.inference.curvature import Gaussian, gradients_at
+from fastgmm.kernels.layout import Array
+
+_MOST_DIRECTIONS = 3
+_SLOW = 0.03  # Of curvature.
+_STEP = 0.3  # In standard deviations.
+
+
+class Ridge(NamedTuple):
+    """Acts on whitened points. `bends[a, b]`, orthogonal to every slow direction, multiplies t[a] * t[b]."""
+
+    slow: Array
+    bends: Array
+
+    @classmethod
+    def straight(cls, size: int) -> "Ridge":
+        return cls(np.empty((0, size)), np.empty((0, 0, size)))
+
+    def _along(self, points: Array) -> Array:
+        return np.einsum("ap,np->na", self.slow, points)
+
+    def shift(self, points: Array) -> Array:
+        """What bending adds to a point. It is the same before and after."""
+        along = self._along(points)
+        return np.einsum("na,nb,abp->np", along, along, self.bends)
+
+    def pull_back(self, points: Array, gradients: Array) -> Array:
+        """Turn gradients at bent points into gradients at straight ones."""
+        slopes = 2 * np.einsum("nb,abp,np->na", self._along(points), self.bends, gradients)
+        return gradients + np.einsum("na,ap->np", slopes, self.slow)
+
+
+def trace_ridge(engine: Engine, chart: Chart, gaussian: Gaussian) -> Ridge:
+    """From second differences of the gradient."""
+    order = gaussian.curvatures.argsort()[: min(_MOST_DIRECTIONS, chart.size // 2)]
+    slow = gaussian.directions[order[gaussian.curvatures[order] < _SLOW]]
+    if not len(slow):
+        return Ridge.straight(chart.size)
+    centre, bends = gradients_at(engine, chart, np.zeros(chart.size)), np.zeros((len(slow), *slow.shape))
+
+    def bend(direction: Array) -> Array:
+        end = gaussian.stretch(_STEP * direction[None])[0]
+        return gaussian.stretch(gradients_at(engine, chart, end, -end) - centre).mean(axis=0) / _STEP**2
+
+    for a, direction in enumerate(slow):
+        bends[a, a] = bend(direction)
+    for a, b in itertools.combinations(range(len(slow)), 2):
+        bends[a, b] = bends[b, a] = (bend(slow[a] + slow[b]) - bends[a, a] - bends[b, b]) / 2
+    return Ridge(slow, bends - np.einsum("abc,cp->abp", np.einsum("abp,cp->abc", bends, slow), slow))
