@@ -7,10 +7,10 @@ import numpy as np
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.em import climb
 from fastgmm.inference.plan import Costs, Plan
-from fastgmm.inference.problem import Problem
+from fastgmm.inference.problem import Problem, check_trace_fits
 from fastgmm.inference.progress import Progress
 from fastgmm.inference.start import Modes, find_modes
-from fastgmm.inference.stopping import draw_cap
+from fastgmm.inference.stopping import draw_cap, first_length
 from fastgmm.inference.telescope import chains_for
 from fastgmm.inference.warmup import Warmup
 from fastgmm.kernels.layout import Array
@@ -63,6 +63,7 @@ def warm_up(
         plan = stage.burn_in(stage.choose(method), warmup)
         chains, start = stage.chains, problem.describe(plan.name, stage.iterations, rival_gaps=modes.gaps[1:])
     _, components, features = chains.parameters.means.shape
+    check_trace_fits(model.family, components, features, len(keys), draws or first_length(len(keys)))
     work = plan.work(Costs.of(chains.parameters, engine.load))
     cap = draw_cap(len(keys), work, draw_bytes(model.family, components, features), problem.sizes.fixed)
     return Sampler(
