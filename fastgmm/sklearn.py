@@ -1,5 +1,6 @@
 """scikit-learn's `GaussianMixture`, with a posterior behind it."""
 
+import copy
 import math
 import numbers
 from typing import Any, Self
@@ -16,6 +17,7 @@ from fastgmm.kernels.layout import Array
 from fastgmm.model.family import Family, diagonals, factor_roots, family_named
 from fastgmm.model.mixture import Mixture, finite_array
 from fastgmm.model.prior import Prior
+from fastgmm.posterior.posterior import Posterior
 
 import_extra("sklearn", "sklearn")
 
@@ -107,7 +109,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
 
     def _start(self, X: Array, family: Family) -> Mixture | None:
         if self.warm_start and hasattr(self, "posterior_"):
-            return Mixture(self.weights_, self.means_, self.covariances_, self.posterior_.covariance)
+            return self._point()
         if self.means_init is None:
             return None
         size = self.n_components if isinstance(self.n_components, numbers.Integral) else len(self.means_init)
@@ -155,6 +157,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         )
         self.precisions_cholesky_ = roots.swapaxes(-1, -2).reshape(shape)
         self.precisions_ = (roots.swapaxes(-1, -2) @ roots).reshape(shape)
+        self._fitted = copy.deepcopy((self.weights_, self.means_, self.covariances_))
         self.converged_, self.n_iter_ = self.posterior_.converged, self.posterior_.whole.sizes.shape[1]
         self.lower_bound_ = float(
             self.posterior_.whole.log_likelihood.mean() / self.posterior_.run.n_observations
@@ -164,22 +167,30 @@ class GaussianMixture(DensityMixin, BaseEstimator):
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
+    def _point(self) -> Mixture:
+        return Mixture(self.weights_, self.means_, self.covariances_, self.covariance_type)
+
+    def _model(self) -> tuple[Posterior | Mixture, Array]:
+        """The posterior and its components' order; or, if attributes were set by hand, their mixture."""
+        current = self.weights_, self.means_, self.covariances_
+        if hasattr(self, "_fitted") and all(map(np.array_equal, self._fitted, current)):
+            return self.posterior_, self.component_order_
+        return self._point(), np.arange(len(self.weights_))
+
     def predict(self, X: Any) -> Array:
-        rows = self._rows(X)
-        return self.component_order_.argsort()[self.posterior_.predict(rows)]
+        rows, (model, order) = self._rows(X), self._model()
+        labels = (
+            model.predict(rows) if isinstance(model, Posterior) else model.predict_proba(rows).argmax(axis=1)
+        )
+        return order.argsort()[labels]
 
     def predict_proba(self, X: Any) -> Array:
-        rows = self._rows(X)
-        probabilities = self.posterior_.predict_proba(rows)
-        return (
-            probabilities
-            if (np.diff(self.component_order_) > 0).all()
-            else probabilities[:, self.component_order_]
-        )
+        rows, (model, order) = self._rows(X), self._model()
+        return model.predict_proba(rows)[:, slice(None) if (np.diff(order) > 0).all() else order]
 
     def score_samples(self, X: Any) -> Array:
         rows = self._rows(X)
-        return self.posterior_.log_prob(rows)
+        return self._model()[0].log_prob(rows)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         densities = self.score_samples(X)
@@ -190,18 +201,19 @@ class GaussianMixture(DensityMixin, BaseEstimator):
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Rows from the posterior predictive and their components, sorted by component."""
         check_is_fitted(self)
-        rows, labels = self.posterior_.sample(check_count("n_samples", n_samples), self._seed())
-        labels = self.component_order_.argsort()[labels]
+        model, places = self._model()
+        rows, labels = model.sample(check_count("n_samples", n_samples), self._seed())
+        labels = places.argsort()[labels]
         order = labels.argsort(kind="stable")
         return rows[order], labels[order]
 
     def _n_parameters(self) -> int:
-        owners, blocks, width, _ = self.posterior_.family.block_shape(*self.means_.shape)
+        owners, blocks, width, _ = family_named(self.covariance_type).block_shape(*self.means_.shape)
         return int(self.weights_.size - 1 + self.means_.size + owners * blocks * width * (width + 1) // 2)
 
     def _deviance(self, X: Any) -> tuple[float, int]:
         rows = self._rows(X)
-        return -2 * float(self.posterior_.mean().log_prob(rows).sum()), len(rows)
+        return -2 * float(self._point().log_prob(rows).sum()), len(rows)
 
     def bic(self, X: Any) -> float:
         """At the posterior mean."""

@@ -61,6 +61,10 @@ VARIANTS = {
     "padded title": "Survey,,\n,,\n" + CLEAN,
     "empty rows": "\n".join([HEADER, *LINES[:5], "", ",,", *LINES[5:], "", ""]),
     "padded cells": CLEAN.replace(",", " ,  "),
+    "an earlier fit": "\n".join(
+        [HEADER + ",cluster,probability", *(f"{line},{n % 3},0.9{n}" for n, line in enumerate(LINES))]
+    ),
+    "codes": CLEAN.replace("row ", "0170"),
     "saved index": pd.DataFrame(X, columns=["a", "b"]).to_csv(),
     "identifiers": pd.DataFrame({"a": X[:, 0], "key": 2**62 + 7 * np.arange(120), "b": X[:, 1]}).to_csv(
         index=False
@@ -93,6 +97,11 @@ def test_every_format_gives_the_same_result(fit, means):
         (CLEAN.replace(LINES[99], "x,inf,1"), [], "row 100, column 'a' is infinite"),
         ("\n".join([HEADER, ",mm,kg", *LINES]), [], "row 1, column 'a' holds 'mm'"),
         (CLEAN + "Total,{:.2f},{:.2f}".format(*X.sum(0)), [], "--drop-rows=-1"),
+        (CLEAN + "Total,1,1\nAverage,1,1", ["--drop-rows=-1"], "looks like totals"),
+        ("\n".join(["country,2019,2020", *LINES]), [], "--header 1 or --header 0"),
+        (CLEAN.replace("row 5,", '",').replace("row 9,", '",'), [], "quotation mark"),
+        ("\n".join(f"{a:.2f}".replace(".", ",") for a in X[:, 0]), [], "one number or two"),
+        (CLEAN, ["--cofactor", 150], "needs --transform"),
         (CLEAN + "x,1,2,3\n", [], "has 4 cells"),
         ("a;b\n1,234;2,500\n3,100;4,000\n", [], "--decimal"),
         (CLEAN.replace("row", "é").encode("latin-1"), [], "UTF-8"),
@@ -103,7 +112,7 @@ def test_every_format_gives_the_same_result(fit, means):
         ("", [], "no rows"),
         (None, [], "no such file"),
     ],
-    ids=range(13),
+    ids=range(18),
 )
 def test_an_error_is_one_line_that_names_the_cause(fit, content, options, message):
     assert message in fit(content, *options, fails=True)
@@ -181,6 +190,22 @@ def test_k_is_optional_and_rows_may_be_counted(run):
     assert "Using: a, b" in out
     assert "Mixture of 3 (full covariance)" in out
     assert "(3,000 with repeats)" in out
+
+
+@pytest.mark.filterwarnings("ignore::fastgmm.ConvergenceWarning")
+def test_options_add_up_and_names_may_hold_commas(fit):
+    frame = pd.DataFrame({"a, mm": X[:, 0], "b": X[:, 1], "c": X[::-1, 0], "d": X[::-1, 1]})
+    frame.iloc[[3, 4], 1] = [0, -9]
+    result = fit(
+        frame.to_csv(index=False), "--exclude", "c", "--exclude", "d", "--missing", 0, "--missing=-9"
+    )
+    assert (result["columns"], result["missing"]) == (["a, mm", "b"], [0, 2])
+    assert fit(None, "--columns", "a, mm", "--columns", "c,d", "--draws", 5)["columns"] == ["a, mm", "c", "d"]
+
+
+@pytest.mark.filterwarnings("ignore::fastgmm.ConvergenceWarning")
+def test_a_lone_missing_cell_keeps_its_row(fit):
+    assert fit(pd.DataFrame({"a": [*X[:, 0], np.nan]}).to_csv(index=False), "--draws", 5)["rows"] == 121
 
 
 def test_the_demo(run, tmp_path):

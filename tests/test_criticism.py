@@ -6,6 +6,8 @@ from scipy.special import logsumexp
 
 import fastgmm
 from benchmarks import naive
+from fastgmm.criticism.prior_predictive import _covariances, _size_chances
+from fastgmm.model.sizes import Sizes
 from tests.joint import LEARNT, above_floor, model_of, prior_covariances
 from tests.support import Z_LIMIT, blobs, matrices, short_run
 
@@ -108,12 +110,16 @@ def test_prior_predictive_rows_follow_the_prior(covariance, toy):
 
 
 def test_prior_draws_respect_the_floor_as_the_model_does(covariance, rng):
-    from fastgmm.criticism.prior_predictive import _covariances
-
     model, plain = model_of(LEARNT, covariance, 0.3), prior_covariances(LEARNT, covariance, 3, 20_000, rng)
     kept = plain[above_floor(matrices(plain, covariance, 3, 2), 0.3)]
     drawn = np.array([_covariances(model, 3, rng).ravel() for _ in range(1500)])
     assert stats.ks_2samp(drawn, kept.reshape(len(kept), -1)).pvalue.min() > 1e-5
+    above = [above_floor(matrices(plain, covariance, 3, 2)[:, :size], 0.3).mean() for size in (1, 3)]
+    assert_allclose(
+        _size_chances(model, Sizes.of(range(1, 4, 2))),
+        above / np.sum(above),
+        atol=Z_LIMIT / np.sqrt(4 * len(kept)),
+    )
 
 
 def test_uncertainty_is_what_the_best_component_leaves(toy_posterior):

@@ -78,14 +78,14 @@ def test_a_finished_run_is_extended_or_given_again_without_work(tmp_path, monkey
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"X": X[::-1]}, "the data differs"),
-        ({"X": X + 1}, "the data differs"),
+        ({"X": X[::-1]}, "differs in its data"),
+        ({"X": X + 1}, "differs in its data"),
         ({"X": X[1:]}, r"shape was \[4000, 2\], not \[3999, 2\]"),
         ({"n_components": 2}, "n_components was '3', not '2'"),
         ({"covariance": "diag", "chains": 2}, "chains was 4, not 2; covariance was 'full'"),
         ({"prior": fastgmm.Prior(concentration=2)}, "prior was"),
-        ({"rng": 1}, "the rng differs"),
-        ({"counts": np.full(4000, 2)}, "the counts differs"),
+        ({"rng": 1}, "differs in its rng"),
+        ({"counts": np.full(4000, 2)}, "differs in its counts"),
     ],
     ids=range(8),
 )
@@ -187,8 +187,13 @@ def test_a_full_disk_leaves_earlier_files_whole(toy_posterior, tmp_path, room, c
         with pytest.raises(OSError, match="set TMPDIR"):
             short_run(tmp_path / "X.npy", 3)
         monkeypatch.undo()
+        monkeypatch.setattr("fastgmm.inference.checkpoint.LEAST_SECONDS", 1e9)
+        with pytest.warns(RuntimeWarning, match=r"cannot write .*run"):
+            assert short_run(X, 3, checkpoint=tmp_path / "run", draws=200).means.draws.shape[1] == 200
+        room(1000)
         with pytest.raises(OSError, match=r"cannot write .*run"):
-            short_run(X, 3, checkpoint=tmp_path / "run", draws=500)
+            short_run(X, 3, checkpoint=tmp_path / "run", draws=200)
+        room(30_000)
         assert main(command) == 1
     finally:
         room(None)

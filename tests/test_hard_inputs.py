@@ -75,6 +75,61 @@ def test_an_idle_column_is_named(extra, dtype, covariance):
     np.linalg.cholesky(matrices(posterior.covariances.draws, covariance, 3, 3))
 
 
+@pytest.mark.parametrize("family", ["full", "tied"])
+def test_idle_columns_change_no_draw_and_are_put_back(family, rng):
+    X = np.r_[rng.normal(0, 1, (100, 2)), rng.normal([4, 0], 1, (100, 2))]
+    wider = np.c_[np.full(200, 7.0), X, 3 + 2 * X[:, 0] - X[:, 1]]
+    wider[5, 0] = np.nan
+    options = {"covariance": family, "draws": 50}
+    with pytest.warns(fastgmm.DataWarning, match="left out"):
+        posterior, gibbs = (
+            short_run(wider, "auto", **options),
+            fastgmm.Gibbs(wider[6:], 2, covariance=family, rng=0),
+        )
+    plain = short_run(X, "auto", **options)
+    assert_allclose(posterior.means.draws[..., 1:3], plain.means.draws)
+    assert_allclose(posterior.means.draws @ [1, 2, -1, -1], 4)
+    mixing = np.array([[0, 0], [1, 0], [0, 1], [2, -1]])
+    expected = mixing @ plain.covariances.draws @ mixing.T + np.diag([1 / (2 * np.pi), 0, 0, 0])
+    assert_allclose(posterior.covariances.draws, expected, atol=1e-6)
+    assert_allclose(posterior.predict_proba(wider), plain.predict_proba(X), atol=1e-4)
+    assert gibbs.state.log_prob(wider[6:]).sum() == pytest.approx(gibbs.update().log_likelihood, rel=1e-5)
+    with pytest.warns(fastgmm.DataWarning):
+        assert_allclose(
+            fastgmm.Gibbs(wider, 2, covariance=family, init=gibbs.state).state.means, gibbs.state.means
+        )
+
+
+def test_a_relation_that_one_row_breaks_keeps_its_column():
+    X = blobs(100_000)[0]
+    X = np.c_[X, X.sum(axis=1) + (np.arange(len(X)) == 54_321)]
+    with pytest.warns(fastgmm.DataWarning, match="all the same"):
+        assert np.isfinite(short_run(X, 4, method="gibbs", warmup=5).log_prob(X)).all()
+
+
+def test_rare_values_narrow_the_floor_wherever_they_lie(rng):
+    X = np.zeros(300_000)
+    X[rng.choice(len(X), 12, replace=False)] = rare = rng.normal(100, 1, 12)
+    posterior = short_run(X, 2, method="gibbs")
+    assert posterior.run.floor == pytest.approx([np.diff(np.sort(rare)).min() ** 2 / (2 * np.pi)])
+    assert abs(posterior.means.mean()[1, 0] - rare.mean()) < 0.5
+    assert short_run(np.arange(6.0), 2, counts=[1e7, 20, 20, 20, 20, 4000]).run.floor == pytest.approx(
+        [1 / (2 * np.pi)]
+    )
+
+
+def test_a_wild_value_gets_a_component_or_is_refused():
+    assert_allclose(np.sort(short_run(np.r_[B[:, 1], 1e10], 3).covariances.mean().ravel())[:2], 1, rtol=0.15)
+    with pytest.raises(ValueError, match=r"column 0 holds -1e\+30.*missing"):
+        fastgmm.sample(np.r_[B[:, 1], -1e30], 3)
+
+
+def test_a_tight_cluster_far_from_the_heaviest_is_predicted(rng):
+    X = np.r_[rng.normal(-1000, 100, 3300), rng.normal(0, 1e-6, 3000), rng.normal(1000, 100, 3700)]
+    posterior = short_run(X, 3)
+    assert_allclose(posterior.log_prob(X), posterior.mean().log_prob(X), atol=0.2)
+
+
 @pytest.mark.parametrize("rows", [1, 200])
 def test_all_rows_equal(rows, covariance):
     X = np.tile([3.0, -1.0], (rows, 1))

@@ -127,3 +127,16 @@ def test_what_cannot_fit_in_memory_is_refused_at_once(toy_posterior):
         fastgmm.sample(WHOLE, 3, draws=10**12)
     with pytest.raises(MemoryError, match="fewer rows"):
         toy_posterior.assignments(np.broadcast_to(0.0, (10**11, 2)))
+
+
+def test_numbered_columns_are_matched_by_their_numbers():
+    frame = pd.DataFrame(WHOLE)
+    for given, other in ((frame, frame[[1, 0]]), (frame[[1, 0]], frame)):
+        posterior = short_run(given, 3)
+        assert_array_equal(posterior.log_prob(other), posterior.log_prob(given.to_numpy()))
+
+
+def test_imputed_columns_come_in_the_order_of_the_frame():
+    frame = pd.DataFrame(with_cell(np.nan), columns=["a", "b"])
+    posterior = short_run(frame, 3)
+    assert_array_equal(posterior.impute(frame[["b", "a"]]), posterior.impute(frame)[:, ::-1])

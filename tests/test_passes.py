@@ -11,7 +11,7 @@ from benchmarks import naive
 from fastgmm.data.units import Units
 from fastgmm.kernels.layout import COUNT, log_likelihood, moments
 from fastgmm.kernels.random import fill_row_uniforms
-from tests.support import engine_of, naive_arguments, random_mixture
+from tests.support import Z_LIMIT, engine_of, naive_arguments, random_mixture
 
 KEYS = np.array([2026], np.uint64)
 TOLERANCE = {"float32": 3e-5, "float64": 1e-11}
@@ -82,6 +82,14 @@ def test_a_negligible_component_is_never_drawn(precision, rng):
     for sweep in range(40):
         counts = engine.draw(mixture.parameters(Units.plain(1)), KEYS, sweep)[0, :, COUNT]
         assert counts.tolist() == [0, 2_000_000, 0, 0]
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_a_slight_component_is_drawn_at_its_rate(place):
+    engine, weights = engine_of(np.zeros((2_000_000, 1)), "float32"), np.roll([2e-8, 0.5, 0.5], place)
+    parameters = fastgmm.Mixture(weights, [[0]] * 3, [1] * 3, "spherical").parameters(Units.plain(1))
+    drawn = engine.draw(parameters.repeat(900), np.arange(900, dtype=np.uint64), place)[:, place, COUNT].sum()
+    assert abs(drawn - 36) < Z_LIMIT * 6
 
 
 def test_sums_do_not_depend_on_threads_or_on_the_batch(rng):

@@ -40,11 +40,11 @@ def test_philox_gives_its_published_vectors(counter, key, expected):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_row_uniforms_are_uniform_independent_and_never_0_or_1(dtype):
+def test_row_uniforms_are_uniform_independent_and_never_0(dtype):
     first, second = np.empty((2, 40_000, 256), dtype)
     random.fill_row_uniforms(np.uint64(7), 0, 0, first)
     random.fill_row_uniforms(np.uint64(7), 1, 0, second)
-    assert 0 < min(first.min(), second.min()) < max(first.max(), second.max()) < 1
+    assert 0 < min(first.min(), second.min()) < max(first.max(), second.max()) <= 1
     assert stats.kstest(first[:400].ravel(), "uniform").pvalue > LEAST_P
     assert stats.pearsonr(first[:400].ravel(), second[:400].ravel()).pvalue > LEAST_P
 

@@ -81,3 +81,13 @@ def test_unknown_k_missing_cells_and_weights_reach_the_sampler(rng):
     masked = np.ma.masked_equal([[1.0, 99.0]], 99)
     plain = GaussianMixture(3, random_state=0).fit(X)
     assert plain.score(masked) == plain.score([[1.0, np.nan]])
+
+
+def test_attributes_set_by_hand_are_honoured():
+    model, bare = GaussianMixture(3, random_state=0).fit(X), GaussianMixture(3)
+    for name in ("weights_", "means_", "covariances_"):
+        setattr(model, name, getattr(model, name)[::-1])
+        setattr(bare, name, getattr(model, name))
+    assert model.predict(model.means_).tolist() == bare.predict(model.means_).tolist() == [0, 1, 2]
+    with pytest.raises(TypeError, match="posterior_"):
+        fastgmm.evaluate(model, X)

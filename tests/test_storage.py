@@ -39,7 +39,7 @@ def test_files_of_version_1_open(name):
     assert_allclose(posterior.means.mean(), expected["means"])
     assert_allclose(posterior.covariances.mean(), expected["covariances"])
     assert_allclose(posterior.log_prob([[1, 2]]), expected["log_prob"], rtol=1e-5)
-    assert "1 cells in 1 rows" in posterior.summary()
+    assert "1 cell in 1 row" in posterior.summary()
 
 
 def test_damaged_foreign_and_newer_files_are_named(toy_posterior, tmp_path, monkeypatch):

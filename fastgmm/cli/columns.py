@@ -16,6 +16,7 @@ from fastgmm.kernels.layout import Array
 _DRESSED = r"^[-+\x{2212}($€£' ]*(\d{1,3}([., '\x{a0}\x{202f}]\d{3})+|\d+)([.,]\d+)?[-%)€\x{a0} ]*$"
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|row\.?names", re.IGNORECASE)
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)")
+_ADDED = re.compile(r"(,cluster(_\d+)?,probability(_\d+)?(,component(_\d+)?)?)+$")
 _TOTAL_WORD = re.compile(r"\s*(grand )?(totals?|sum|average|mean)\W*", re.IGNORECASE)
 
 
@@ -53,6 +54,7 @@ class _Census:
     first_word: tuple[int, Any] | None = None
     whole: bool = True
     counts_up: bool = True
+    padded: bool = False  # With leading zeros, as codes are.
     total: float = 0.0
     last: float = np.nan
     least: float = np.inf
@@ -69,6 +71,8 @@ class _Census:
                 self.dressed += pc.sum(pc.match_substring_regex(column.filter(other), _DRESSED)).as_py()
         self.whole = self.whole and bool((present == np.rint(present)).all())
         if self.whole:
+            if _is_text(column) and not self.padded:
+                self.padded = bool(pc.any(pc.match_substring_regex(column, r"^0\d{4,}$")).as_py())
             steps = np.diff(np.r_[self.last, present][self.numbers == 0 :])
             self.counts_up = self.counts_up and bool((steps == 1).all())
             self.least = min(self.least, np.abs(present).min(initial=np.inf))
@@ -81,14 +85,19 @@ class _Census:
         if self.numbers + self.words == 0:
             return "empty"
         if 2 * (self.numbers + self.dressed) < self.numbers + self.words:
-            return "text"
+            return "not numbers"
         if not self.whole or self.words:
             return None
         if _INDEX_NAME.fullmatch(self.name) or (first and self.counts_up and self.numbers > 9):
             return "row index"
         # Past 2 ** 53, distinct identifiers can round to one float.
         distinct = len(np.unique(self.head)) == len(self.head)
-        if _ID_NAME.fullmatch(self.name) or self.least > 2**53 or (distinct and self.least > 1e14):
+        if (
+            _ID_NAME.fullmatch(self.name)
+            or self.padded
+            or self.least > 2**53
+            or (distinct and self.least > 1e14)
+        ):
             return "identifier"
         return None
 
@@ -106,9 +115,16 @@ def _check_last_row(last: list[Any], chosen: list[_Census], rows: int) -> None:
     worded = any(isinstance(cell, str) and _TOTAL_WORD.fullmatch(cell) for cell in last)
     if rows > 4 and (worded or 2 * sum(sums) >= len(sums)):
         raise ValueError(
-            f"the last row ({rows}) looks like totals; pass --drop-rows=-1 to leave it out, "
-            "or --drop-rows=none to keep it"
+            f"the last row ({rows}) looks like totals; leave it out with --drop-rows=-1 (or -1,-2 for the "
+            "last two, and so on), or pass --keep-last-row"
         )
+
+
+def _split_names(lists: list[str], labels: list[str]) -> list[str]:
+    """Split at commas, except in what is one column's whole name."""
+    return [
+        name for text in lists for name in ([text] if text in labels else map(str.strip, text.split(",")))
+    ]
 
 
 def choose_columns(
@@ -116,6 +132,7 @@ def choose_columns(
 ) -> Choice:
     """The wanted columns, or else every column of numbers that is not an index or an identifier."""
     labels, decimal = source.labels, source.decimal
+    wanted, excluded = wanted and _split_names(wanted, labels), _split_names(excluded, labels)
     for name in (wanted or []) + excluded:
         if name not in labels:
             raise ValueError(f"no column named {name!r}; the columns are {', '.join(labels):.300}")
@@ -139,6 +156,8 @@ def choose_columns(
     for place, entry in census.items():
         if not wanted and (reason := entry.reason_to_leave_out(first=place == 0 and len(labels) > 1)):
             reasons[place] = reason
+    if not wanted and (added := _ADDED.search("," + ",".join(labels))):
+        reasons |= dict.fromkeys(range(len(labels) - added[0].count(","), len(labels)), "from an earlier fit")
     places = [place for place in places if place not in reasons]
     if not places:
         raise ValueError("no column holds numbers to cluster; check --delimiter, --decimal and --header")

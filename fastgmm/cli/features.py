@@ -1,6 +1,6 @@
 """Turns the chosen columns of a file into the table that is clustered."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,17 +19,18 @@ class Preparation:
 
     transform: str | None = None
     cofactor: float = 5.0
-    missing: float | None = None  # A number that stands for a missing cell.
+    missing: Sequence[float] = ()  # Numbers that stand for a missing cell.
 
     def __str__(self) -> str:
-        steps = [] if self.missing is None else [f"{self.missing:g} read as missing"]
+        steps = [f"{number:g} read as missing" for number in self.missing]
         if self.transform is not None:
             steps.append("log1p(x)" if self.transform == "log1p" else f"arcsinh(x / {self.cofactor:g})")
         return ", then ".join(steps)
 
     def apply(self, values: Array, name: str, first_row: int) -> Array:
-        if self.missing is not None:
-            values = np.where(values == self.missing, np.nan, values)
+        for number in self.missing:
+            with np.errstate(over="ignore"):  # A float32 column holds the number rounded.
+                values = np.where((values == number) | (values == float(np.float32(number))), np.nan, values)
         if self.transform == "arcsinh":
             return np.arcsinh(values / self.cofactor)
         if self.transform == "log1p":
@@ -64,7 +65,11 @@ class FileTable(Table):
 
     def __init__(self, source: Source, reader: Reader) -> None:
         choice = reader.choice
-        super().__init__(choice.rows, len(choice.places), choice.names if source.named else None)
+        super().__init__(
+            choice.rows,
+            len(choice.places),
+            choice.names if source.named or choice.places != list(range(len(choice.places))) else None,
+        )
         self._source, self._reader = source, reader
 
     def batches(self) -> Iterator[tuple[int, Any, ArrayTable]]:

@@ -17,7 +17,7 @@ from fastgmm.cli.cluster import connect, on_cluster
 from fastgmm.cli.columns import Choice, choose_columns
 from fastgmm.cli.features import Preparation, Reader, read_counts, read_features
 from fastgmm.cli.reading import blaming, describe_input, open_input, refuse_to_overwrite
-from fastgmm.cli.rows import default_format, write_rows
+from fastgmm.cli.rows import write_rows
 from fastgmm.cli.sources import Source
 from fastgmm.data.table import Table
 from fastgmm.errors import import_extra
@@ -51,10 +51,15 @@ def _as_json(posterior: fastgmm.Posterior, choice: Choice, merged: Merged | None
 def _prepare_outputs(options: argparse.Namespace, source: Source) -> list[Path]:
     """The paths of the posterior, the rows and the report, once it is known that they can be written."""
     import_extra("matplotlib", "cli")
-    kind = options.format or default_format(source)
-    suffix = "tsv" if kind == "csv" and source.layout and source.layout.delimiter == "\t" else kind
+    suffix = options.format or ("parquet" if source.layout is None else "csv")
+    suffix = "tsv" if suffix == "csv" and source.layout and source.layout.delimiter == "\t" else suffix
     paths = [options.out / name for name in ("posterior.npz", f"rows.{suffix}", "report.html")]
     refuse_to_overwrite(paths, options.overwrite)
+    for name in {"rows.csv", "rows.tsv", "rows.parquet"} - {paths[1].name}:
+        if (options.out / name).exists() and paths[0].exists():
+            raise FileExistsError(
+                f"{options.out / name} would not match the new posterior; move it, or change --format"
+            )
     if options.checkpoint and options.checkpoint.resolve() in map(Path.resolve, paths):
         raise ValueError(f"--checkpoint {options.checkpoint} is one of the outputs; choose another path")
     try:
@@ -100,20 +105,26 @@ def _sample(
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.cofactor and options.transform != "arcsinh":
+        raise ValueError("--cofactor needs --transform arcsinh")
+    if options.format and not options.out:
+        raise ValueError("--format needs --out")
     with blaming(options.file):
         source = open_input(options)
     paths = _prepare_outputs(options, source) if options.out else []
     with blaming(options.file):
         excluded = options.exclude + ([options.counts] if options.counts else [])
-        choice = choose_columns(source, options.columns, excluded, options.drop_rows is None)
+        choice = choose_columns(source, options.columns, excluded, not options.keep_last_row)
         if options.counts:
             choice.left_out[options.counts] = "counts"
         reader = Reader(
-            choice, source.decimal, Preparation(options.transform, options.cofactor, options.missing)
+            choice,
+            source.decimal,
+            Preparation(options.transform, options.cofactor or Preparation.cofactor, options.missing),
         )
         table = read_features(source, reader)
         counts = read_counts(source, options.counts) if options.counts else None
-    about, aside = describe_input(choice), sys.stderr if options.json else sys.stdout
+    about, aside = describe_input(source, choice), sys.stderr if options.json else sys.stdout
     print(*about, sep="\n", file=aside, flush=True)
 
     posterior = _sample(options, table, reader, counts, len(source.names))
@@ -130,8 +141,9 @@ def run(options: argparse.Namespace) -> None:
         # The three replace earlier files together. With none to match, the posterior need not wait.
         with contextlib.ExitStack() as files:
             posterior.save(files.enter_context(replacing(paths[0])) if paths[0].exists() else paths[0])
-            kind = options.format or default_format(source)
-            write_rows(source, reader, posterior, merged, kind, files.enter_context(replacing(paths[1])))
+            write_rows(
+                source, reader, posterior, merged, paths[1].suffix, files.enter_context(replacing(paths[1]))
+            )
             page = report(options.file.name, about + merges, posterior, table, counts)
             files.enter_context(replacing(paths[2])).write(page.encode(errors="replace"))
     if options.json:

@@ -97,11 +97,27 @@ def _find_header(records: dict[int, list[str]], body: list[list[str]]) -> tuple[
             return line, True
         if counting and fractions and first_row is None:
             return line, True  # pandas numbers columns that have no names.
-        if first_row is None and any(map(_is_number, named)):
+        if first_row is None and any(cell and not _is_word(cell) for cell in named):
             first_row = line
         if all(map(_is_number, named)):
             break
     return first_row or min(records), False
+
+
+def _looks_like_names(first: list[str], others: list[list[str]]) -> bool:
+    """Whether a first row of numbers is unlike the rest, as years or wavelengths would be."""
+    pairs = []
+    for j, cell in enumerate(first):
+        column = [
+            float(row[j].replace(",", ".")) for row in others if len(row) == len(first) and _is_number(row[j])
+        ]
+        if _is_number(cell) and len(column) > 4:
+            pairs.append((float(cell.replace(",", ".")), column))
+    far = all(not 2 * min(rest) - max(rest) <= value <= 2 * max(rest) - min(rest) for value, rest in pairs)
+    values = [value for value, _ in pairs]
+    counting = len(values) > 1 and values == sorted(set(values)) and all(map(float.is_integer, values))
+    fractional = all(sum(map(float.is_integer, rest)) < len(rest) / 20 for _, rest in pairs)
+    return bool(pairs) and (far or (counting and fractional))
 
 
 def detect_layout(lines: list[str], delimiter: str | None, decimal: str | None, header: int | None) -> Layout:
@@ -118,14 +134,18 @@ def detect_layout(lines: list[str], delimiter: str | None, decimal: str | None, 
         return detect_layout(lines, ";", decimal, header)
     if header and header not in records:
         raise ValueError(f"--header {header} is an empty line, or lies past the first {len(lines)}")
-    line, named = _find_header(records, body) if header is None else (header or min(records), bool(header))
+    line, named = (header, True) if header else _find_header(records, body)
+    line, named = (min(records), False) if header == 0 and named else (line, named)
     width = len(body[0])
     above = [cells for place, cells in records.items() if place < line]
-    if guessed and decimal is None and delimiter == "," and width == 2 and above and not named:
-        raise ValueError(
-            f"{','.join(records[line])!r} may be one number or two; pass --decimal , or --decimal ."
-        )
     rows = [cells for place, cells in records.items() if place >= line + named]
+    if guessed and decimal is None and delimiter == "," and width == 2 and not named:
+        # A title of one cell, or a leading zero after the comma, hints at one column of decimals.
+        pairs = [text for text in map(",".join, rows) if re.fullmatch(r"[-+]?\d+,\d+", text)]
+        if len(pairs) > len(rows) / 2 and (above or any(re.search(r",0\d", text) for text in pairs)):
+            raise ValueError(f"{pairs[0]!r} may be one number or two; pass --decimal , or --decimal .")
+    if header is None and not named and _looks_like_names(rows[0], rows[1:]):
+        raise ValueError(f"line {line} may name the columns or be a row; pass --header {line} or --header 0")
     names = None
     if named:
         names = records[line]

@@ -15,18 +15,25 @@ from fastgmm.errors import import_extra
 from fastgmm.inference.sample import METHODS
 from fastgmm.model.family import FAMILIES
 
+_IN_SHELL_TERMS = {
+    ", or use Prior(concentration=0.01)": "",
+    "n_components": "-k",
+    "pass draws=None": "leave out --draws",
+    "draws=None": "no --draws",
+    "a larger draws": "a larger --draws",
+    'method="auto"': "--method auto",
+    'covariance="diag"': "--covariance diag",
+    "mark it so": "name it with --missing",
+}
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"fastgmm: error: {message} (see {self.prog} --help)\n")
 
 
-def names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
-
-
 def row_numbers(text: str) -> list[int]:
-    return [] if text == "none" else [int(row) for row in text.split(",")]
+    return [int(row) for row in text.split(",")]
 
 
 def character(text: str) -> str:
@@ -50,7 +57,9 @@ def count(text: str) -> int:
 
 def components(text: str) -> int | range | str:
     low, dash, high = text.partition("-")
-    return text if text == "auto" else range(int(low), int(high) + 1) if dash and low else int(text)
+    if dash and not 0 < int(low) <= int(high):
+        raise ValueError(text)
+    return text if text == "auto" else range(int(low), int(high) + 1) if dash else int(text)
 
 
 def _add_file_options(parser: argparse.ArgumentParser) -> None:
@@ -62,8 +71,14 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--header", type=int, metavar="LINE", help="the line that names the columns, or 0 if none does")
     add(
-        "--drop-rows", type=row_numbers, metavar="ROWS", help="rows to leave out: 1 is the first, -1 the last"
+        "--drop-rows",
+        type=row_numbers,
+        action="extend",
+        metavar="ROWS",
+        help="rows to leave out: 1 is the first, -1 the last",
     )
+
+    add("--keep-last-row", action="store_true", help="though it looks like totals")
 
 
 def _add_output_options(parser: argparse.ArgumentParser) -> None:
@@ -93,11 +108,18 @@ def _parser() -> argparse.ArgumentParser:
         default="auto",
         help="how many components: 8, a range such as 2-20, or auto (default)",
     )
-    add("--columns", type=names, metavar="A,B", help="the features (default: every column of numbers)")
-    add("--exclude", type=names, metavar="A,B", default=[], help="columns that are not features")
+    add("--columns", action="append", metavar="A,B", help="the features (default: every column of numbers)")
+    add("--exclude", action="append", metavar="A,B", default=[], help="columns that are not features")
     add("--transform", choices=["log1p", "arcsinh"], help="applied to every feature")
-    add("--cofactor", type=positive, default=5.0, help="c in arcsinh(x / c) (default: 5)")
-    add("--missing", type=float, metavar="NUMBER", help="a number that stands for a missing cell")
+    add("--cofactor", type=positive, help="c in arcsinh(x / c) (default: 5)")
+    add(
+        "--missing",
+        type=float,
+        action="append",
+        default=[],
+        metavar="NUMBER",
+        help="a number that stands for a missing cell; may be repeated",
+    )
     add("--counts", metavar="COLUMN", help="the column that counts the repeats of each row")
     add("--covariance", choices=list(FAMILIES), default="full")
     add("--method", choices=METHODS, default="auto")
@@ -119,7 +141,9 @@ def _parser() -> argparse.ArgumentParser:
     add = predict.add_argument
     add("posterior", type=Path, metavar="POSTERIOR", help="a saved posterior, or the folder that fit wrote")
     _add_file_options(predict)
-    add("--columns", type=names, metavar="A,B", help="the features, if their names differ from the fit's")
+    add(
+        "--columns", action="append", metavar="A,B", help="the features, if their names differ from the fit's"
+    )
     add("--out", type=Path, metavar="FILE", help="a .csv or .parquet file (default: print CSV)")
     _add_output_options(predict)
 
@@ -130,7 +154,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _say(kind: str, message: Any) -> None:
-    print(f"fastgmm: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+    text = " ".join(str(message).split())
+    for python, shell in _IN_SHELL_TERMS.items():
+        text = text.replace(python, shell)
+    print(f"fastgmm: {kind}: {text}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

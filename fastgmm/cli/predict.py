@@ -22,7 +22,7 @@ def _choose(options: argparse.Namespace, source: Source, posterior: fastgmm.Post
         wanted = list(posterior.columns)
     elif not wanted and remembered.get("width") == len(source.names):
         wanted = [source.labels[place] for place in remembered["places"]]
-    choice = choose_columns(source, wanted, [], options.drop_rows is None)
+    choice = choose_columns(source, wanted, [], not options.keep_last_row)
     if len(choice.names) != posterior.n_features:
         raise ValueError(
             f"found {len(choice.names)} columns ({', '.join(choice.names):.200}), but the model has "
@@ -32,13 +32,18 @@ def _choose(options: argparse.Namespace, source: Source, posterior: fastgmm.Post
 
 
 def run(options: argparse.Namespace) -> None:
-    path = options.posterior / "posterior.npz" if options.posterior.is_dir() else options.posterior
-    posterior, out = fastgmm.load(path, threads=options.threads), options.out
+    path, out = options.posterior, options.out
+    posterior = fastgmm.load(path, threads=options.threads)
     if not posterior.run.complete:
         print(f"fastgmm: warning: {path} is of a run that was cut short", file=sys.stderr)
     remembered = posterior.run.preparation
     with blaming(options.file):
         source = open_input(options)
+    suffix = (
+        out.suffix.lower() if out else ".tsv" if source.layout and source.layout.delimiter == "\t" else ".csv"
+    )
+    if suffix not in (".csv", ".tsv", ".parquet"):
+        raise ValueError(f"--out {out} must end in .csv, .tsv or .parquet")
     if out:
         refuse_to_overwrite([out], options.overwrite)
         check_writable(out, options.file.stat().st_size)
@@ -46,8 +51,9 @@ def run(options: argparse.Namespace) -> None:
         reader = Reader(
             _choose(options, source, posterior), source.decimal, Preparation(**remembered.get("steps", {}))
         )
-    print(*describe_input(reader.choice), *preparation_notes(posterior.run), sep="\n", file=sys.stderr)
+    print(
+        *describe_input(source, reader.choice), *preparation_notes(posterior.run), sep="\n", file=sys.stderr
+    )
     merged = merged_as_asked(posterior, remembered.get("merge") if options.merge is None else options.merge)
-    kind = "parquet" if out and out.suffix.lower() in (".parquet", ".pq") else "csv"
     with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as file:
-        write_rows(source, reader, posterior, merged, kind, file)
+        write_rows(source, reader, posterior, merged, suffix, file)

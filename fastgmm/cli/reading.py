@@ -26,8 +26,10 @@ def open_input(options: argparse.Namespace) -> Source:
     return source.without_rows(options.drop_rows) if options.drop_rows else source
 
 
-def describe_input(choice: Choice) -> list[str]:
+def describe_input(source: Source, choice: Choice) -> list[str]:
     lines = [f"Read {choice.rows:,} rows. Using: {', '.join(choice.names)}"]
+    if source.layout and not source.named:
+        lines.append("No header was found, so the first line is a row; see --header.")
     for reason in dict.fromkeys(choice.left_out.values()):
         names = [name for name, own in choice.left_out.items() if own == reason]
         lines.append(f"Left out ({reason}): {', '.join(names)}")

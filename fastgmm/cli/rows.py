@@ -21,10 +21,6 @@ from fastgmm.posterior.posterior import Posterior
 _FORMULA = r"^\s*(=|[-+@].*([(|!=&*^]|[^eE][-+]\d))"
 
 
-def default_format(source: Source) -> str:
-    return "parquet" if source.layout is None else "csv"
-
-
 def _labelled(source: Source, reader: Reader, posterior: Posterior, merged: Merged | None) -> Iterator[Any]:
     scorer, components = posterior.membership_scorer(), posterior.trace.weights.shape[2]
     added = ["cluster", "probability", *(["component"] if merged else [])]
@@ -46,9 +42,9 @@ def _labelled(source: Source, reader: Reader, posterior: Posterior, merged: Merg
         yield pa.record_batch([*batch.columns, *columns], names, metadata=batch.schema.metadata)
 
 
-def _write_lines(columns: list[Any], names: list[str], source: Source, file: BinaryIO) -> int:
-    """Write cells in the source's own dialect. Returns how many had to be marked as text."""
-    delimiter, cells, marked = source.layout.delimiter if source.layout else ",", [], 0
+def _write_lines(columns: list[Any], names: list[str], dialect: tuple[str, str], file: BinaryIO) -> int:
+    """Write cells with this delimiter and decimal mark. Returns how many had to be marked as text."""
+    (delimiter, decimal), cells, marked = dialect, [], 0
     for column, name in zip(columns, names, strict=True):
         try:
             text = column.cast(pa.string()).fill_null("")
@@ -57,7 +53,7 @@ def _write_lines(columns: list[Any], names: list[str], source: Source, file: Bin
                 f"column {name!r} ({column.type}) cannot be written as CSV; use Parquet"
             ) from None
         if pa.types.is_floating(column.type):
-            text = pc.replace_substring(text, ".", source.decimal)
+            text = pc.replace_substring(text, ".", decimal)
         elif found := pc.sum(formulas := pc.match_substring_regex(text, _FORMULA)).as_py():
             text, marked = (
                 pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text),
@@ -76,12 +72,12 @@ def _write_lines(columns: list[Any], names: list[str], source: Source, file: Bin
 
 
 def write_rows(
-    source: Source, reader: Reader, posterior: Posterior, merged: Merged | None, kind: str, file: BinaryIO
+    source: Source, reader: Reader, posterior: Posterior, merged: Merged | None, suffix: str, file: BinaryIO
 ) -> None:
     batches = _labelled(source, reader, posterior, merged)
     first = next(batches)
     names = first.schema.names
-    if kind == "parquet":
+    if suffix == ".parquet":
         names = source.labels + names[len(source.labels) :]
         schema = first.rename_columns(names).schema.with_metadata(first.schema.metadata or {})
         words = [field.name for field in schema if not pa.types.is_floating(field.type)]
@@ -89,9 +85,11 @@ def write_rows(
             for batch in itertools.chain([first], batches):
                 writer.write_batch(pa.record_batch(batch.columns, schema=schema))
         return
-    marked = _write_lines([pa.array([name]) for name in names], names, source, file)
+    own = source.layout.delimiter if source.layout and source.layout.delimiter != "\t" else ","
+    dialect = "\t" if suffix == ".tsv" else own, source.decimal
+    marked = _write_lines([pa.array([name]) for name in names], names, dialect, file)
     marked += sum(
-        _write_lines(batch.columns, names, source, file) for batch in itertools.chain([first], batches)
+        _write_lines(batch.columns, names, dialect, file) for batch in itertools.chain([first], batches)
     )
     if marked:
         print(

@@ -1,7 +1,9 @@
 """Opens a file of any supported format as batches of rows."""
 
+import functools
 import io
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -68,40 +70,55 @@ def _numbered(width: int) -> list[str]:
     return [f"x{place}" for place in range(width)]
 
 
+@functools.cache
+def _parse_options(delimiter: str) -> Any:
+    """Kept for good: if one of Arrow's threads drops the handler while Python exits, the process aborts."""
+    return pyarrow.csv.ParseOptions(
+        delimiter=delimiter,
+        newlines_in_values=True,
+        invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{delimiter}') else "skip",
+    )
+
+
+def _refuse_swallowed_rows(column: Any, layout: Layout) -> None:
+    """Two stray quotes, such as ditto marks, make one cell of all the rows between them."""
+    if b"\n" not in (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+        return
+    mark = rf"\x{{{ord(layout.delimiter):x}}}"
+    breaks, marks = (np.asarray(pc.count_substring(column, text)) for text in ("\n", layout.delimiter))
+    numbers = np.asarray(pc.match_substring_regex(column, rf"(\n|{mark}) *[-+]?[\d.,]*\d *({mark}|\r?\n)"))
+    for place in np.flatnonzero((breaks > 0) & (marks == breaks * (layout.width - 1)) & numbers)[:1]:
+        raise ValueError(
+            f"a stray quotation mark takes in whole rows: {column[place].as_py()!r:.60}; remove it"
+        )
+
+
 def _open_text(path: Path, delimiter: str | None, decimal: str | None, header: int | None) -> Source:
     with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig", newline="") as text:
         layout = detect_layout(list(itertools.islice(text, _HEAD_LINES)), delimiter, decimal, header)
     keys = _numbered(layout.width)
 
     def batches() -> Iterator[Any]:
-        ragged = []
-
-        def on_ragged(row: Any) -> str:
-            if not row.text.strip(f' \t"{layout.delimiter}'):
-                return "skip"
-            ragged.append(row)
-            return "error"
-
         try:
             for batch in pyarrow.csv.open_csv(
                 path,
                 pyarrow.csv.ReadOptions(
                     column_names=keys, skip_rows=layout.skip, use_threads=False, block_size=1 << 23
                 ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
-                ),
+                _parse_options(layout.delimiter),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
             ):
-                filled = np.zeros(len(batch), bool)
+                # A lone cell that is quoted and empty is how pandas writes a missing one.
+                filled = np.array(pc.equal(batch.column(0), "")) & (layout.width == 1)
                 for column in batch.columns:
+                    _refuse_swallowed_rows(column, layout)
                     if not filled.all():
                         filled |= np.asarray(pc.not_equal(pc.utf8_trim_whitespace(column), ""))
                 yield batch if filled.all() else batch.filter(filled)
         except pa.ArrowInvalid as error:
-            if ragged:
+            if ragged := re.search(r"columns, got (\d+): (.*)", str(error)):
                 raise ValueError(
-                    f"the line {ragged[0].text!r:.60} has {ragged[0].actual_columns} cells, "
+                    f"the line {ragged[2]!r:.60} has {ragged[1]} cells, "
                     f"but the others have {layout.width}; mend or remove it, or check --delimiter"
                 ) from None
             raise ValueError("the file has no rows" if "Empty CSV" in str(error) else str(error)) from None

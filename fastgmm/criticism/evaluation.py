@@ -9,7 +9,7 @@ from fastgmm.data.observations import check_counts
 from fastgmm.errors import check_choice, check_count
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.prediction import LOG_DENSITY, LOG_VARIANCE, MEMBERSHIP
-from fastgmm.posterior.posterior import PREDICTION_DRAWS, Posterior
+from fastgmm.posterior.posterior import PREDICTION_DRAWS, Posterior, check_posterior
 from fastgmm.posterior.summary import format_table
 
 Metric = str | Callable[[Array, Array], Any]
@@ -91,7 +91,7 @@ def _measured(
     posteriors: Sequence[Posterior], X: Any, metric: Metric, counts: Any, draws: int | None
 ) -> Iterator[tuple[list[Array], Array]]:
     """For each chunk, every posterior's values and the rows' counts. Rows that say nothing are left out."""
-    first = posteriors[0]
+    first, *_ = map(check_posterior, posteriors)
     if any((other.columns, other.n_features) != (first.columns, first.n_features) for other in posteriors):
         raise ValueError("only fits to the same columns, in the same order, can be compared")
     table, measures = first.table(X), [_measure(posterior, metric, draws) for posterior in posteriors]

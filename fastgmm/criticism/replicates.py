@@ -12,7 +12,7 @@ from fastgmm.data.table import ArrayTable
 from fastgmm.errors import check_count
 from fastgmm.kernels.layout import Array
 from fastgmm.model.mixture import as_generator, draw_rows
-from fastgmm.posterior.posterior import Posterior
+from fastgmm.posterior.posterior import Posterior, check_posterior
 
 _COUNTED_ROWS = 1_000_000
 _CHUNK_CELLS = 1 << 19
@@ -51,7 +51,11 @@ def ppc(
     """
     if not callable(statistic):
         raise TypeError(f"statistic must be a function of an array, not {type(statistic).__name__}")
-    table, rng, n_samples = posterior.table(X), as_generator(rng), check_count("n_samples", n_samples)
+    table, rng, n_samples = (
+        check_posterior(posterior).table(X),
+        as_generator(rng),
+        check_count("n_samples", n_samples),
+    )
     if counts is not None or max_rows is not None:
         size = _COUNTED_ROWS if max_rows is None else check_count("max_rows", max_rows)
         table = ArrayTable(Observations(table, check_counts(counts, table.n_rows)).sample(size, rng).T)

@@ -56,6 +56,9 @@ class DaskTable(Table):
         call = functools.partial(_on_block, job, self.columns, self._first_row + start)
         return import_extra("dask", "dask").delayed(call, name=f"fastgmm-{uuid.uuid4().hex}")(block)
 
+    def select(self, features: Array) -> Table:
+        return DaskTable(self.array[:, features], self.columns and [self.columns[i] for i in features])
+
     def parts(self) -> Iterator[tuple[int, ArrayTable]]:
         for start, _, block in self._blocks:
             yield start, ArrayTable(block.compute(), self.columns, self._first_row + start)

@@ -83,6 +83,9 @@ def _from_file(path: Path, wanted: Sequence[str] | None) -> Table:
 
 def as_table(X: Any, columns: Sequence[str] | None = None, n_features: int | None = None) -> Table:
     """Check X. A frame's columns are picked by the names in `columns`, an array's by position."""
+    labels = [] if isinstance(X, Table) else list(getattr(X, "columns", []))
+    if columns is None and n_features and set(labels) == set(range(n_features)):
+        columns = list(map(str, range(n_features)))  # Numbered columns, perhaps in another order.
     if isinstance(X, ParquetTable) and columns is not None:
         table: Table = ParquetTable(X.path, columns)
     elif isinstance(X, Table):

@@ -5,12 +5,12 @@ cannot change a draw.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgmm.data.table import ArrayTable, Table, filled
+from fastgmm.data.table import ArrayTable, Result, Table, filled
 from fastgmm.kernels.layout import Array
 
 # Sums of counts stay exact in float64.
@@ -82,24 +82,38 @@ def _tally(counts: Array | None, first: int, part: ArrayTable) -> _Tally:
     return _total(tallies)
 
 
+def _fold(measure: Any, join: Any, counts: Array | None, _: int, part: ArrayTable) -> Any:
+    chunks = (
+        values if counts is None else np.where(counts[rows] > 0, values, np.nan)
+        for rows, values in part.chunks()
+    )
+    return functools.reduce(join, map(measure, chunks))
+
+
 class Observations:
     """Irregular rows are those that are incomplete or repeated."""
 
     def __init__(self, table: Table, counts: Array | None = None) -> None:
         self.table, self.counts = table, counts
-        found = _total(
-            table.map_parts(
-                lambda start, stop: functools.partial(
-                    _tally, None if counts is None else counts[start:stop], start
-                )
-            )
-        )
+        found = _total(self._map_parts(_tally))
         self.low, self.high, self.missing, self.n_incomplete, self.n_irregular, self._dropped = found
         self.n_kept = table.n_rows - len(self._dropped)
         self.total = self.n_kept  # With repeats.
         if counts is not None:
             self._ends = np.delete(counts, self._dropped).cumsum()
             self.total = int(self._ends[-1]) if self.n_kept else 0
+
+    def _map_parts(self, function: Callable[[Array | None, int, ArrayTable], Result]) -> list[Result]:
+        counts = self.counts
+        return self.table.map_parts(
+            lambda start, stop: functools.partial(
+                function, None if counts is None else counts[start:stop], start
+            )
+        )
+
+    def fold(self, measure: Callable[[Array], Result], join: Callable[[Result, Result], Result]) -> Result:
+        """Join a measure of every chunk, in which rows with a count of 0 are NaN."""
+        return functools.reduce(join, self._map_parts(functools.partial(_fold, measure, join)))
 
     def places(self, kept: Array) -> Array:
         """Where in the table these kept rows are."""

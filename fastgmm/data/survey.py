@@ -1,6 +1,6 @@
 """One look over the data: what the default prior, the units and the start need to know."""
 
-import warnings
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +8,11 @@ import numpy as np
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import LARGEST_VALUE
 from fastgmm.data.units import Units
-from fastgmm.errors import DataWarning
 from fastgmm.kernels.layout import Array
 
 _SAMPLE_ROWS = 1 << 15
 _SAMPLE_CELLS = 1 << 22
+_STRAYS = 1000
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,6 @@ class Survey:
     sample: Array  # (features, rows), in random order
     step: Array  # The least gap between the values of a column that has ties; else 0.
     dependent: Array  # Whether each column is a linear function of earlier ones.
-    notes: tuple[str, ...]
 
     @property
     def constant(self) -> Array:
@@ -46,9 +45,31 @@ class Survey:
         return Units(np.array(centre), scale)
 
 
-def _step(column: Array) -> float:
-    gaps = np.diff(np.sort(column))
-    return float(gaps[gaps > 0].min()) if (gaps == 0).any() and (gaps > 0).any() else 0.0
+def _off_grid(grids: dict[int, tuple[float, float]], values: Array) -> dict[int, Array]:
+    strays = {}
+    for feature, (low, step) in grids.items():
+        places = (values[feature] - low) / step
+        strays[feature] = np.unique(values[feature, np.abs(places - np.rint(places)) > 1e-3])[:_STRAYS]
+    return strays
+
+
+def _join_strays(first: dict[int, Array], second: dict[int, Array]) -> dict[int, Array]:
+    return {feature: np.union1d(values, second[feature])[:_STRAYS] for feature, values in first.items()}
+
+
+def _steps(observations: Observations, sample: Array) -> Array:
+    """A sample can miss the values that would narrow a wide gap, so those are sought in all rows."""
+    low, high, steps, levels = observations.low, observations.high, np.zeros(len(sample)), {}
+    for feature, column in enumerate(sample):
+        seen = column[~np.isnan(column)]
+        if low[feature] < high[feature] and len(distinct := np.unique(seen)) < len(seen):
+            levels[feature] = np.union1d(distinct, [low[feature], high[feature]])
+            steps[feature] = np.diff(levels[feature]).min()
+    grids = {i: (low[i], steps[i]) for i in levels if steps[i] > 1e-3 * (high[i] - low[i])}
+    if grids and sample.shape[1] < observations.total:
+        for feature, strays in observations.fold(functools.partial(_off_grid, grids), _join_strays).items():
+            steps[feature] = np.diff(np.union1d(levels[feature], strays)).min()
+    return steps
 
 
 def _dependent(sample: Array) -> Array:
@@ -85,18 +106,4 @@ def survey(observations: Observations) -> Survey:
     # The model follows from the sample, so the sample must not follow from the user's seed.
     size = min(_SAMPLE_ROWS, max(1024, _SAMPLE_CELLS // table.n_features))
     sample = observations.sample(size, np.random.default_rng(0))
-    dependent = _dependent(sample)
-    notes = [
-        f"{', '.join(table.column_label(feature) for feature in np.flatnonzero(flags))}: {problem}"
-        for flags, problem in ((low == high, "constant"), (dependent, "a linear function of earlier columns"))
-        if flags.any()
-    ]
-    step = np.array([_step(column) for column in sample])
-    return Survey(low, high, sample, step, dependent, tuple(notes))
-
-
-def warn_of_idle_columns(found: Survey) -> None:
-    if found.notes:
-        warnings.warn(
-            "; ".join(found.notes) + ". Such columns add nothing to the fit.", DataWarning, stacklevel=3
-        )
+    return Survey(low, high, sample, _steps(observations, sample), _dependent(sample))

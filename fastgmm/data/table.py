@@ -34,6 +34,10 @@ class Table:
         """Consecutive stretches of rows, and where each starts."""
         raise NotImplementedError
 
+    def select(self, features: Array) -> "Table":
+        """Only these columns."""
+        return _Selection(self, features)
+
     def column_label(self, feature: Any) -> str:
         return column_label(self.columns, feature)
 
@@ -106,6 +110,17 @@ class ArrayTable(Table):
         raise ValueError(f"row {row + self._first_row}, {self.column_label(feature)} is {problem}")
 
 
+class _Selection(Table):
+    def __init__(self, table: Table, features: Array) -> None:
+        super().__init__(table.n_rows, len(features), table.columns and [table.columns[i] for i in features])
+        self._table, self._features, self.in_memory = table, features, table.in_memory
+
+    def parts(self) -> Iterator[tuple[int, ArrayTable]]:
+        for start, part in self._table.parts():
+            columns = part.source if isinstance(part.source, list) else part.source.T
+            yield start, ArrayTable([columns[i] for i in self._features], self.columns)
+
+
 def column_label(columns: Sequence[str] | None, feature: Any) -> str:
     return f"column {feature}" if columns is None else f"column {columns[feature]!r}"
 
@@ -122,7 +137,7 @@ def frame_columns(frame: Any, wanted: Sequence[str] | None) -> tuple[list[Any], 
     """The labels of a frame's chosen columns, and their names, if they have any."""
     labels = list(frame.columns)
     # pandas numbers the columns of a frame that was given no names.
-    if labels == list(range(len(labels))):
+    if labels == list(range(len(labels))) and not (wanted and set(wanted) <= set(map(str, labels))):
         return labels, None
     labels = [labels[place] for place in choose_named(list(map(str, labels)), wanted)]
     return labels, list(map(str, labels))

@@ -16,6 +16,7 @@ from fastgmm.kernels.layout import Array, Parameters
 PRECISIONS = ("auto", "float32", "float64")
 # At this coarseness float32 moves a row by 6e-5 standard deviations.
 COARSEST = 1024.0
+_SLIGHT = -10.0  # A log weight.
 
 ShardJob = Callable[[Shard, int | None], Result]
 
@@ -58,6 +59,14 @@ class Engine:
         self.passes += len(parameters.means)
         if self.on_pass is not None:
             self.on_pass()
+        if not (len(keys) and self.n_rows > 100_000 and parameters.log_weights.min() < _SLIGHT):
+            return self._sum(parameters, keys, sweep)
+        # float32 resolves a tiny probability only at the start of a running sum, so the lightest go first.
+        chains, order = np.arange(len(keys))[:, None], parameters.log_weights.argsort(axis=1, kind="stable")
+        ascending = Parameters(*(part[chains, order] if part.shape[1] > 1 else part for part in parameters))
+        return np.ascontiguousarray(self._sum(ascending.copy(), keys, sweep)[chains, order.argsort(axis=1)])
+
+    def _sum(self, parameters: Parameters, keys: Array, sweep: int) -> Array:
         return functools.reduce(np.add, self._each(functools.partial(sum_shard, parameters, keys, sweep)))
 
     def expect(self, parameters: Parameters) -> Array:

@@ -4,12 +4,13 @@ import dataclasses
 import hashlib
 import os
 import time
+import warnings
 from typing import Any
 
 import numpy as np
 
 from fastgmm.engines.engine import Engine
-from fastgmm.files import PathLike, check_writable, remove_partials, replacing
+from fastgmm.files import PathLike, WriteError, check_writable, remove_partials, replacing
 from fastgmm.inference.chart import Chart
 from fastgmm.inference.collapsed import Collapsed
 from fastgmm.inference.curvature import Gaussian
@@ -20,12 +21,11 @@ from fastgmm.inference.sampler import Sampler
 from fastgmm.inference.telescope import chains_for
 from fastgmm.kernels.layout import Array, Parameters
 from fastgmm.posterior import storage
-from fastgmm.posterior.trace import Trace
 
 LEAST_SECONDS = 1.0
 _WORK_PER_WRITE = 50  # So writing takes at most a fiftieth of the time.
 # Settings that are kept as digests, which mean nothing to a reader.
-_OPAQUE = ("rng", "init", "counts", "data")
+_OPAQUE = ("rng", "init", "counts", "data", "idle columns")
 
 
 def fingerprint(*arrays: Array | None) -> str | None:
@@ -62,7 +62,7 @@ class Checkpoint:
 
     def _check(self, theirs: dict[str, Any], ours: dict[str, Any]) -> None:
         differences = [
-            f"the {name} differs" if name in _OPAQUE else f"{name} was {theirs[name]!r}, not {value!r}"
+            f"it differs in its {name}" if name in _OPAQUE else f"{name} was {theirs[name]!r}, not {value!r}"
             for name, value in ours.items()
             if theirs[name] != value
         ]
@@ -74,14 +74,16 @@ class Checkpoint:
 
     def resume(self, problem: Problem, settings: dict[str, Any]) -> Sampler | None:
         """The sampler as it was last saved, if it was."""
-        engine, model, table = problem.engine, problem.model, problem.engine.observations.table
+        engine, model, table = problem.engine, problem.model, problem.statement.given.table
         self._settings = settings | {
             "n_components": problem.sizes.name,
             "covariance": model.family.name,
-            "prior": problem.prior.given(),
+            "prior": problem.statement.prior.given(),
             "init": fingerprint(*problem.init or [None]),
             "counts": fingerprint(engine.observations.counts),
             "the data's shape": [table.n_rows, table.n_features],
+            "idle columns": problem.statement.idle
+            and fingerprint(*problem.statement.idle.units, problem.statement.idle.slopes),
             "the data's columns": table.columns and list(table.columns),
         }
         stored, self._stored = self._stored, None
@@ -110,7 +112,7 @@ class Checkpoint:
             engine, model, _parameters("chains", state), state["keys"], problem.sizes, saved["clock"]
         )
         n_chains, length, components = whole.weights.shape
-        trace = Trace(model.family, engine.units, n_chains, components, 1)
+        trace = problem.new_trace(n_chains, components, 1)
         trace.refill(whole, components, max(saved["cap"], length + 1))
         return Sampler(chains, Plan(saved["gibbs"], move), trace, saved["cap"], run)
 
@@ -134,9 +136,18 @@ class Checkpoint:
             chains.model.family, sampler.describe(False), None, sampler.trace.draws, saved, state
         )
         if time.monotonic() >= self._due:
-            self.write()
+            self._write(complete=False)
 
-    def write(self, complete: bool = False) -> None:
+    def finish(self, complete: bool) -> None:
+        """The caller is about to get the draws, and a failure to write must not cost them."""
+        try:
+            self._write(complete)
+        except WriteError as error:
+            warnings.warn(
+                f"{error.strerror}; the checkpoint lacks the latest draws", RuntimeWarning, stacklevel=4
+            )
+
+    def _write(self, complete: bool) -> None:
         if self._latest is not None:
             start = time.monotonic()
             run = dataclasses.replace(self._latest.run, complete=complete)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.inputs import as_table
-from fastgmm.data.survey import warn_of_idle_columns
 from fastgmm.errors import check_count
 from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
 from fastgmm.inference.start import find_modes, with_empty_components
@@ -15,7 +14,6 @@ from fastgmm.model.mixture import Mixture, as_generator
 from fastgmm.model.prior import Prior
 from fastgmm.model.sizes import Sizes
 from fastgmm.posterior.posterior import Posterior
-from fastgmm.posterior.trace import Trace
 
 
 class Step(dict[str, Any]):
@@ -52,11 +50,11 @@ class Gibbs:
         sizes = Sizes.of(n_components)
         check_trace_fits(family, sizes.least_for(1), table.n_features, 1, 16)
         self._problem = problem = set_up(table, counts, sizes, family, prior, init, threads, precision)
-        warn_of_idle_columns(problem.survey)
+        problem.statement.warn()
         keys = chain_keys(rng, 1)
         start = problem.init or with_empty_components(problem, find_modes(problem, rng).fits[0])
         self._chains = chains_for(problem.engine, problem.model, start, keys, sizes)
-        self._trace = Trace(family, problem.engine.units, 1, start.means.shape[1], 16)
+        self._trace = problem.new_trace(1, start.means.shape[1], 16)
 
     def update(self) -> Step:
         """Draw assignments, then weights, then covariances given means, then means."""
@@ -68,7 +66,7 @@ class Gibbs:
     def state(self) -> Mixture:
         """The current parameters, with the chain's own labels."""
         parameters, family = self._chains.parameters, self._problem.model.family
-        single = Trace(family, self._problem.engine.units, 1, parameters.means.shape[1], 1)
+        single = self._problem.new_trace(1, parameters.means.shape[1], 1)
         single.add(parameters, np.zeros(parameters.sums_shape))
         return Mixture.of_draw(*single.draws.at(0, 0)[:3], family)
 

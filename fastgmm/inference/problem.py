@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.observations import Observations, check_counts
-from fastgmm.data.survey import Survey, survey
+from fastgmm.data.survey import Survey
 from fastgmm.data.table import Table
 from fastgmm.engines.choice import open_engine
 from fastgmm.engines.engine import PRECISIONS, Engine
@@ -17,38 +16,51 @@ from fastgmm.model.mixture import Mixture
 from fastgmm.model.model import Model
 from fastgmm.model.prior import Prior
 from fastgmm.model.sizes import Sizes
+from fastgmm.model.statement import Statement, state
 from fastgmm.posterior.run import Run
-from fastgmm.posterior.trace import check_fits_in_memory, draw_bytes
+from fastgmm.posterior.trace import Trace, check_fits_in_memory, draw_bytes
 
 
 @dataclass(frozen=True)
 class Problem:
-    survey: Survey
+    statement: Statement
     engine: Engine
-    prior: Prior
-    model: Model
     sizes: Sizes
     init: Parameters | None
 
+    @property
+    def survey(self) -> Survey:
+        return self.statement.survey
+
+    @property
+    def model(self) -> Model:
+        return self.statement.model
+
+    def new_trace(self, chains: int, components: int, room: int) -> Trace:
+        return Trace(self.model.family, self.engine.units, chains, components, room, self.statement.idle)
+
     def describe(self, method: str, warmup: int, **details: Any) -> Run:
-        found, engine, observations = self.survey, self.engine, self.engine.observations
-        floor = self.model.floor.ravel() * engine.units.scale**2 * ~(found.constant | found.dependent)
+        found, engine, given, idle = self.survey, self.engine, self.statement.given, self.statement.idle
+        floor = np.zeros(given.table.n_features)
+        floor[slice(None) if idle is None else idle.active] = (
+            self.model.floor.ravel() * engine.units.scale**2 * ~(found.constant | found.dependent)
+        )
         return Run(
-            n_rows=observations.table.n_rows,
-            n_observations=observations.total,
-            n_incomplete=observations.n_incomplete,
-            missing=observations.missing.tolist(),
-            columns=observations.table.columns,
+            n_rows=given.table.n_rows,
+            n_observations=engine.n_rows,
+            n_incomplete=given.n_incomplete,
+            missing=given.missing.tolist(),
+            columns=given.table.columns,
             n_components=self.sizes.name,
             limit=None if self.sizes.fixed else self.sizes.most,
-            prior=self.prior.given(),
+            prior=self.statement.prior.given(),
             method=method,
             precision=engine.dtype,
             warmup=warmup,
             passes=engine.passes,
             floor=floor.tolist(),
-            notes=list(found.notes),
-            preparation=observations.table.preparation,
+            notes=self.statement.notes,
+            preparation=given.table.preparation,
             **details,
         )
 
@@ -75,21 +87,16 @@ def set_up(
     check_choice("precision", precision, PRECISIONS)
     if threads is not None:
         threads = check_count("threads", threads)
-    if prior is not None and not isinstance(prior, Prior):
-        raise TypeError(f"prior must be a Prior, not {type(prior).__name__}")
     if init is not None:
         _check_init(init, family, sizes, table.n_features)
-    observations, prior = Observations(table, check_counts(counts, table.n_rows)), prior or Prior()
-    found = survey(observations)
-    units = found.units(family.tied_across_features)
-    model = prior.model(family, units, found)
-    engine, start = open_engine(observations, units, precision, threads), None
+    statement = state(table, counts, family, prior)
+    engine, start = open_engine(statement.observations, statement.units, precision, threads), None
     if init is not None:
-        start = init.parameters(units)
+        start = (statement.idle.reduce(init) if statement.idle else init).parameters(statement.units)
         # Only padding has a log weight of minus infinity.
         np.maximum(start.log_weights, -1e3, out=start.log_weights)
         engine.resolve(coarseness_of(start).max())
-    return Problem(found, engine, prior, model, sizes, start)
+    return Problem(statement, engine, sizes, start)
 
 
 def chain_keys(rng: np.random.Generator, chains: int) -> Any:

@@ -5,7 +5,6 @@ import warnings
 from typing import Any
 
 from fastgmm.data.inputs import as_table
-from fastgmm.data.survey import warn_of_idle_columns
 from fastgmm.errors import ConvergenceWarning, DataWarning, Interrupted, check_choice, check_count
 from fastgmm.files import PathLike
 from fastgmm.inference.checkpoint import Checkpoint, fingerprint
@@ -52,7 +51,7 @@ def _keep_draws(
                 break
     except KeyboardInterrupt:
         if checkpoint:
-            checkpoint.write()
+            checkpoint.finish(complete=False)
         if not trace.length:
             raise
         kept, run = trace.draws, sampler.describe(complete=False)
@@ -61,7 +60,7 @@ def _keep_draws(
             lambda: Posterior.of_draws(kept, family, run, threads),
         ) from None
     if checkpoint:
-        checkpoint.write(complete=True)
+        checkpoint.finish(complete=True)
     reorder(compared, order)
     posterior = Posterior(compared, whole, family, sampler.describe(complete=True), threads)
     posterior.verdict = verdict
@@ -115,7 +114,7 @@ def sample(
 
     with Progress(progress) as bar:
         problem = set_up(table, counts, sizes, family, prior, init, threads, precision)
-        warn_of_idle_columns(problem.survey)
+        problem.statement.warn()
         problem.engine.on_pass = bar.advance
         keys = chain_keys(rng, chains)
         settings = {"method": method, "warmup": warmup, "chains": chains, "precision": precision}

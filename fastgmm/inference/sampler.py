@@ -62,10 +62,8 @@ def warm_up(
         stage = Warmup(problem, modes, keys, rng)
         plan = stage.burn_in(stage.choose(method), warmup)
         chains, start = stage.chains, problem.describe(plan.name, stage.iterations, rival_gaps=modes.gaps[1:])
-    _, components, features = chains.parameters.means.shape
+    components, features = chains.parameters.means.shape[1], problem.statement.given.table.n_features
     check_trace_fits(model.family, components, features, len(keys), draws or first_length(len(keys)))
     work = plan.work(Costs.of(chains.parameters, engine.load))
     cap = draw_cap(len(keys), work, draw_bytes(model.family, components, features), problem.sizes.fixed)
-    return Sampler(
-        chains, plan, Trace(model.family, engine.units, len(keys), components, draws or cap), cap, start
-    )
+    return Sampler(chains, plan, problem.new_trace(len(keys), components, draws or cap), cap, start)

@@ -36,15 +36,13 @@ def philox(key: Any, index: Any, sweep: Any, purpose: Any) -> tuple[Any, Any, An
 
 @helper
 def tile_uniforms(key: Any, sweep: int, tile: int, out: Array) -> None:
-    """One uniform per row. They are cell midpoints, so never 0 or 1 in the precision of `out`."""
-    dropped = uint64(9 if out.itemsize == 4 else 0)
-    cell = 2.0**-23 if out.itemsize == 4 else 2.0**-32
+    """One uniform per row: the midpoint of one of 2 ** 32 cells, so never 0. float32 may round it up to 1."""
     for lane in range(_QUARTER):
         a, b, c, d = philox(key, tile * _QUARTER + lane, sweep, FOR_TILES)
-        out[lane] = (np.int64(a >> dropped) + 0.5) * cell
-        out[lane + _QUARTER] = (np.int64(b >> dropped) + 0.5) * cell
-        out[lane + 2 * _QUARTER] = (np.int64(c >> dropped) + 0.5) * cell
-        out[lane + 3 * _QUARTER] = (np.int64(d >> dropped) + 0.5) * cell
+        out[lane] = (np.int64(a) + 0.5) * 2.0**-32
+        out[lane + _QUARTER] = (np.int64(b) + 0.5) * 2.0**-32
+        out[lane + 2 * _QUARTER] = (np.int64(c) + 0.5) * 2.0**-32
+        out[lane + 3 * _QUARTER] = (np.int64(d) + 0.5) * 2.0**-32
 
 
 @kernel

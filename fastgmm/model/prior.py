@@ -12,6 +12,9 @@ from fastgmm.model.family import Family
 from fastgmm.model.mixture import Mixture, finite_array
 from fastgmm.model.model import Model
 
+# The least standard deviations, as shares of a column's range.
+RANGE_FLOOR, DEPENDENT_FLOOR = 1e-12, 1e-5
+
 
 def _check_field(name: str, value: Any, positive: bool = True) -> None:
     array = finite_array(name, value)
@@ -74,6 +77,16 @@ class Prior:
 
         return {name: plain(value) for name, value in vars(self).items() if value is not None}
 
+    def select(self, features: Array) -> "Prior":
+        """The prior of only these features."""
+
+        def part(value: Any) -> Any:
+            if isinstance(value, Gamma):
+                return Gamma(part(value.shape), part(value.rate))
+            return np.asarray(value)[features] if np.size(value) > 1 else value
+
+        return Prior(**{name: part(value) for name, value in vars(self).items()})
+
     def log_prob(self, mixture: Mixture) -> float:
         """The log density of weights, means and covariances, with any hyperprior integrated out."""
         units = Units.plain(mixture.n_features)
@@ -131,7 +144,7 @@ def _variance_floor(survey: Survey, family: Family) -> Array:
     At step ** 2 / 2 pi, a component on one rounded value gives it a probability of 1, no more.
     """
     step = np.where(survey.constant, 1.0, survey.step)
-    share = np.where(survey.dependent & family.triangular, 1e-5, 1e-10)
+    share = np.where(survey.dependent & family.triangular, DEPENDENT_FLOOR, RANGE_FLOOR)
     floor: Array = np.maximum(step**2 / (2 * np.pi), (share * survey.span) ** 2)
     if family.tied_across_features and not survey.constant.all():
         floor[:] = floor[~survey.constant].min()

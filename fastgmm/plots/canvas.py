@@ -8,7 +8,7 @@ import numpy as np
 from fastgmm.data.observations import Observations, check_counts
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
-from fastgmm.posterior.posterior import Posterior
+from fastgmm.posterior.posterior import Posterior, check_posterior
 
 matplotlib = import_extra("matplotlib", "plot")
 Features = Sequence[int | str] | int | str | None
@@ -35,6 +35,7 @@ def colours(count: int) -> Array:
 
 
 def choose_features(posterior: Posterior, features: Features, most: int) -> list[int]:
+    check_posterior(posterior)
     if features is None:
         return list(range(min(most, posterior.n_features)))
     places = {name: place for place, name in enumerate(posterior.columns or ())}

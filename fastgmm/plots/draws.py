@@ -10,7 +10,7 @@ from fastgmm.kernels.layout import Array
 from fastgmm.model.family import variances_of
 from fastgmm.plots.canvas import choose_features, colours, feature_name, grid
 from fastgmm.posterior.empirical import Empirical
-from fastgmm.posterior.posterior import Posterior
+from fastgmm.posterior.posterior import Posterior, check_posterior
 
 _PARAMETERS = ("weights", "means", "variances", "log_likelihood", "n_components", "n_clusters")
 _MOST_POINTS = 2000  # Per line.
@@ -18,7 +18,7 @@ _MOST_POINTS = 2000  # Per line.
 
 def _series(posterior: Posterior, parameter: str, feature: int | str) -> tuple[Array, str]:
     """Draws shaped (chain, draw, line), and their name."""
-    trace, whole = posterior.trace, posterior.whole
+    trace, whole = check_posterior(posterior).trace, posterior.whole
     if check_choice("parameter", parameter, _PARAMETERS) in ("means", "variances"):
         (place,) = choose_features(posterior, [feature], 1)
         values = trace.means if parameter == "means" else variances_of(trace.blocks, *trace.means.shape[2:])

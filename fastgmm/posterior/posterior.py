@@ -10,12 +10,13 @@ import numpy as np
 
 from fastgmm.data.inputs import as_table
 from fastgmm.data.table import Table
+from fastgmm.engines.engine import COARSEST
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_count
 from fastgmm.files import PathLike, replacing
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
-from fastgmm.model.family import Family, standardised, units_of
+from fastgmm.model.family import Family, coarseness_of, standardised, units_of
 from fastgmm.model.mixture import Mixture, as_generator, draw_labels, draw_rows
 from fastgmm.posterior import storage
 from fastgmm.posterior.convergence import Verdict, judge
@@ -111,7 +112,10 @@ class Posterior:
 
     def scorer(self, draws: Draws, weights: Array | None = None) -> Scorer:
         units = units_of(*draws[:3])
-        return Scorer(standardised(*draws[:3], units), units, self.run.precision, self.threads, weights)
+        parameters = standardised(*draws[:3], units)
+        # These units are not those of the fit, so float32 must be judged again.
+        coarse = coarseness_of(parameters)[(draws.weights > 0).any(axis=0)].max() > COARSEST
+        return Scorer(parameters, units, "float64" if coarse else self.run.precision, self.threads, weights)
 
     def density_scorer(self, draws: int = PREDICTION_DRAWS) -> Scorer:
         return self.scorer(self.whole.spread_evenly(check_count("draws", draws)))
@@ -143,8 +147,12 @@ class Posterior:
     ) -> Array:
         """A copy of X with posterior means in its gaps; or `n_samples` copies, each with a posterior draw."""
         table, rng = self.table(X), as_generator(rng)
+        order = np.arange(table.n_features)
+        if table.columns and hasattr(X, "columns") and not isinstance(X, Table):
+            order = np.argsort([list(map(str, X.columns)).index(name) for name in table.columns])
         if n_samples is None:
-            return table.per_row(self.density_scorer(draws).impute)
+            means = self.density_scorer(draws).impute
+            return table.per_row(lambda values: means(values)[:, order])
         shape = check_count("n_samples", n_samples), table.n_rows, table.n_features
         check_fits_in_memory(
             8 * int(np.prod(shape, dtype=float)), f"an array of shape {shape}", "lower n_samples"
@@ -153,7 +161,7 @@ class Posterior:
         for copy, place in zip(copies, np.resize(rng.permutation(chains * length), n_samples), strict=True):
             scorer = self.scorer(self.whole.at(*np.divmod([place], length)))
             for rows, values in table.chunks():
-                copy[rows] = scorer.impute(values, rng.integers(2**64, size=1, dtype=np.uint64))
+                copy[rows] = scorer.impute(values, rng.integers(2**64, size=1, dtype=np.uint64))[:, order]
         return copies
 
     def merge(self, n_clusters: int | None = None) -> Merged:
@@ -220,8 +228,16 @@ class Posterior:
         )
 
 
+def check_posterior(value: Any) -> Posterior:
+    if not isinstance(value, Posterior):
+        hint = "; pass its posterior_" if hasattr(value, "posterior_") else ""
+        raise TypeError(f"posterior must be a Posterior, not {type(value).__name__}{hint}")
+    return value
+
+
 def load(path: PathLike, *, threads: int | None = None) -> Posterior:
-    """Read a saved posterior, or the draws so far in a checkpoint."""
+    """Read a saved posterior, a folder that `fastgmm fit` wrote, or the draws so far in a checkpoint."""
+    path = os.path.join(path, "posterior.npz") if os.path.isdir(path) else path
     threads = None if threads is None else check_count("threads", threads)
     family, run, aligned, whole, *_ = storage.read(path)
     if aligned is not None:

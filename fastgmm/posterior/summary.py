@@ -89,6 +89,10 @@ def size_notes(whole: Draws, run: Run) -> list[str]:
     return [note for note in notes if note]
 
 
+def _several(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def preparation_notes(run: Run) -> list[str]:
     steps = run.preparation.get("description")
     return [f"Cells were prepared by: {steps}."] if steps else []
@@ -101,7 +105,7 @@ def run_notes(run: Run) -> list[str]:
             f"{cells:,} in {column_label(run.columns, i)}" for i, cells in enumerate(run.missing) if cells
         ]
         notes.append(
-            f"Missing at random: {sum(run.missing):,} cells in {run.n_incomplete:,} rows "
+            f"Missing at random: {_several(sum(run.missing), 'cell')} in {_several(run.n_incomplete, 'row')} "
             f"({', '.join(columns[:_FEATURES_SHOWN])}{', ...' * (len(columns) > _FEATURES_SHOWN)})."
         )
     if run.rival_gaps:
@@ -137,8 +141,8 @@ def heading(draws: Draws, whole: Draws, run: Run, verdict: Verdict, covariance: 
     (chains, length), (components, features) = whole.sizes.shape, draws.means.shape[2:]
     counted = f" ({run.n_observations:,} with repeats)" if run.n_observations > run.n_rows else ""
     first = (
-        f"Mixture of {components} ({covariance} covariance) on {run.n_rows:,} rows{counted} x {features} "
-        f"columns; {chains} x {length:,} draws by {run.method} sampling"
+        f"Mixture of {components} ({covariance} covariance) on {_several(run.n_rows, 'row')}{counted} x "
+        f"{_several(features, 'column')}; {chains} x {length:,} draws by {run.method} sampling"
     )
     return [first, verdict_line(verdict, run), *size_notes(whole, run), *run_notes(run)]
 

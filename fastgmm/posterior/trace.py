@@ -10,6 +10,7 @@ from fastgmm.data.units import Units
 from fastgmm.kernels.draws import record
 from fastgmm.kernels.layout import Array, Parameters
 from fastgmm.model.family import Family
+from fastgmm.model.idle import Idle
 
 
 class Draws(NamedTuple):
@@ -19,7 +20,7 @@ class Draws(NamedTuple):
     means: Array
     blocks: Array  # Covariances, in the blocks of `kernels.layout`.
     counts: Array  # Rows per component.
-    log_likelihood: Array
+    log_likelihood: Array  # After a Gibbs sweep, that of the state from which it began.
     sizes: Array  # How many of the places are components; the rest have no weight.
 
     def at(self, *index: Any) -> "Draws":
@@ -68,8 +69,10 @@ def check_fits_in_memory(size: int, what: str, advice: str) -> None:
 class Trace:
     """Grows as draws are added. Room that is not yet written takes no physical memory."""
 
-    def __init__(self, family: Family, units: Units, chains: int, components: int, room: int) -> None:
-        self._family, self._units = family, units
+    def __init__(
+        self, family: Family, units: Units, chains: int, components: int, room: int, idle: Idle | None
+    ) -> None:
+        self._family, self._units, self._idle = family, units if idle is None else idle.units, idle
         self._store = self._allocate(chains, components, room)
         self.length = 0
 
@@ -88,6 +91,8 @@ class Trace:
             self.refill(self.draws, places, 2 * room)
         if sums.shape[1] > places:
             self.refill(self.draws, sums.shape[1] + places // 8, 2 * self.length + 16)
+        if self._idle is not None:
+            parameters, sums = self._idle.expand(parameters, sums)
         log_likelihood = record(*parameters, sums, *self._units, self.length, *self._store)
         self.length += 1
         return log_likelihood

@@ -1,0 +1,106 @@
+"""Columns that are constant, or that earlier ones determine. They are left out of a fit and put back after.
+
+In the fit, each component would pay for the direction in which the rows do not vary, and real clusters
+would merge to save that cost.
+"""
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgmm.data.observations import Observations
+from fastgmm.data.survey import Survey
+from fastgmm.data.units import Units
+from fastgmm.kernels.layout import COUNT, LOG_LIKELIHOOD, Array, Parameters
+from fastgmm.model.family import Family
+from fastgmm.model.mixture import Mixture
+from fastgmm.model.prior import DEPENDENT_FLOOR
+
+
+class Idle(NamedTuple):
+    """In `units`, an idle column is `slopes` times the active ones, plus standard normal noise."""
+
+    family: Family
+    active: Array
+    idle: Array
+    units: Units  # Of all columns.
+    slopes: Array
+
+    def in_units(self, fitted: Units) -> "Idle":
+        """The same relation, with the active columns in these units."""
+        centre, scale = (part.copy() for part in self.units)
+        centre[self.idle] += scale[self.idle] * (
+            self.slopes @ ((fitted.centre - centre[self.active]) / scale[self.active])
+        )
+        slopes = self.slopes * fitted.scale / scale[self.active]
+        centre[self.active], scale[self.active] = fitted
+        return self._replace(units=Units(centre, scale), slopes=slopes)
+
+    def reduce(self, mixture: Mixture) -> Mixture:
+        blocks, active = mixture.blocks, self.active
+        blocks = blocks[..., active[:, None], active] if self.family.triangular else blocks[:, active]
+        return Mixture.of_draw(mixture.weights, mixture.means[:, active], blocks, self.family)
+
+    def complete(self, values: Array) -> Array:
+        """Standardised rows or means, with the idle columns put back."""
+        whole = np.empty((*values.shape[:-1], len(self.units.scale)))
+        whole[..., self.active], whole[..., self.idle] = (
+            values,
+            np.einsum("...a,ia->...i", values, self.slopes),
+        )
+        return whole
+
+    def expand(self, parameters: Parameters, sums: Array) -> tuple[Parameters, Array]:
+        """A state over all columns, and sums with its counts and its log likelihood."""
+        means, (batch, owners) = self.complete(parameters.means), parameters.roots.shape[:2]
+        roots = np.zeros((batch, *self.family.block_shape(owners, means.shape[2])))
+        if self.family.triangular:
+            roots[..., self.active[:, None], self.active] = parameters.roots
+            roots[..., self.idle[:, None], self.active] = -self.slopes
+            roots[..., self.idle, self.idle] = 1
+        else:
+            roots[:, :, self.active], roots[:, :, self.idle] = parameters.roots, 1
+        totals = sums[..., : COUNT + 1].copy()
+        totals[..., LOG_LIKELIHOOD] -= totals[..., COUNT] * len(self.idle) * math.log(2 * math.pi) / 2
+        return Parameters(parameters.log_weights, means, roots), totals
+
+
+def _worst_residuals(candidates: Idle, values: Array) -> Array:
+    values = candidates.units.standardise(values)
+    residuals = values[candidates.idle] - candidates.slopes @ np.nan_to_num(values[candidates.active])
+    residuals[(np.abs(candidates.slopes) > 1e-3) @ np.isnan(values[candidates.active])] = 0
+    return np.fmax.reduce(np.abs(residuals), axis=1, initial=0)
+
+
+def find_idle(observations: Observations, found: Survey, family: Family) -> Idle | None:
+    """None if no column can be left out. One variance for all columns leaves no place to put one back."""
+    flags = found.constant | (found.dependent & family.triangular)
+    if family.tied_across_features or flags.all() or not flags.any():
+        return None
+    active, idle = np.flatnonzero(~flags), np.flatnonzero(flags)
+    # A constant gets a density of 1 at its value.
+    scale = np.where(found.constant, (2 * np.pi) ** -0.5, found.span * np.where(flags, DEPENDENT_FLOOR, 1))
+    candidates = Idle(
+        family, active, idle, Units(found.low.copy(), scale), np.zeros((len(idle), len(active)))
+    )
+    if found.constant[idle].all():
+        return candidates
+    complete = found.sample[:, ~np.isnan(found.sample).any(axis=0)][:, :4096]
+    centre = candidates.units.centre
+    centre[:] = np.where(found.constant, found.low, complete.mean(axis=1))
+    rows = candidates.units.standardise(complete.copy())
+    for slopes, column in zip(candidates.slopes, idle, strict=True):
+        earlier = active[active < column]
+        slopes[: len(earlier)] = np.linalg.lstsq(rows[earlier].T, rows[column])[0]
+    # The relation was found on a sample, and a rare row may break it.
+    broken = (
+        observations.fold(functools.partial(_worst_residuals, candidates), lambda a, b: np.maximum(a, b)) > 1
+    )
+    if not broken.any():
+        return candidates
+    dependent = found.dependent.copy()
+    dependent[idle[broken]] = False
+    return find_idle(observations, dataclasses.replace(found, dependent=dependent), family)
