@@ -63,17 +63,17 @@ def show(title, measure, workloads, ax):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--budget", type=float, default=15, help="seconds of draws for each peer sampler")
+    parser.add_argument("--budget", type=float, default=8, help="seconds of draws for each peer sampler")
     parser.add_argument("--plot", type=Path, default=Path(__file__).parents[1] / "docs/images/comparison.png")
     options = parser.parse_args()
-    rows, fewer = options.rows, options.rows // 20
+    rows, fewer = options.rows, options.rows // 50
     figure = Figure((13, 3.8), layout="constrained")
     axes = figure.subplots(1, 3)
     show(f"One pass, {rows:,} rows", lambda shape: per_pass(shape, rows), SHAPES, axes[0])
     show(
         f"One effective draw, {fewer:,} rows",
         lambda name: per_effective_draw(name, fewer, options.budget),
-        ["apart", "pair"],
+        ["apart", "close"],
         axes[1],
     )
     show(

@@ -8,11 +8,13 @@ import numpy as np
 from fastgmm.posterior.diagnostics import diagnose
 
 from . import naive
-from .workloads import naive_job, seconds
+from .workloads import naive_job, seconds, timed
+
+_NUTS_WARMUP = 200
 
 
 def naive_pass(X, mixture):
-    return seconds(naive_job("sweep", X, mixture), 0.1)
+    return timed(naive_job("sweep", X, mixture))[0]
 
 
 def sklearn_pass(X, mixture):
@@ -82,7 +84,8 @@ def pomegranate_pass(X, mixture):
     model = GeneralMixtureModel(
         [Normal(*pair, mixture.covariance) for pair in zip(means, covariances, strict=True)]
     )
-    return seconds(lambda: (model.summarize(rows), model.from_summaries()), 0.1)
+    model.log_probability(rows[:1000])  # Starts PyTorch's threads.
+    return timed(lambda: (model.summarize(rows), model.from_summaries()))[0]
 
 
 def _per_effective_draw(elapsed, weights, means):
@@ -119,11 +122,11 @@ def numpyro_draws(X, start, budget):
 
     values = {"weights": start.weights, "means": start.means, "variances": start.covariances}
     kernel = infer.NUTS(
-        model, dense_mass=True, max_tree_depth=7, init_strategy=infer.init_to_value(values=values)
+        model, dense_mass=True, max_tree_depth=6, init_strategy=infer.init_to_value(values=values)
     )
-    state = kernel.init(jax.random.key(0), 300, model_args=(X,))
+    state = kernel.init(jax.random.key(0), _NUTS_WARMUP, model_args=(X,))
     step, draws = jax.jit(lambda state, rows: kernel.sample(state, (rows,), {})), []
-    for _ in range(300):
+    for _ in range(_NUTS_WARMUP):
         state = jax.block_until_ready(step(state, X))
     began = time.perf_counter()
     while time.perf_counter() - began < budget or len(draws) < 20:

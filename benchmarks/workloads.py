@@ -29,9 +29,9 @@ def blobs(shape, rows, spread=None):
 
 
 def fit_data(name, rows):
-    """Rows and K for a whole fit: clusters apart, sixteen that touch, or two that mostly coincide."""
-    if name == "pair":
-        return fastgmm.Mixture([0.75, 0.25], [[0], [1.5]], [1, 1], "spherical").sample(rows, rng=0)[0], 2
+    """Rows and K for a whole fit: five clusters apart, sixteen that touch, or two that overlap."""
+    if gap := {"close": 2.5, "pair": 1.5}.get(name):
+        return fastgmm.Mixture([0.75, 0.25], [[0], [gap]], [1, 1], "spherical").sample(rows, rng=0)[0], 2
     X, mixture = blobs("full-4x5", rows, 6) if name == "apart" else blobs("full-8x16", rows, 1.8)
     return X, mixture.n_components
 

@@ -58,6 +58,13 @@ class _Start:
         self.full_steps = int(np.clip(2_000_000 // self.engine.load, 3, 40))
 
     def _search(self, rows: Array) -> Search:
+        if not self.problem.sizes.fixed and self.problem.survey.step.any():
+            # On rounded rows a component for every value would gain a little a row, and hide the clusters.
+            rows = (
+                rows
+                + self.rng.uniform(-0.5, 0.5, rows.shape)
+                * (self.problem.survey.step / self.engine.units.scale)[:, None]
+            )
         return Search(
             self.model, rows, self.problem.sizes.most, self.size_term, self.engine.threads, self.rng
         )
