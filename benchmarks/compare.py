@@ -5,8 +5,6 @@ import contextlib
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-from sklearn.mixture import GaussianMixture
 
 import fastgmm
 
@@ -39,6 +37,8 @@ def per_effective_draw(name, rows, budget):
 
 def per_fit(name, rows):
     """Default settings on both sides: a converged posterior, and a point estimate."""
+    from sklearn.mixture import GaussianMixture
+
     X, components = fit_data(name, rows)
     fits = [timed(GaussianMixture(components, random_state=seed).fit, X)[0] for seed in range(3)]
     return {"fastgmm": timed_fit(X, components)[0], "scikit-learn": float(np.median(fits))}
@@ -57,10 +57,14 @@ def show(title, measure, workloads, ax):
     ax.set(title=title, xscale="log", xlabel="seconds", ylim=(len(workloads) - 0.5, -0.5))
     ax.set_yticks(range(len(workloads)), workloads)
     ax.grid(alpha=0.3)
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, frameon=False, fontsize=9)
+    ax.tick_params(which="minor", labelbottom=False)
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, frameon=False, fontsize=9)
 
 
 def main():
+    # asv imports this file where neither Matplotlib nor scikit-learn is installed.
+    from matplotlib.figure import Figure
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--budget", type=float, default=8, help="seconds of draws for each peer sampler")

@@ -86,7 +86,12 @@ def dask(millions):
     parts = [dask.delayed(million_rows)(seed) for seed in range(millions or 50)]
     lazy = dask.array.concatenate([dask.array.from_delayed(part, (MILLION, 8), np.float32) for part in parts])
     here = four_chains(lazy.compute())
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
         there = four_chains(lazy)
         share, each = ratio(here, there), seconds(there, 5)

@@ -11,6 +11,7 @@ from benchmarks import naive
 from fastgmm.data.units import Units
 from fastgmm.kernels.layout import COUNT, log_likelihood, moments
 from fastgmm.kernels.random import fill_row_uniforms
+from fastgmm.kernels.vector import has_fused_multiply_add
 from tests.support import Z_LIMIT, engine_of, naive_arguments, random_mixture
 
 KEYS = np.array([2026], np.uint64)
@@ -101,6 +102,7 @@ def test_sums_do_not_depend_on_threads_or_on_the_batch(rng):
     assert_array_equal(one.expect(parameters), many.expect(parameters))
 
 
+@pytest.mark.skipif(not has_fused_multiply_add(), reason="the collapsed move then uses float64")
 def test_float32_differences_of_log_likelihood_hold_at_ten_million_rows(covariance, rng):
     rows, units = 10_000_000, Units.plain(2)
     mixture = random_mixture(rng, 3, 2, covariance)

@@ -16,6 +16,7 @@ from fastgmm.inference.ridge import trace_ridge
 from fastgmm.inference.start import Modes, with_empty_components
 from fastgmm.inference.telescope import chains_for
 from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.kernels.vector import has_fused_multiply_add
 from fastgmm.model.family import coarseness_of
 
 _FIRST_RANK, _MOST_RANK = 8, 600
@@ -39,6 +40,8 @@ def _rounding_error(problem: Problem, chart: Chart) -> float:
         return_counts=True,
     )[1]
     repeated = math.sqrt((copies * (copies - 1.0)).sum()) * problem.engine.n_rows / sample.shape[1]
+    # Added to a product that is already rounded, a constant loses the same digits in every row.
+    repeated = repeated if has_fused_multiply_add() else problem.engine.n_rows
     return 3e-8 * float(
         max((coarseness * np.sqrt(chart.counts[chart.moving])).max(), coarseness.max() * repeated)
     )

@@ -34,12 +34,21 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _wide(dtype: Any) -> Vector:
-    """Four registers' worth, so that each operation keeps several pipelines busy."""
+def _target() -> tuple[str, str, str]:
+    """The triple, name and features of the CPU that Numba compiles for."""
     from numba.core.registry import cpu_target
 
-    features = cpu_target.target_context.codegen().magic_tuple()[2]
-    return Vector(dtype, (2048 if "+avx512f" in features else 1024) // dtype.bitwidth)
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
+def has_fused_multiply_add() -> bool:
+    triple, _, features = _target()
+    return "x86" not in triple or "+fma" in features
+
+
+def _wide(dtype: Any) -> Vector:
+    """Four registers' worth, so that each operation keeps several pipelines busy."""
+    return Vector(dtype, (2048 if "+avx512f" in _target()[2] else 1024) // dtype.bitwidth)
 
 
 def shuffle(builder: Any, value: Any, order: Any, other: Any = None) -> Any:
