@@ -12,8 +12,8 @@ from scipy import stats
 
 import fastgmm
 
+from . import tracked
 from .peers import sklearn_pass
-from .tracked import StartUp
 from .workloads import SHAPES, blobs, fast_job, naive_job, seconds, timed, timed_fit
 
 
@@ -104,14 +104,9 @@ def start_up():
         return timed(subprocess.run, command, env=os.environ | environment, check=True)[0]
 
     with tempfile.TemporaryDirectory() as cache:
-        cold = run(StartUp.TUTORIAL, NUMBA_CACHE_DIR=cache)
-        unit, warm = np.median(
-            [
-                [run(code, NUMBA_CACHE_DIR=cache) for code in ("import numba, scipy", StartUp.TUTORIAL)]
-                for _ in range(5)
-            ],
-            axis=0,
-        )
+        cold = run(tracked.StartUp.TUTORIAL, NUMBA_CACHE_DIR=cache)
+        scripts = "import numba, scipy", tracked.StartUp.TUTORIAL
+        unit, warm = np.median([[run(code, NUMBA_CACHE_DIR=cache) for code in scripts] for _ in range(5)], 0)
     print(f"numba, scipy: {unit:.2f} s. The tutorial: {cold / unit:.0f}x cold, {warm / unit:.1f}x cached")
 
 
