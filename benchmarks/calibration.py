@@ -59,14 +59,13 @@ def main():
     parser.add_argument("--sets", type=int, default=200)
     results = np.array([trial(seed) for seed in range(parser.parse_args().sets)])
     separated, passed = results[:, 0], True
-    print("data         sets  unconverged  covered: weight, mean, variance  binomial range")
+    print("data         sets  unconverged  covered: weight, mean, variance  binomial 99% range")
     for name, rows in (
         ("separated", results[separated]),
         ("overlapping", results[~separated]),
         ("all", results),
     ):
-        # An exact sampler passes all nine comparisons 99 times in 100.
-        covered, (low, high) = rows[:, 2:].sum(axis=0), stats.binom.interval(1 - 0.01 / 9, len(rows), 0.9)
+        covered, (low, high) = rows[:, 2:].sum(axis=0), stats.binom.interval(0.99, len(rows), 0.9)
         passed &= bool(((low <= covered) & (covered <= high)).all())
         print(f"{name:11}  {len(rows):4}  {(~rows[:, 1]).sum():11}  {covered!s:31}  {low:.0f} to {high:.0f}")
     raise SystemExit(not passed or (~results[separated, 1]).mean() > 0.05)
