@@ -9,6 +9,7 @@ from fastgmm.criticism.prior_predictive import prior_predictive
 from fastgmm.criticism.replicates import ppc
 from fastgmm.criticism.tutorial import log_likelihoods, most_likely_components
 from fastgmm.data.parquet import ParquetTable
+from fastgmm.data.transform import Transform
 from fastgmm.errors import ConvergenceWarning, DataWarning, Interrupted
 from fastgmm.inference.gibbs import Gibbs
 from fastgmm.inference.sample import sample
@@ -30,6 +31,7 @@ __all__ = [
     "ParquetTable",
     "Posterior",
     "Prior",
+    "Transform",
     "compare",
     "datasets",
     "evaluate",

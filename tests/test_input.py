@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -140,3 +141,21 @@ def test_imputed_columns_come_in_the_order_of_the_frame():
     frame = pd.DataFrame(with_cell(np.nan), columns=["a", "b"])
     posterior = short_run(frame, 3)
     assert_array_equal(posterior.impute(frame[["b", "a"]]), posterior.impute(frame)[:, ::-1])
+
+
+def as_records(columns):
+    return np.rec.fromarrays(list(columns.values()), names=list(columns))
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch, as_records])
+def test_every_table_with_names_is_matched_by_them_everywhere(table):
+    a, b = with_cell(np.nan).T
+    rows = np.c_[a, b]
+    posterior = short_run(table({"a": a, "b": b}), 3)
+    swapped = table({"note": ["text"] * len(a), "b": b, "a": a})
+    for model in (posterior, posterior.mean()):
+        assert_array_equal(model.predict_proba(swapped), model.predict_proba(rows))
+        assert_array_equal(model.log_prob(swapped), model.log_prob(rows))
+        with pytest.raises(ValueError, match="no column named 'b'"):
+            model.log_prob(table({"a": a, "c": b}))
+    assert_array_equal(posterior.impute(swapped), posterior.impute(rows)[:, ::-1])

@@ -1,4 +1,6 @@
 import json
+import pickle
+import shutil
 from pathlib import Path
 
 import arviz
@@ -11,6 +13,7 @@ import fastgmm
 from tests.support import blobs, run_python, short_run
 
 FIXTURES = Path(__file__).parent / "fixtures"
+VERSION_1 = json.loads((FIXTURES / "version1.json").read_text())
 
 
 def frame():
@@ -33,13 +36,43 @@ def test_a_saved_posterior_comes_back_whole(covariance, size, tmp_path):
 
 @pytest.mark.parametrize("name", ["fixed", "auto", "checkpoint"])
 def test_files_of_version_1_open(name):
-    expected = json.loads((FIXTURES / "version1.json").read_text())[name]
+    expected = VERSION_1[name]
     posterior = fastgmm.load(FIXTURES / f"version1_{name}.npz")
     assert posterior.columns == ("längd", "b")
     assert_allclose(posterior.means.mean(), expected["means"])
     assert_allclose(posterior.covariances.mean(), expected["covariances"])
     assert_allclose(posterior.log_prob([[1, 2]]), expected["log_prob"], rtol=1e-5)
     assert "1 cell in 1 row" in posterior.summary()
+
+
+def test_a_transform_of_version_1_is_carried():
+    posterior = fastgmm.load(FIXTURES / "version1_transformed.npz")
+    assert posterior.transform == fastgmm.Transform("log1p", missing=-9)
+    assert_allclose(posterior.log_prob([[9, 20], [-9, 20]]), VERSION_1["transformed"]["log_prob"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["estimator", "estimator_auto"])
+def test_estimators_pickled_with_version_1_predict_as_they_did(name):
+    model = pickle.loads((FIXTURES / f"version1_{name}.pickle").read_bytes())
+    rows = pd.DataFrame(blobs(40)[0], columns=["längd", "b"])
+    for method in ("predict_proba", "score_samples"):
+        assert_allclose(getattr(model, method)(rows[:3]), VERSION_1[name][method], rtol=1e-5, atol=1e-9)
+    assert model.bic(rows) == pytest.approx(VERSION_1[name]["bic"])
+    assert "40 rows" in model.posterior_.summary()
+    with pytest.warns(fastgmm.ConvergenceWarning):
+        assert model.fit(rows).score(rows) > -5
+
+
+@pytest.mark.parametrize("method", ["gibbs", "collapsed"])
+def test_a_checkpoint_of_version_1_resumes_under_the_model_that_it_began_with(method, tmp_path):
+    X = np.minimum(np.rint(blobs(300)[0]), 8)
+    X[-1] = 90
+    path = shutil.copy(FIXTURES / f"version1_resumable_{method}.npz", tmp_path)
+    for draws in (6, 8):
+        resumed = short_run(X, 3, method=method, draws=draws, chains=2, checkpoint=path)
+    assert_allclose(
+        resumed.whole.log_likelihood, VERSION_1[f"resumable_{method}"]["log_likelihood"], atol=0.01
+    )
 
 
 def test_damaged_foreign_and_newer_files_are_named(toy_posterior, tmp_path, monkeypatch):
@@ -62,9 +95,9 @@ def test_damaged_foreign_and_newer_files_are_named(toy_posterior, tmp_path, monk
     with pytest.raises(ValueError, match="not a file that"):
         fastgmm.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr("fastgmm.posterior.storage.VERSION", 2)
+        patch.setattr("fastgmm.posterior.storage.VERSION", 99)
         toy_posterior.save(path)
-    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"version 99.*upgrade"):
         fastgmm.load(path)
 
 

@@ -29,11 +29,7 @@ def _read_part(path: Path, reader: Reader, start: int, stop: int, group: int | N
         batches = open_array(np.lib.format.open_memmap(path, "r")[start:stop], None).batches()
     else:
         batches = parquet_batches(path, groups=[group])
-    parts = []
-    for batch in batches:
-        parts.append(reader.values(batch, start))
-        start += len(batch)
-    return np.concatenate(parts)
+    return np.concatenate([reader.values(batch) for batch in batches])
 
 
 def on_cluster(table: Table, path: Path | None, reader: Reader) -> DaskTable:

@@ -1,6 +1,6 @@
 """Turns the chosen columns of a file into the table that is clustered."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,54 +14,21 @@ from fastgmm.kernels.layout import Array
 
 
 @dataclass(frozen=True)
-class Preparation:
-    """What is done to cells before clustering. It is saved with the posterior, and done again to predict."""
-
-    transform: str | None = None
-    cofactor: float = 5.0
-    missing: Sequence[float] = ()  # Numbers that stand for a missing cell.
-
-    def __str__(self) -> str:
-        steps = [f"{number:g} read as missing" for number in self.missing]
-        if self.transform is not None:
-            steps.append("log1p(x)" if self.transform == "log1p" else f"arcsinh(x / {self.cofactor:g})")
-        return ", then ".join(steps)
-
-    def apply(self, values: Array, name: str, first_row: int) -> Array:
-        for number in self.missing:
-            with np.errstate(over="ignore"):  # A float32 column holds the number rounded.
-                values = np.where((values == number) | (values == float(np.float32(number))), np.nan, values)
-        if self.transform == "arcsinh":
-            return np.arcsinh(values / self.cofactor)
-        if self.transform == "log1p":
-            for place in np.flatnonzero(values <= -1)[:1]:
-                raise ValueError(
-                    f"row {first_row + place}, column {name!r} is {values[place]:g}, which has no log1p; "
-                    "try --transform arcsinh"
-                )
-            return np.log1p(values)
-        return values
-
-
-@dataclass(frozen=True)
 class Reader:
     """Makes features of a batch of a file's rows."""
 
     choice: Choice
     decimal: str
-    preparation: Preparation
 
-    def values(self, batch: Any, start: int) -> Array:
-        """Shaped (rows, features). `start` rows came before."""
-        columns = [
-            self.preparation.apply(parse(batch.column(place), self.decimal)[0], name, start + 1)
-            for place, name in zip(self.choice.places, self.choice.names, strict=True)
-        ]
-        return np.array(columns).T
+    def values(self, batch: Any) -> Array:
+        """Shaped (rows, features)."""
+        return np.array([parse(batch.column(place), self.decimal)[0] for place in self.choice.places]).T
 
 
 class FileTable(Table):
     """Reads its file afresh for each pass."""
+
+    first_row = 1
 
     def __init__(self, source: Source, reader: Reader) -> None:
         choice = reader.choice
@@ -76,7 +43,7 @@ class FileTable(Table):
         """Where each batch starts, its cells as they are in the file, and its features."""
         start = 0
         for batch in filter(len, self._source.batches()):
-            yield start, batch, ArrayTable(self._reader.values(batch, start), self.columns, start + 1)
+            yield start, batch, self.part_maker(start)(self._reader.values(batch))
             start += len(batch)
 
     def parts(self) -> Iterator[tuple[int, ArrayTable]]:
@@ -85,7 +52,7 @@ class FileTable(Table):
 
 def read_features(source: Source, reader: Reader) -> Table:
     table, places = FileTable(source, reader), reader.choice.places
-    if source.array is not None and not str(reader.preparation):
+    if source.array is not None:
         whole = places == list(range(source.array.shape[1]))
         return ArrayTable(source.array if whole else [source.array[:, p] for p in places], table.columns, 1)
     if source.layout is None:
@@ -99,9 +66,7 @@ def read_features(source: Source, reader: Reader) -> Table:
 
 def read_counts(source: Source, name: str) -> Array:
     choice = choose_columns(source, [name], [], check_totals=False)
-    counts = FileTable(source, Reader(choice, source.decimal, Preparation())).per_row(
-        lambda values: values[0]
-    )
+    counts = FileTable(source, Reader(choice, source.decimal)).per_row(lambda values: values[0])
     for row in np.flatnonzero(~(counts >= 0) | (counts != np.rint(counts)))[:1]:
         raise ValueError(
             f"row {row + 1}, column {name!r} is {counts[row]:g}, but a count is a whole number from 0 up"

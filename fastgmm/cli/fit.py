@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import itertools
 import json
 import os
@@ -15,11 +14,12 @@ import numpy as np
 import fastgmm
 from fastgmm.cli.cluster import connect, on_cluster
 from fastgmm.cli.columns import Choice, choose_columns
-from fastgmm.cli.features import Preparation, Reader, read_counts, read_features
+from fastgmm.cli.features import Reader, read_counts, read_features
 from fastgmm.cli.reading import blaming, describe_input, open_input, refuse_to_overwrite
 from fastgmm.cli.rows import write_rows
 from fastgmm.cli.sources import Source
 from fastgmm.data.table import Table
+from fastgmm.data.transform import Transform
 from fastgmm.errors import import_extra
 from fastgmm.files import check_writable, replacing
 from fastgmm.kernels.layout import Array
@@ -78,8 +78,6 @@ def _sample(
         if options.scheduler:
             table = on_cluster(table, None if options.drop_rows else options.file, reader)
         table.preparation = {
-            "steps": dataclasses.asdict(reader.preparation),
-            "description": str(reader.preparation),
             "places": reader.choice.places,
             "width": width,
             "merge": options.merge,
@@ -90,6 +88,9 @@ def _sample(
                 table,
                 options.k,
                 counts=counts,
+                transform=Transform(
+                    options.transform, options.cofactor or Transform.cofactor, options.missing
+                ),
                 rng=options.seed,
                 **{name: getattr(options, name) for name in same},
             )
@@ -120,7 +121,6 @@ def run(options: argparse.Namespace) -> None:
         reader = Reader(
             choice,
             source.decimal,
-            Preparation(options.transform, options.cofactor or Preparation.cofactor, options.missing),
         )
         table = read_features(source, reader)
         counts = read_counts(source, options.counts) if options.counts else None

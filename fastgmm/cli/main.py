@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import fastgmm
+from fastgmm.data.transform import FUNCTIONS
 from fastgmm.errors import import_extra
 from fastgmm.inference.sample import METHODS
 from fastgmm.model.family import FAMILIES
@@ -110,7 +111,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--columns", action="append", metavar="A,B", help="the features (default: every column of numbers)")
     add("--exclude", action="append", metavar="A,B", default=[], help="columns that are not features")
-    add("--transform", choices=["log1p", "arcsinh"], help="applied to every feature")
+    add("--transform", choices=FUNCTIONS, help="applied to every feature")
     add("--cofactor", type=positive, help="c in arcsinh(x / c) (default: 5)")
     add(
         "--missing",

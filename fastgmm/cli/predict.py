@@ -6,7 +6,7 @@ import sys
 
 import fastgmm
 from fastgmm.cli.columns import Choice, choose_columns
-from fastgmm.cli.features import Preparation, Reader
+from fastgmm.cli.features import Reader
 from fastgmm.cli.fit import merged_as_asked
 from fastgmm.cli.reading import blaming, describe_input, open_input, refuse_to_overwrite
 from fastgmm.cli.rows import write_rows
@@ -48,9 +48,7 @@ def run(options: argparse.Namespace) -> None:
         refuse_to_overwrite([out], options.overwrite)
         check_writable(out, options.file.stat().st_size)
     with blaming(options.file):
-        reader = Reader(
-            _choose(options, source, posterior), source.decimal, Preparation(**remembered.get("steps", {}))
-        )
+        reader = Reader(_choose(options, source, posterior), source.decimal)
     print(
         *describe_input(source, reader.choice), *preparation_notes(posterior.run), sep="\n", file=sys.stderr
     )

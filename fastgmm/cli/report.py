@@ -9,6 +9,7 @@ from typing import Any
 
 from fastgmm import plots
 from fastgmm.data.table import ArrayTable, Table
+from fastgmm.data.transform import untransformed
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 from fastgmm.plots import densities, scatter
@@ -89,6 +90,8 @@ def report(title: str, about: list[str], posterior: Posterior, table: Table, cou
     first, judged, *notes = summary.heading(trace, posterior.whole, run, verdict, posterior.covariance)
     tables = {"Components": summary.component_table(trace, run, verdict)}
     tables |= summary.feature_tables(trace, run, verdict, posterior.n_features)
+    # The file is read once. Each picture transforms the rows that it is given.
+    shown = sample_of(posterior, table, counts)
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -97,6 +100,6 @@ def report(title: str, about: list[str], posterior: Posterior, table: Table, cou
         f'<p class="{"good" if posterior.converged else "bad"}">{escape(judged)}</p>',
         _paragraphs(about + notes),
         *(_table(name, rows, colours(len(verdict.filled))) for name, rows in tables.items()),
-        *_pictures(posterior, ArrayTable(sample_of(posterior, table, counts).T, table.columns)),
+        *_pictures(posterior, ArrayTable(untransformed(shown, posterior.transform).T, table.columns)),
     ]
     return "\n".join(parts) + "\n</html>\n"

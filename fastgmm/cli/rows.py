@@ -37,7 +37,7 @@ def _labelled(source: Source, reader: Reader, posterior: Posterior, merged: Merg
         return np.column_stack(columns)
 
     for _, batch, part in FileTable(source, reader).batches():
-        cluster, probability, *component = part.per_row(label, components).T
+        cluster, probability, *component = posterior.table(part).per_row(label, components).T
         columns = [cluster.astype(np.int32), probability.round(6), *(c.astype(np.int32) for c in component)]
         yield pa.record_batch([*batch.columns, *columns], names, metadata=batch.schema.metadata)
 

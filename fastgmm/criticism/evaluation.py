@@ -94,6 +94,10 @@ def _measured(
     first, *_ = map(check_posterior, posteriors)
     if any((other.columns, other.n_features) != (first.columns, first.n_features) for other in posteriors):
         raise ValueError("only fits to the same columns, in the same order, can be compared")
+    if any(other.transform != first.transform for other in posteriors):
+        raise ValueError(
+            "only fits with the same transform can be compared: their scores are in different units"
+        )
     table, measures = first.table(X), [_measure(posterior, metric, draws) for posterior in posteriors]
     counts = check_counts(counts, table.n_rows)
     for rows, values in table.chunks(max(posterior.whole.weights.shape[2] for posterior in posteriors)):

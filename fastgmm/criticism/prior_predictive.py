@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import gammainc, gammaincinv, logsumexp, softmax
 
 from fastgmm.data.inputs import as_table
+from fastgmm.data.transform import Transform, untransformed
 from fastgmm.errors import check_count
 from fastgmm.kernels.conjugate import HYPER_RATE, HYPER_SHAPE
 from fastgmm.kernels.layout import Array
@@ -78,6 +79,7 @@ def prior_predictive(
     n_samples: int = 100,
     n_rows: int | None = None,
     counts: Any = None,
+    transform: str | Transform | None = None,
     rng: Any = None,
 ) -> Array:
     """Data sets shaped (n_samples, n_rows, D), each from its own draw of the prior that `sample` would use.
@@ -93,7 +95,10 @@ def prior_predictive(
     n_rows = min(table.n_rows, 1000) if n_rows is None else check_count("n_rows", n_rows)
     size = 8 * check_count("n_samples", n_samples) * n_rows * table.n_features
     check_fits_in_memory(size, f"{n_samples:,} data sets of {n_rows:,} rows", "lower n_samples or n_rows")
-    statement, sets = state(table, counts, family, prior), np.empty((n_samples, n_rows, table.n_features))
+    statement, sets = (
+        state(table, counts, family, prior, transform),
+        np.empty((n_samples, n_rows, table.n_features)),
+    )
     model, idle, chances = statement.model, statement.idle, _size_chances(statement.model, sizes)
     centre, scale = statement.units if idle is None else idle.units
     for rows in sets:
@@ -104,4 +109,4 @@ def prior_predictive(
         )
         drawn = draw_rows(means, _covariances(model, components, rng), labels, rng)
         rows[:] = centre + scale * (drawn if idle is None else idle.complete(drawn))
-    return sets
+    return untransformed(sets, statement.transform)

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.inputs import as_table
 from fastgmm.data.observations import Observations, check_counts
 from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable
+from fastgmm.data.transform import Transform, transformed
 from fastgmm.errors import check_count
 from fastgmm.kernels.layout import Array
 from fastgmm.model.mixture import as_generator, draw_rows
@@ -51,10 +53,12 @@ def ppc(
     """
     if not callable(statistic):
         raise TypeError(f"statistic must be a function of an array, not {type(statistic).__name__}")
-    table, rng, n_samples = (
-        check_posterior(posterior).table(X),
-        as_generator(rng),
-        check_count("n_samples", n_samples),
+    encoding = check_posterior(posterior).run.encoding
+    rng = as_generator(rng)
+    n_samples = check_count("n_samples", n_samples)
+    # The statistic sees the user's own units, with NaN for a number that stands for a missing cell.
+    table = transformed(
+        as_table(X, posterior.columns, posterior.n_features), Transform(missing=encoding.transform.missing)
     )
     if counts is not None or max_rows is not None:
         size = _COUNTED_ROWS if max_rows is None else check_count("max_rows", max_rows)
@@ -79,9 +83,8 @@ def ppc(
     for pick in np.resize(rng.permutation(chains * length), n_samples):
         draw = posterior.whole.at(*divmod(pick, length))
         for part in np.array_split(rows, -(-rows.size // _CHUNK_CELLS)):
-            part[:] = draw_rows(
-                draw.means, draw.blocks, rng.choice(len(draw.weights), len(part), p=draw.weights), rng
-            )
+            labels = rng.choice(len(draw.weights), len(part), p=draw.weights)
+            part[:] = encoding.as_recorded(draw_rows(draw.means, draw.blocks, labels, rng))
         for place, packed in gaps:
             rows[place][
                 np.unpackbits(packed, count=rows[place].size).view(bool).reshape(-1, table.n_features)

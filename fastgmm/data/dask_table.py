@@ -27,14 +27,15 @@ def _frame_as_array(frame: Any, wanted: Sequence[str] | None) -> tuple[Any, list
     return frame[labels].map_partitions(_frame_values, meta=np.empty((0, len(labels)))), names
 
 
-def _on_block(job: Any, columns: Any, first_row: int, block: Array) -> Any:
-    return job(ArrayTable(block, columns, first_row))
+def _on_block(job: Any, make_part: Callable[[Array], ArrayTable], block: Array) -> Any:
+    return job(make_part(block))
 
 
 class DaskTable(Table):
     def __init__(self, array: Any, columns: Sequence[str] | None = None, first_row: int = 0) -> None:
         super().__init__(len(array), array.shape[1], columns)
-        self.array, self._first_row = array, first_row
+        self.array = array
+        self.first_row = first_row
         ends = np.cumsum(array.chunks[0]).tolist()
         blocks = zip(array.to_delayed().ravel(), array.chunks[0], ends, strict=True)
         self._blocks = [(end - size, end, block) for block, size, end in blocks if size]
@@ -53,15 +54,12 @@ class DaskTable(Table):
         return cls((X[:, None] if X.ndim == 1 else X).rechunk({1: -1}), names)
 
     def _task(self, job: Callable[[ArrayTable], Any], start: int, block: Any) -> Any:
-        call = functools.partial(_on_block, job, self.columns, self._first_row + start)
+        call = functools.partial(_on_block, job, self.part_maker(start))
         return import_extra("dask", "dask").delayed(call, name=f"fastgmm-{uuid.uuid4().hex}")(block)
-
-    def select(self, features: Array) -> Table:
-        return DaskTable(self.array[:, features], self.columns and [self.columns[i] for i in features])
 
     def parts(self) -> Iterator[tuple[int, ArrayTable]]:
         for start, _, block in self._blocks:
-            yield start, ArrayTable(block.compute(), self.columns, self._first_row + start)
+            yield start, self.part_maker(start)(block.compute())
 
     def map_parts(self, job_for: Callable[[int, int], Callable[[ArrayTable], Result]]) -> list[Result]:
         tasks = [self._task(job_for(start, end), start, block) for start, end, block in self._blocks]

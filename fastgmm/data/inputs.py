@@ -10,7 +10,7 @@ import numpy as np
 
 from fastgmm.data.dask_table import DaskTable
 from fastgmm.data.parquet import ParquetTable
-from fastgmm.data.table import ArrayTable, Table, frame_columns
+from fastgmm.data.table import ArrayTable, Table, choose_named, frame_columns
 from fastgmm.kernels.layout import Array
 
 
@@ -48,7 +48,24 @@ def _from_frame(frame: Any, wanted: Sequence[str] | None) -> Table:
     )
 
 
-def _from_array(X: Any) -> Table:
+def _is_arrow(X: Any) -> bool:
+    """Whether X is an Arrow table or record batch."""
+    return type(X).__module__.startswith("pyarrow.") and hasattr(X, "column_names")
+
+
+def _from_arrow(table: Any, wanted: Sequence[str] | None) -> Table:
+    places = choose_named(table.column_names, wanted)
+    names = [table.column_names[place] for place in places]
+    return ArrayTable([_numeric(np.asarray(table[name]), f"column {name!r}") for name in names], names)
+
+
+def _from_records(records: Array, wanted: Sequence[str] | None) -> Table:
+    fields = list(records.dtype.names or ())
+    names = [fields[place] for place in choose_named(fields, wanted)]
+    return ArrayTable([_numeric(records[name], f"column {name!r}") for name in names], names)
+
+
+def _from_array(X: Any, wanted: Sequence[str] | None) -> Table:
     if hasattr(X, "nnz"):
         raise TypeError("X is sparse; pass X.toarray()")
     try:
@@ -62,8 +79,7 @@ def _from_array(X: Any) -> Table:
     if array.ndim not in (1, 2):
         raise ValueError(f"X must be rows by features, but this {type(X).__name__} has shape {array.shape}")
     if array.dtype.names and array.ndim == 1:
-        names = array.dtype.names
-        return ArrayTable([_numeric(array[name], f"column {name!r}") for name in names], names)
+        return _from_records(array, wanted)
     array = array[:, None] if array.ndim == 1 else array
     if array.dtype.kind in "biuf":
         return ArrayTable(array)
@@ -76,14 +92,23 @@ def _from_file(path: Path, wanted: Sequence[str] | None) -> Table:
     if path.suffix.lower() != ".npy":
         raise ValueError(f"X is the text {str(path)!r:.60}, which is not the path of a .npy or Parquet file")
     try:
-        return _from_array(np.lib.format.open_memmap(path, "r"))
+        return _from_array(np.lib.format.open_memmap(path, "r"), wanted)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
+def column_names(X: Any) -> list[str]:
+    """The names of all the columns of a frame, an Arrow table or a record array; else none."""
+    if _is_arrow(X):
+        return X.column_names
+    if isinstance(X, np.ndarray):
+        return list(X.dtype.names or ())
+    return [] if isinstance(X, Table) else list(map(str, getattr(X, "columns", [])))
+
+
 def as_table(X: Any, columns: Sequence[str] | None = None, n_features: int | None = None) -> Table:
-    """Check X. A frame's columns are picked by the names in `columns`, an array's by position."""
-    labels = [] if isinstance(X, Table) else list(getattr(X, "columns", []))
+    """Check X. Columns that have names are picked by those in `columns`, and others by position."""
+    labels = [] if isinstance(X, Table) or _is_arrow(X) else list(getattr(X, "columns", []))
     if columns is None and n_features and set(labels) == set(range(n_features)):
         columns = list(map(str, range(n_features)))  # Numbered columns, perhaps in another order.
     if isinstance(X, ParquetTable) and columns is not None:
@@ -94,10 +119,12 @@ def as_table(X: Any, columns: Sequence[str] | None = None, n_features: int | Non
         table = _from_file(Path(X), columns)
     elif type(X).__module__.startswith("dask."):
         table = DaskTable.of(X, columns)
+    elif _is_arrow(X):
+        table = _from_arrow(X, columns)
     elif hasattr(X, "columns") and hasattr(X, "to_numpy"):
         table = _from_frame(X, columns)
     else:
-        table = _from_array(X)
+        table = _from_array(X, columns)
     if n_features is not None and table.n_features != n_features:
         hint = "; a single row needs the shape (1, n)" if table.n_features == 1 else ""
         raise ValueError(f"X has {table.n_features} columns, but the model has {n_features}{hint}")

@@ -42,10 +42,11 @@ class ParquetTable(Table):
                     "fastgmm.ParquetTable(path, columns)"
                 )
         super().__init__(n_rows, len(columns), columns)
+        self._names = list(columns)
 
     def parts(self) -> Iterator[tuple[int, ArrayTable]]:
         start = 0
-        for batch in filter(len, parquet_batches(self.path, self.columns)):
-            values = [np.asarray(batch[name].cast("float64", safe=False)) for name in self.columns or ()]
-            yield start, ArrayTable(values, self.columns, start)
+        for batch in filter(len, parquet_batches(self.path, self._names)):
+            values = [np.asarray(batch[name].cast("float64", safe=False)) for name in self._names]
+            yield start, self.part_maker(start)(values)
             start += len(batch)

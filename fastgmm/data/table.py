@@ -1,9 +1,11 @@
 """Checked access to the user's rows, a chunk at a time, without copying the whole."""
 
+import copy
+import functools
 import mmap
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -14,12 +16,25 @@ from fastgmm.kernels.layout import TILE, Array
 LARGEST_VALUE = 1e120
 _CHUNK_CELLS = 1 << 19
 Result = TypeVar("Result")
+# Changes feature-major values as they are read. It travels to Dask workers, so it must pickle.
+Step = Callable[[Array], Array]
+
+
+class CellError(ValueError):
+    """A cell of a chunk cannot be used. The table that was being read names its row and column."""
+
+    def __init__(self, feature: int, place: int, problem: str) -> None:
+        super().__init__(problem)
+        self.feature = feature
+        self.place = place
 
 
 class Table:
     """Rows by features. Values come as new float64 arrays shaped (features, rows), NaN where missing."""
 
     in_memory = False
+    first_row = 0  # What messages call the first row.
+    steps: tuple[Step, ...] = ()
 
     def __init__(self, n_rows: int, n_features: int, columns: Sequence[str] | None) -> None:
         if n_features == 0:
@@ -34,9 +49,18 @@ class Table:
         """Consecutive stretches of rows, and where each starts."""
         raise NotImplementedError
 
-    def select(self, features: Array) -> "Table":
-        """Only these columns."""
-        return _Selection(self, features)
+    def then(self, step: Step, kept: Array | None = None) -> Self:
+        """This table with one more step on reading. `kept` lists the columns that it returns, if not all."""
+        table = copy.copy(self)
+        table.steps = (*self.steps, step)
+        if kept is not None:
+            table.n_features = len(kept)
+            table.columns = self.columns and tuple(self.columns[feature] for feature in kept)
+        return table
+
+    def part_maker(self, start: int) -> Callable[[Any], "ArrayTable"]:
+        """Makes the part of this table that begins at row `start`, from the array or columns behind it."""
+        return functools.partial(_part, self.columns, self.n_features, self.steps, self.first_row + start)
 
     def column_label(self, feature: Any) -> str:
         return column_label(self.columns, feature)
@@ -85,7 +109,7 @@ class ArrayTable(Table):
         else:
             super().__init__(len(source), source.shape[1], columns)
         self.source = source
-        self._first_row = first_row  # What messages call the first row.
+        self.first_row = first_row
         self.in_memory = not _is_mapped(source[0] if isinstance(source, list) else source)
 
     def parts(self) -> Iterator[tuple[int, "ArrayTable"]]:
@@ -96,29 +120,35 @@ class ArrayTable(Table):
             values = np.array([filled(column[rows]) for column in self.source], np.float64)
         else:
             values = np.array(filled(self.source[rows]).T, np.float64, order="C")
-        if values.size and not -LARGEST_VALUE <= values.min() <= values.max() <= LARGEST_VALUE:
-            self._check_cells(values, rows)
+        try:
+            for step in self.steps:
+                values = step(values)
+            _check_magnitudes(values)
+        except CellError as error:
+            places = range(self.n_rows)[rows] if isinstance(rows, slice) else rows
+            row = self.first_row + places[error.place]
+            raise ValueError(f"row {row}, {self.column_label(error.feature)} is {error}") from None
         return values
 
-    def _check_cells(self, values: Array, rows: slice | Array) -> None:
-        if not (beyond := np.abs(values) > LARGEST_VALUE).any():
-            return
+
+def _part(
+    columns: tuple[str, ...] | None, n_features: int, steps: tuple[Step, ...], first_row: int, source: Any
+) -> ArrayTable:
+    part = ArrayTable(source, columns, first_row)
+    part.n_features = n_features
+    part.steps = steps
+    return part
+
+
+def _check_magnitudes(values: Array) -> None:
+    if not values.size or -LARGEST_VALUE <= values.min() <= values.max() <= LARGEST_VALUE:
+        return
+    beyond = np.abs(values) > LARGEST_VALUE
+    if beyond.any():
         place, feature = np.argwhere(beyond.T)[0]
-        row = range(self.n_rows)[rows][place] if isinstance(rows, slice) else rows[place]
         value = values[feature, place]
         problem = "infinite" if np.isinf(value) else f"{value:g}, beyond the limit of {LARGEST_VALUE:g}"
-        raise ValueError(f"row {row + self._first_row}, {self.column_label(feature)} is {problem}")
-
-
-class _Selection(Table):
-    def __init__(self, table: Table, features: Array) -> None:
-        super().__init__(table.n_rows, len(features), table.columns and [table.columns[i] for i in features])
-        self._table, self._features, self.in_memory = table, features, table.in_memory
-
-    def parts(self) -> Iterator[tuple[int, ArrayTable]]:
-        for start, part in self._table.parts():
-            columns = part.source if isinstance(part.source, list) else part.source.T
-            yield start, ArrayTable([columns[i] for i in self._features], self.columns)
+        raise CellError(feature, place, problem)
 
 
 def column_label(columns: Sequence[str] | None, feature: Any) -> str:

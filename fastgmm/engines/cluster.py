@@ -6,7 +6,7 @@ A shard is the result of a task, so Dask rebuilds it if its worker dies.
 import functools
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,15 @@ def current_client() -> Any:
         return None
 
 
-def _build(counts: Array | None, units: Units, dtype: str, place: int, rows: Array) -> Shard:
-    return build_shards(Observations(ArrayTable(rows), counts), units, dtype, place)[0]
+def _build(
+    make_part: Callable[[Array], ArrayTable],
+    counts: Array | None,
+    units: Units,
+    dtype: str,
+    place: int,
+    rows: Array,
+) -> Shard:
+    return build_shards(Observations(make_part(rows), counts), units, dtype, place)[0]
 
 
 def _on_one_thread(job: ShardJob[Result], shard: Shard) -> Result:
@@ -52,7 +59,9 @@ class ClusterEngine(Engine):
             counts = (
                 None if observations.counts is None else observations.counts[edges[place] : edges[place + 1]]
             )
-            build = functools.partial(_build, counts, self.units, self.dtype, place)
+            build = functools.partial(
+                _build, table.part_maker(edges[place]), counts, self.units, self.dtype, place
+            )
             task = import_extra("dask", "dask").delayed(build, name=f"build-{name}-{place}")
             tasks.append(task(block, dask_key_name=(f"shard-{name}", place)))
         self._futures = self._client.compute(tasks)

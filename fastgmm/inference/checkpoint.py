@@ -95,6 +95,7 @@ class Checkpoint:
         assert saved is not None
         assert state is not None
         self._check(saved["settings"], self._settings)
+        self._check({"transform": run.transform}, {"transform": problem.statement.transform})
         if run.precision == "float64":
             engine.widen()
         self._check(saved, {"data": self._data(engine)})

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.inputs import as_table
+from fastgmm.data.transform import Transform
 from fastgmm.errors import check_count
 from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
 from fastgmm.inference.start import find_modes, with_empty_components
@@ -42,6 +43,7 @@ class Gibbs:
         prior: Prior | None = None,
         init: Mixture | None = None,
         counts: Any = None,
+        transform: str | Transform | None = None,
         rng: Any = None,
         threads: int | None = None,
         precision: str = "auto",
@@ -49,7 +51,9 @@ class Gibbs:
         table, family, rng = as_table(X), family_named(covariance), as_generator(rng)
         sizes = Sizes.of(n_components)
         check_trace_fits(family, sizes.least_for(1), table.n_features, 1, 16)
-        self._problem = problem = set_up(table, counts, sizes, family, prior, init, threads, precision)
+        self._problem = problem = set_up(
+            table, counts, sizes, family, prior, init, threads, precision, transform
+        )
         problem.statement.warn()
         keys = chain_keys(rng, 1)
         start = problem.init or with_empty_components(problem, find_modes(problem, rng).fits[0])
@@ -68,7 +72,9 @@ class Gibbs:
         parameters, family = self._chains.parameters, self._problem.model.family
         single = self._problem.new_trace(1, parameters.means.shape[1], 1)
         single.add(parameters, np.zeros(parameters.sums_shape))
-        return Mixture.of_draw(*single.draws.at(0, 0)[:3], family)
+        return Mixture.of_draw(
+            *single.draws.at(0, 0)[:3], family, self._problem.describe("gibbs", 0).encoding
+        )
 
     def posterior(self, warmup: int = 0) -> Posterior:
         """The draws so far, without the first `warmup`."""

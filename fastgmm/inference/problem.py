@@ -61,6 +61,7 @@ class Problem:
             floor=floor.tolist(),
             notes=self.statement.notes,
             preparation=given.table.preparation,
+            transform=self.statement.transform,
             **details,
         )
 
@@ -83,13 +84,14 @@ def set_up(
     init: Mixture | None,
     threads: int | None,
     precision: str,
+    transform: Any,
 ) -> Problem:
     check_choice("precision", precision, PRECISIONS)
     if threads is not None:
         threads = check_count("threads", threads)
     if init is not None:
         _check_init(init, family, sizes, table.n_features)
-    statement = state(table, counts, family, prior)
+    statement = state(table, counts, family, prior, transform)
     engine, start = open_engine(statement.observations, statement.units, precision, threads), None
     if init is not None:
         start = (statement.idle.reduce(init) if statement.idle else init).parameters(statement.units)

@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 from fastgmm.data.inputs import as_table
+from fastgmm.data.transform import Transform
 from fastgmm.errors import ConvergenceWarning, DataWarning, Interrupted, check_choice, check_count
 from fastgmm.files import PathLike
 from fastgmm.inference.checkpoint import Checkpoint, fingerprint
@@ -93,6 +94,7 @@ def sample(
     chains: int = 4,
     init: Mixture | None = None,
     counts: Any = None,
+    transform: str | Transform | None = None,
     rng: Any = None,
     threads: int | None = None,
     precision: str = "auto",
@@ -113,7 +115,7 @@ def sample(
     )
 
     with Progress(progress) as bar:
-        problem = set_up(table, counts, sizes, family, prior, init, threads, precision)
+        problem = set_up(table, counts, sizes, family, prior, init, threads, precision, transform)
         problem.statement.warn()
         problem.engine.on_pass = bar.advance
         keys = chain_keys(rng, chains)

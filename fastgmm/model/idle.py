@@ -44,6 +44,10 @@ class Idle(NamedTuple):
         blocks = blocks[..., active[:, None], active] if self.family.triangular else blocks[:, active]
         return Mixture.of_draw(mixture.weights, mixture.means[:, active], blocks, self.family)
 
+    def active_values(self, values: Array) -> Array:
+        """The active columns of feature-major values."""
+        return values[self.active]
+
     def complete(self, values: Array) -> Array:
         """Standardised rows or means, with the idle columns put back."""
         whole = np.empty((*values.shape[:-1], len(self.units.scale)))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastgmm.data.inputs import as_table
+from fastgmm.data.encoding import PLAIN, Encoding
 from fastgmm.data.units import Units
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_count
@@ -70,7 +70,10 @@ class Mixture:
     """A Gaussian mixture with weights (K,), means (K, D) and covariances shaped as in scikit-learn.
 
     That is (K, D, D) for "full", (K, D) for "diag", (K,) for "spherical" and (D, D) for "tied".
+    One that comes from a fit reads X as the fit did: by the names of its columns, through its transform.
     """
+
+    encoding = PLAIN
 
     def __init__(
         self, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike, covariance: str = "full"
@@ -95,10 +98,13 @@ class Mixture:
         self.covariances = covariances.reshape(family.public_shape(*means.shape))
 
     @classmethod
-    def of_draw(cls, weights: Array, means: Array, covariances: Array, family: Family) -> "Mixture":
+    def of_draw(
+        cls, weights: Array, means: Array, covariances: Array, family: Family, encoding: Encoding = PLAIN
+    ) -> "Mixture":
         """A copy of values that the sampler made, which need no checks."""
         mixture = cls.__new__(cls)
         mixture._set(weights.copy(), means.copy(), covariances.copy(), family)
+        mixture.encoding = encoding
         return mixture
 
     @property
@@ -121,7 +127,7 @@ class Mixture:
         return standardised(self.weights[None], self.means[None], self.blocks[None], units)
 
     def _results(self, X: Any, lines: int | slice, memberships: bool) -> Array:
-        table = as_table(X, n_features=self.n_features)
+        table = self.encoding.table(X, self.n_features)
         units = units_of(self.weights[None], self.means[None], self.blocks[None])
         scorer = Scorer(self.parameters(units), units, "float64")
         return scorer.collect(table, memberships, lambda results: results[lines].T)
@@ -138,7 +144,8 @@ class Mixture:
         """Simulate n rows; return them and their components."""
         rng = as_generator(rng)
         labels = rng.choice(self.n_components, check_count("n", n, 0), p=self.weights)
-        return draw_rows(self.means, self.blocks, labels, rng), labels
+        rows = draw_rows(self.means, self.blocks, labels, rng)
+        return self.encoding.as_recorded(rows), labels
 
     def __repr__(self) -> str:
         return f"<Mixture of {self.n_components} {self.covariance} components in {self.n_features} features>"

@@ -9,6 +9,7 @@ import numpy as np
 from fastgmm.data.observations import Observations, check_counts
 from fastgmm.data.survey import Survey, survey
 from fastgmm.data.table import Table
+from fastgmm.data.transform import Transform, as_transform, transformed
 from fastgmm.data.units import Units
 from fastgmm.errors import DataWarning
 from fastgmm.model.family import Family
@@ -21,6 +22,7 @@ from fastgmm.model.prior import RANGE_FLOOR, Prior
 class Statement:
     given: Observations
     prior: Prior
+    transform: Transform
     idle: Idle | None
     notes: list[str]
     # These have only the columns that are fitted.
@@ -60,9 +62,11 @@ def _notes(table: Table, found: Survey, idle: Idle | None) -> list[str]:
     return notes
 
 
-def state(table: Table, counts: Any, family: Family, prior: Prior | None) -> Statement:
+def state(table: Table, counts: Any, family: Family, prior: Prior | None, transform: Any) -> Statement:
     if prior is not None and not isinstance(prior, Prior):
         raise TypeError(f"prior must be a Prior, not {type(prior).__name__}")
+    transform = as_transform(transform)
+    table = transformed(table, transform)
     given, prior = Observations(table, check_counts(counts, table.n_rows)), prior or Prior()
     found = survey(given)
     units = found.units(family.tied_across_features)
@@ -72,9 +76,9 @@ def state(table: Table, counts: Any, family: Family, prior: Prior | None) -> Sta
         idle = find_idle(given, found, family)
     notes = _notes(table, found, idle)
     if idle is None:
-        return Statement(given, prior, None, notes, given, found, units, model)
-    observations = Observations(table.select(idle.active), given.counts)
+        return Statement(given, prior, transform, None, notes, given, found, units, model)
+    observations = Observations(table.then(idle.active_values, idle.active), given.counts)
     found = survey(observations)
     units = found.units(one_scale=False)
     model = prior.select(idle.active).model(family, units, found)
-    return Statement(given, prior, idle.in_units(units), notes, observations, found, units, model)
+    return Statement(given, prior, transform, idle.in_units(units), notes, observations, found, units, model)

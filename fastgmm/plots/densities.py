@@ -25,7 +25,7 @@ def _densities(draws: Draws, feature: int, edges: Array) -> Array:
 
 
 def draw_marginal(ax: Any, posterior: Posterior, feature: int, rows: Array | None, prob: float) -> None:
-    column = (posterior.sample(5000, rng=0)[0].T if rows is None else rows)[feature]
+    column = (sample_of(posterior, posterior.sample(5000, rng=0)[0], None) if rows is None else rows)[feature]
     bins = bin_edges(column, int(np.clip(1.5 * np.sqrt(len(column)), 15, 100)))
     edges = np.linspace(bins[0], bins[-1], 301)
     middles, total = (

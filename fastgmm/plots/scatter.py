@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.table import ArrayTable
 from fastgmm.kernels.layout import Array
+from fastgmm.kernels.prediction import MEMBERSHIP
 from fastgmm.model.family import variances_of
 from fastgmm.plots.canvas import Features, bin_edges, choose_features, colours, feature_name, grid, sample_of
 from fastgmm.plots.densities import draw_marginal
@@ -67,7 +69,10 @@ def clusters(
         draw_marginal(axes[0, 0], posterior, chosen[0], rows, 0.9)
         return axes[0, 0]
     mixture = posterior.mean()
-    shades = colours(mixture.n_components)[posterior.predict(rows.T, draws=8)]
+    labels = posterior.membership_scorer(8).collect(
+        ArrayTable(rows.T), True, lambda results: results[MEMBERSHIP:].argmax(axis=0)
+    )
+    shades = colours(mixture.n_components)[labels]
     for (down, across), panel in np.ndenumerate(axes):
         if across > down:
             panel.set_axis_off()

@@ -34,8 +34,10 @@ def merge_components(mixture: Mixture, n_clusters: int | None) -> tuple[list[lis
     labels = np.arange(mixture.n_components).repeat(each)
     rows = draw_rows(mixture.means, mixture.blocks, labels, np.random.default_rng(0))
     shares = mixture.weights[labels] / each
+    # The rows are in the fitted units already.
+    bare = Mixture.of_draw(mixture.weights, mixture.means, mixture.blocks, mixture.family)
     memberships: dict[tuple[int, ...], Array] = {
-        (k,): line for k, line in enumerate(mixture.predict_proba(rows).T.copy())
+        (k,): line for k, line in enumerate(bare.predict_proba(rows).T.copy())
     }
 
     def weight(group: tuple[int, ...]) -> float:

@@ -8,8 +8,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastgmm.data.inputs import as_table
-from fastgmm.data.table import Table
+from fastgmm.data.inputs import as_table, column_names
+from fastgmm.data.table import ArrayTable, Table
+from fastgmm.data.transform import Transform
 from fastgmm.engines.engine import COARSEST
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_count
@@ -62,6 +63,11 @@ class Posterior:
         return self.run.columns
 
     @property
+    def transform(self) -> Transform:
+        """What is done to the cells of every X. Means and covariances are of the result."""
+        return self.run.transform
+
+    @property
     def n_features(self) -> int:
         return int(self.trace.means.shape[3])
 
@@ -104,11 +110,13 @@ class Posterior:
 
     def mean(self) -> Mixture:
         """The mixture at the posterior mean of every parameter."""
-        return Mixture.of_draw(self.weights.mean(), self.means.mean(), self.covariances.mean(), self.family)
+        return Mixture.of_draw(
+            self.weights.mean(), self.means.mean(), self.covariances.mean(), self.family, self.run.encoding
+        )
 
     def table(self, X: Any) -> Table:
-        """X, checked and matched to the columns of the fit."""
-        return as_table(X, self.columns, self.n_features)
+        """X, checked, matched to the columns of the fit and transformed."""
+        return self.run.encoding.table(X, self.n_features)
 
     def scorer(self, draws: Draws, weights: Array | None = None) -> Scorer:
         units = units_of(*draws[:3])
@@ -146,13 +154,15 @@ class Posterior:
         self, X: Any, n_samples: int | None = None, rng: Any = None, *, draws: int = PREDICTION_DRAWS
     ) -> Array:
         """A copy of X with posterior means in its gaps; or `n_samples` copies, each with a posterior draw."""
-        table, rng = self.table(X), as_generator(rng)
+        table, rng = as_table(X, self.columns, self.n_features), as_generator(rng)
         order = np.arange(table.n_features)
-        if table.columns and hasattr(X, "columns") and not isinstance(X, Table):
-            order = np.argsort([list(map(str, X.columns)).index(name) for name in table.columns])
+        if table.columns and (names := column_names(X)):
+            order = np.argsort([names.index(name) for name in table.columns])
         if n_samples is None:
-            means = self.density_scorer(draws).impute
-            return table.per_row(lambda values: means(values)[:, order])
+            completed = table.then(
+                functools.partial(self.run.encoding.complete, self.density_scorer(draws).impute)
+            )
+            return completed.per_row(lambda values: values[order].T)
         shape = check_count("n_samples", n_samples), table.n_rows, table.n_features
         check_fits_in_memory(
             8 * int(np.prod(shape, dtype=float)), f"an array of shape {shape}", "lower n_samples"
@@ -160,8 +170,12 @@ class Posterior:
         copies, (chains, length) = np.empty(shape), self.whole.sizes.shape
         for copy, place in zip(copies, np.resize(rng.permutation(chains * length), n_samples), strict=True):
             scorer = self.scorer(self.whole.at(*np.divmod([place], length)))
-            for rows, values in table.chunks():
-                copy[rows] = scorer.impute(values, rng.integers(2**64, size=1, dtype=np.uint64))[:, order]
+
+            def draw_gaps(values: Array, scorer: Scorer = scorer) -> Array:
+                return scorer.impute(values, rng.integers(2**64, size=1, dtype=np.uint64))
+
+            for rows, values in table.then(functools.partial(self.run.encoding.complete, draw_gaps)).chunks():
+                copy[rows] = values[order].T
         return copies
 
     def merge(self, n_clusters: int | None = None) -> Merged:
@@ -207,8 +221,10 @@ class Posterior:
             labels[members] = rng.choice(components, len(members), p=draw.weights)
             rows[members] = draw_rows(draw.means, draw.blocks, labels[members], rng)
         if n and self.whole is not self.trace:
-            labels = self._from_memberships(rows, lambda results: draw_labels(results[MEMBERSHIP:], rng))
-        return rows, labels
+            labels = self.membership_scorer().collect(
+                ArrayTable(rows), True, lambda results: draw_labels(results[MEMBERSHIP:], rng)
+            )
+        return self.run.encoding.as_recorded(rows), labels
 
     def to_arviz(self) -> Any:
         """An xarray DataTree with named dimensions."""

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from fastgmm.data.encoding import Encoding
+from fastgmm.data.transform import NO_TRANSFORM, Transform
+
 
 @dataclass(frozen=True)
 class Run:
@@ -24,5 +27,10 @@ class Run:
     rival_gaps: list[float] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     complete: bool = True  # False if the run was cut short.
-    # What the command line did to cells before the fit.
+    # Which columns of its file the command line used, and how it merged components.
     preparation: dict[str, Any] = field(default_factory=dict)
+    transform: Transform = NO_TRANSFORM
+
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(self.columns, self.transform)

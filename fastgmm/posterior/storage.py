@@ -7,13 +7,14 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from fastgmm.data.transform import Transform
 from fastgmm.files import PathLike
 from fastgmm.kernels.layout import Array
 from fastgmm.model.family import Family, family_named
 from fastgmm.posterior.run import Run
 from fastgmm.posterior.trace import Draws
 
-VERSION = 1
+VERSION = 2
 
 
 class Stored(NamedTuple):
@@ -66,17 +67,36 @@ def _draws(arrays: dict[str, Array], family: Family) -> Draws:
     return draws
 
 
+def _from_version_1(header: dict[str, Any]) -> None:
+    """Only the command line had transforms then, and it kept them among its own notes."""
+    preparation = header["run"]["preparation"]
+    preparation.pop("description", None)
+    steps = preparation.pop("steps", {})
+    function = steps.pop("transform", None)
+    header["run"]["transform"] = {"function": function, **steps}
+
+
+def _run(fields: dict[str, Any]) -> Run:
+    """JSON has neither tuples nor classes."""
+    restored: dict[str, Any] = {
+        "columns": fields["columns"] and tuple(fields["columns"]),
+        "transform": Transform(**fields["transform"]),
+    }
+    return Run(**fields | restored)
+
+
 def _contents(archive: zipfile.ZipFile, header: dict[str, Any]) -> Stored:
     groups: dict[str, dict[str, Array]] = {}
     for name in archive.namelist():
         group, _, member = name.removesuffix(".npy").partition("/")
         groups.setdefault(group, {})[member] = _array(archive, name)
-    family, columns = family_named(header["covariance"]), header["run"]["columns"]
+    if header["version"] == 1:
+        _from_version_1(header)
+    family = family_named(header["covariance"])
     aligned, whole = (
         _draws(groups[name], family) if name in groups else None for name in ("aligned", "whole")
     )
-    run = Run(**header["run"] | {"columns": columns and tuple(columns)})
-    return Stored(family, run, aligned, whole, header["resume"], groups.get("state"))
+    return Stored(family, _run(header["run"]), aligned, whole, header["resume"], groups.get("state"))
 
 
 def read(path: PathLike) -> Stored:

@@ -94,8 +94,9 @@ def _several(count: int, noun: str) -> str:
 
 
 def preparation_notes(run: Run) -> list[str]:
-    steps = run.preparation.get("description")
-    return [f"Cells were prepared by: {steps}."] if steps else []
+    steps = str(run.transform)
+    units = " Means and covariances are of the result." if run.transform.function else ""
+    return [f"Cells were prepared by: {steps}.{units}"] if steps else []
 
 
 def run_notes(run: Run) -> list[str]:
