@@ -1,12 +1,14 @@
 """Inputs that break other mixture libraries, all with default settings."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastgmm
-from tests.support import agreement, blobs, matrices, short_run
+from tests.support import Z_LIMIT, agreement, blobs, matrices, short_run
 
 B, LABELS = blobs()
 
@@ -98,6 +100,26 @@ def test_idle_columns_change_no_draw_and_are_put_back(family, rng):
         assert_allclose(
             fastgmm.Gibbs(wider, 2, covariance=family, init=gibbs.state).state.means, gibbs.state.means
         )
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_an_idle_column_gives_back_the_cells_that_it_determines(order, rng):
+    X = rng.normal(size=(5000, 2))
+    Y = np.c_[X, X.sum(axis=1)]
+    Y[Y[:, 2] > 0.5, 0] = np.nan
+    with pytest.warns(fastgmm.DataWarning, match="left out"):
+        posterior = fit(Y[:, order], 1)
+    assert (np.abs(posterior.means.mean()) < Z_LIMIT * posterior.means.std()).all()
+    assert_allclose(variances(posterior)[0], np.array([1, 1, 2])[list(order)], rtol=0.1)
+
+
+def test_a_total_is_kept_where_it_is_all_that_is_known_of_its_parts(rng):
+    X = rng.normal(size=(5000, 3))
+    Y = np.c_[X, X.sum(axis=1)]
+    Y[Y[:, 3] > 1, :2] = np.nan
+    with pytest.warns(fastgmm.DataWarning, match="unless it says something of missing cells"):
+        posterior = fit(Y, 1)
+    assert (np.abs(posterior.means.mean()) < Z_LIMIT * posterior.means.std()).all()
 
 
 def test_a_relation_that_one_row_breaks_keeps_its_column():

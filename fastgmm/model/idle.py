@@ -7,6 +7,7 @@ would merge to save that cost.
 import dataclasses
 import functools
 import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -44,8 +45,37 @@ class Idle(NamedTuple):
         blocks = blocks[..., active[:, None], active] if self.family.triangular else blocks[:, active]
         return Mixture.of_draw(mixture.weights, mixture.means[:, active], blocks, self.family)
 
+    def recover(self, values: Array) -> Array:
+        """Fill the gaps of feature-major values that the relations determine, in place.
+
+        Returns which rows still have an idle cell that says something of their gaps.
+        """
+        untold = np.zeros(values.shape[1], bool)
+        rows = np.flatnonzero(np.isnan(values[self.active]).any(axis=0))
+        standard = self.units.standardise(values[:, rows])
+        active = standard[self.active]
+        gaps_before = np.isnan(active)
+        # One relation can fill a gap that another needs, so go round once for each.
+        for _ in self.idle:
+            untold[:] = False
+            for slopes, idle in zip(self.slopes, standard[self.idle], strict=True):
+                # A term that moves the idle column by less than its noise cannot be read back from it.
+                unknown = np.isnan(active) & (np.abs(slopes) > 1)[:, None] & ~np.isnan(idle)
+                feature, place = np.nonzero(unknown & (unknown.sum(axis=0) == 1))
+                rest = idle[place] - slopes @ np.nan_to_num(active[:, place])
+                active[feature, place] = rest / slopes[feature]
+                untold[rows[unknown.sum(axis=0) > 1]] = True
+            if (np.isnan(active) == gaps_before).all():
+                break
+            gaps_before = np.isnan(active)
+        centre, scale = (part[self.active, None] for part in self.units)
+        cells = np.ix_(self.active, rows)
+        values[cells] = np.where(np.isnan(values[cells]), centre + scale * active, values[cells])
+        return untold
+
     def active_values(self, values: Array) -> Array:
-        """The active columns of feature-major values."""
+        """The active columns of feature-major values, with what the idle ones say of their gaps."""
+        self.recover(values)
         return values[self.active]
 
     def complete(self, values: Array) -> Array:
@@ -79,6 +109,22 @@ def _worst_residuals(candidates: Idle, values: Array) -> Array:
     return np.fmax.reduce(np.abs(residuals), axis=1, initial=0)
 
 
+def _count_untold(candidates: Idle, values: Array) -> int:
+    return int(candidates.recover(values).sum())
+
+
+def _hides_too_much(observations: Observations, candidates: Idle) -> bool:
+    """Whether leaving the idle columns out could bias the fit.
+
+    A total beside two gaps is information that the fit would lose, and it may be why they are missing.
+    Each such row can move a mean by about sd / N, which must stay within its posterior sd, sd / sqrt(N).
+    """
+    if not observations.n_incomplete:
+        return False
+    untold = observations.fold(functools.partial(_count_untold, candidates), operator.add)
+    return untold > math.sqrt(observations.n_kept) / 2
+
+
 def find_idle(observations: Observations, found: Survey, family: Family) -> Idle | None:
     """None if no column can be left out. One variance for all columns leaves no place to put one back."""
     flags = found.constant | (found.dependent & family.triangular)
@@ -104,7 +150,9 @@ def find_idle(observations: Observations, found: Survey, family: Family) -> Idle
         observations.fold(functools.partial(_worst_residuals, candidates), lambda a, b: np.maximum(a, b)) > 1
     )
     if not broken.any():
-        return candidates
+        if not _hides_too_much(observations, candidates):
+            return candidates
+        broken = ~found.constant[idle]
     dependent = found.dependent.copy()
     dependent[idle[broken]] = False
     return find_idle(observations, dataclasses.replace(found, dependent=dependent), family)

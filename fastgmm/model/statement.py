@@ -48,14 +48,16 @@ def _refuse_sentinels(table: Table, found: Survey) -> None:
             )
 
 
-def _notes(table: Table, found: Survey, idle: Idle | None) -> list[str]:
+def _notes(given: Observations, found: Survey, idle: Idle | None) -> list[str]:
+    table = given.table
     left_out, notes = np.isin(range(table.n_features), () if idle is None else idle.idle), []
     harm = "this model fits such a column all the same, which distorts the others, so drop it"
+    holds_gaps = ", unless it says something of missing cells" if given.n_incomplete else ""
     for flags, problem, remedy in (
         (found.constant & left_out, "constant", "it is left out of the fit"),
         (found.constant & ~left_out, "constant", harm),
         (found.dependent & left_out, "a linear function of earlier columns", "it is left out of the fit"),
-        (found.dependent & ~left_out, "a linear function of earlier columns", harm),
+        (found.dependent & ~left_out, "a linear function of earlier columns", harm + holds_gaps),
     ):
         if flags.any():
             notes.append(f"{', '.join(map(table.column_label, np.flatnonzero(flags)))}: {problem}; {remedy}")
@@ -74,7 +76,7 @@ def state(table: Table, counts: Any, family: Family, prior: Prior | None, transf
     if prior.follows_data:
         _refuse_sentinels(table, found)
         idle = find_idle(given, found, family)
-    notes = _notes(table, found, idle)
+    notes = _notes(given, found, idle)
     if idle is None:
         return Statement(given, prior, transform, None, notes, given, found, units, model)
     observations = Observations(table.then(idle.active_values, idle.active), given.counts)
