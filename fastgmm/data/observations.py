@@ -46,9 +46,35 @@ def sample_rows(n_rows: int, size: int, rng: np.random.Generator) -> Array:
     return rng.integers(edges[:-1], edges[1:])
 
 
-class _Tally(NamedTuple):
+class Ends(NamedTuple):
+    """Each column's least and greatest values, and how many cells hold them, with repeats."""
+
     low: Array
     high: Array
+    at_low: Array
+    at_high: Array
+
+    @classmethod
+    def of(cls, values: Array, repeats: Array | None = None) -> "Ends":
+        low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        matches = (values == end[:, None] for end in (low, high))
+        if repeats is None:
+            return cls(
+                low, high, *(np.array([np.count_nonzero(line) for line in match]) for match in matches)
+            )
+        return cls(low, high, *((match * repeats).sum(axis=1) for match in matches))
+
+    @classmethod
+    def joined(cls, parts: "tuple[Ends, ...]") -> "Ends":
+        lows, highs, at_lows, at_highs = np.swapaxes(parts, 0, 1)
+        low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
+        return cls(
+            low, high, at_lows.sum(axis=0, where=lows == low), at_highs.sum(axis=0, where=highs == high)
+        )
+
+
+class _Tally(NamedTuple):
+    ends: Ends
     missing: Array
     incomplete: int
     irregular: int
@@ -56,28 +82,27 @@ class _Tally(NamedTuple):
 
 
 def _total(tallies: list[_Tally]) -> _Tally:
-    low, high, missing, incomplete, irregular, dropped = zip(*tallies, strict=True)
-    ranges = np.fmin.reduce(low), np.fmax.reduce(high)
-    return _Tally(*ranges, np.sum(missing, axis=0), sum(incomplete), sum(irregular), np.concatenate(dropped))
+    ends, missing, incomplete, irregular, dropped = zip(*tallies, strict=True)
+    return _Tally(
+        Ends.joined(ends), np.sum(missing, axis=0), sum(incomplete), sum(irregular), np.concatenate(dropped)
+    )
 
 
 def _tally(counts: Array | None, first: int, part: ArrayTable) -> _Tally:
     tallies = []
     for rows, values in part.chunks():
-        low, start = values.min(axis=1), first + rows.start
-        if counts is None and not np.isnan(low).any():
-            tallies.append(_Tally(low, values.max(axis=1), np.zeros(len(low), int), 0, 0, np.empty(0, int)))
+        if counts is None and not np.isnan(values.min()):
+            tallies.append(_Tally(Ends.of(values), np.zeros(len(values), int), 0, 0, np.empty(0, int)))
             continue
         repeats = np.ones(values.shape[1]) if counts is None else counts[rows]
         gaps = np.isnan(values) & (repeats > 0)
-        incomplete, dropped = gaps.any(axis=0), gaps.all(axis=0) | (repeats == 0)
+        incomplete = gaps.any(axis=0)
+        dropped = gaps.all(axis=0) | (repeats == 0)
         values[:, dropped] = np.nan
-        ranges = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
         irregular = int(((incomplete | (repeats > 1)) & ~dropped).sum())
+        places = first + rows.start + np.flatnonzero(dropped)
         tallies.append(
-            _Tally(
-                *ranges, gaps.sum(axis=1), int(incomplete.sum()), irregular, start + np.flatnonzero(dropped)
-            )
+            _Tally(Ends.of(values, repeats), gaps.sum(axis=1), int(incomplete.sum()), irregular, places)
         )
     return _total(tallies)
 
@@ -95,15 +120,16 @@ class Observations:
 
     def __init__(self, table: Table, counts: Array | None = None) -> None:
         self.table, self.counts = table, counts
-        found = _total(self._map_parts(_tally))
-        self.low, self.high, self.missing, self.n_incomplete, self.n_irregular, self._dropped = found
+        found = _total(self.map_parts(_tally))
+        self.ends, self.missing, self.n_incomplete, self.n_irregular, self._dropped = found
         self.n_kept = table.n_rows - len(self._dropped)
         self.total = self.n_kept  # With repeats.
         if counts is not None:
             self._ends = np.delete(counts, self._dropped).cumsum()
             self.total = int(self._ends[-1]) if self.n_kept else 0
 
-    def _map_parts(self, function: Callable[[Array | None, int, ArrayTable], Result]) -> list[Result]:
+    def map_parts(self, function: Callable[[Array | None, int, ArrayTable], Result]) -> list[Result]:
+        """Call a function with each part's counts, the place of its first row, and the part."""
         counts = self.counts
         return self.table.map_parts(
             lambda start, stop: functools.partial(
@@ -113,7 +139,7 @@ class Observations:
 
     def fold(self, measure: Callable[[Array], Result], join: Callable[[Result, Result], Result]) -> Result:
         """Join a measure of every chunk, in which rows with a count of 0 are NaN."""
-        return functools.reduce(join, self._map_parts(functools.partial(_fold, measure, join)))
+        return functools.reduce(join, self.map_parts(functools.partial(_fold, measure, join)))
 
     def places(self, kept: Array) -> Array:
         """Where in the table these kept rows are."""

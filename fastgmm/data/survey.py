@@ -13,6 +13,8 @@ from fastgmm.kernels.layout import Array
 _SAMPLE_ROWS = 1 << 15
 _SAMPLE_CELLS = 1 << 22
 _STRAYS = 1000
+_NOISE = 1e-12  # As a share of a column's range.
+_CLEAR_OF_NOISE = 1e4
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,15 @@ class Survey:
         return Units(np.array(centre), scale)
 
 
+def least_gap(levels: Array) -> float:
+    """The least gap between sorted values, leaving out float noise, such as that of 0.3 - 0.1 beside 0.2."""
+    gaps = np.diff(levels)
+    noise = _NOISE * (levels[-1] - levels[0])
+    real = gaps[gaps > noise].min()
+    # A tight cluster has tiny gaps too, but then there are gaps of every size.
+    return float(real if real > _CLEAR_OF_NOISE * noise else gaps.min())
+
+
 def _off_grid(grids: dict[int, tuple[float, float]], values: Array) -> dict[int, Array]:
     strays = {}
     for feature, (low, step) in grids.items():
@@ -59,16 +70,18 @@ def _join_strays(first: dict[int, Array], second: dict[int, Array]) -> dict[int,
 
 def _steps(observations: Observations, sample: Array) -> Array:
     """A sample can miss the values that would narrow a wide gap, so those are sought in all rows."""
-    low, high, steps, levels = observations.low, observations.high, np.zeros(len(sample)), {}
+    low, high = observations.ends.low, observations.ends.high
+    steps = np.zeros(len(sample))
+    levels = {}
     for feature, column in enumerate(sample):
         seen = column[~np.isnan(column)]
         if low[feature] < high[feature] and len(distinct := np.unique(seen)) < len(seen):
             levels[feature] = np.union1d(distinct, [low[feature], high[feature]])
-            steps[feature] = np.diff(levels[feature]).min()
+            steps[feature] = least_gap(levels[feature])
     grids = {i: (low[i], steps[i]) for i in levels if steps[i] > 1e-3 * (high[i] - low[i])}
     if grids and sample.shape[1] < observations.total:
         for feature, strays in observations.fold(functools.partial(_off_grid, grids), _join_strays).items():
-            steps[feature] = np.diff(np.union1d(levels[feature], strays)).min()
+            steps[feature] = least_gap(np.union1d(levels[feature], strays))
     return steps
 
 
@@ -98,7 +111,7 @@ def _dependent(sample: Array) -> Array:
 
 
 def survey(observations: Observations) -> Survey:
-    table, low, high = observations.table, observations.low, observations.high
+    table, low, high = observations.table, observations.ends.low, observations.ends.high
     for feature in np.flatnonzero(np.isnan(low))[:1]:
         raise ValueError(f"{table.column_label(feature)} has nothing observed: every cell is missing")
     for feature in np.flatnonzero((high > low) & (high - low < 1 / LARGEST_VALUE))[:1]:

@@ -1,0 +1,54 @@
+"""A flat density of tiny weight, which takes the rows that no component explains."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastgmm.data.table import LARGEST_VALUE
+from fastgmm.kernels.layout import Array
+
+# The weight is this over the number of rows, so at most this many rows of clean data are expected in the
+# background. A stray still costs less there than in a component of its own, which has odds of 1 / N ** 2.
+EXPECTED_ROWS = 0.01
+
+
+@dataclass(frozen=True)
+class Background:
+    """Uniform between `low` and `high`, in fitted units."""
+
+    log_weight: float
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    log_widths: tuple[float, ...]
+
+    @classmethod
+    def over(cls, low: Array, high: Array, n_rows: int) -> "Background":
+        widths = np.where(high > low, high - low, 1.0)
+        return cls._of_arrays(math.log(EXPECTED_ROWS / n_rows), low, high, np.log(widths))
+
+    @classmethod
+    def of_fields(cls, fields: dict[str, Any]) -> "Background":
+        """From the lists that JSON made of it."""
+        return cls(fields["log_weight"], *(tuple(fields[name]) for name in ("low", "high", "log_widths")))
+
+    @classmethod
+    def _of_arrays(cls, log_weight: float, *arrays: Array) -> "Background":
+        return cls(log_weight, *(tuple(array.tolist()) for array in arrays))
+
+    def among(self, places: Array, log_widths: Array) -> "Background":
+        """The same, where these columns stand at `places` among unbounded ones of these widths."""
+        low = np.full(len(log_widths), -LARGEST_VALUE)
+        high = np.full(len(log_widths), LARGEST_VALUE)
+        log_widths = log_widths.copy()
+        low[places] = self.low
+        high[places] = self.high
+        log_widths[places] = self.log_widths
+        return self._of_arrays(self.log_weight, low, high, log_widths)
+
+    def log_density(self, values: Array) -> Array:
+        """Of the observed cells of feature-major values, with the weight."""
+        outside = (values < np.array(self.low)[:, None]) | (values > np.array(self.high)[:, None])
+        log_volume = np.where(np.isnan(values), 0, np.array(self.log_widths)[:, None]).sum(axis=0)
+        return np.where(outside.any(axis=0), -np.inf, self.log_weight - log_volume)
