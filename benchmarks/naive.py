@@ -24,6 +24,21 @@ def log_joint(X, weights, means, covariances):
     return np.column_stack(columns)
 
 
+def charges(covariances, spreads):
+    """What cells that stand for a spread of values lose, (..., N, K), from (..., K, D, D) and (N, D)."""
+    return np.einsum("...kii,ni->...nk", np.linalg.inv(covariances), spreads) / 2
+
+
+def log_grid_masses(covariances, steps):
+    """The log of the most that each of (..., D, D) covariances can add up to over a grid, by summing it."""
+    rounded = np.flatnonzero(steps)
+    sds = np.einsum("...ii->...i", np.linalg.cholesky(covariances))[..., rounded] / np.asarray(steps)[rounded]
+    sds = np.minimum(sds, 2)[..., None]  # Any wider gives 1 too, and would need more points.
+    return np.log((np.exp(-0.5 * (np.arange(-16, 17) / sds) ** 2) / (sds * np.sqrt(2 * np.pi))).sum(-1)).sum(
+        -1
+    )
+
+
 def responsibilities(scores):
     return np.exp(scores - logsumexp(scores)[:, None])
 

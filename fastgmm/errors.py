@@ -38,6 +38,13 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
+def check_switch(name: str, value: Any) -> bool:
+    """Whether an option that is "auto" or False is on."""
+    if value is not False and not (isinstance(value, str) and value == "auto"):
+        raise ValueError(f"{name} must be 'auto' or False, not {value!r}")
+    return value is not False
+
+
 def check_count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")

@@ -1,12 +1,12 @@
 """scikit-learn's `GaussianMixture`, with a posterior behind it."""
 
 import copy
+import dataclasses
 import math
 import numbers
 from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from fastgmm.data.observations import check_counts
@@ -48,8 +48,9 @@ def _blocks_about(means: Array, X: Array, family: Family) -> Array:
 class GaussianMixture(DensityMixin, BaseEstimator):
     """Fitted attributes are posterior means, and predictions average over `posterior_`.
 
-    `tol`, `reg_covar`, `max_iter`, `n_init`, `init_params` and `verbose_interval` tune EM alone: they
-    are accepted and have no effect. The options from `prior` on are those of `fastgmm.sample`.
+    `reg_covar` is the least variance allowed. `tol`, `max_iter`, `n_init`, `init_params` and
+    `verbose_interval` tune EM alone: they are accepted and have no effect. The
+    options from `prior` on are those of `fastgmm.sample`.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         *,
         covariance_type: str = "full",
         tol: float = 1e-3,
-        reg_covar: float = 1e-6,
+        reg_covar: float = 0.0,
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "kmeans",
@@ -76,6 +77,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         chains: int = 4,
         threads: int | None = None,
         precision: str = "auto",
+        ties: str | bool = "auto",
+        outliers: str | bool = "auto",
     ) -> None:
         self.n_components, self.covariance_type, self.random_state = (
             n_components,
@@ -88,6 +91,24 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         self.verbose, self.verbose_interval = verbose, verbose_interval
         self.prior, self.method, self.draws, self.warmup = prior, method, draws, warmup
         self.chains, self.threads, self.precision = chains, threads, precision
+        self.ties = ties
+        self.outliers = outliers
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "ties" not in state:
+            # Pickled by 0.1.0, whose default `reg_covar` of 1e-6 had no effect.
+            bound = 0.0 if state["reg_covar"] == 1e-6 else state["reg_covar"]
+            state = state | {"ties": "auto", "outliers": "auto", "reg_covar": bound}
+        super().__setstate__(state)
+
+    def _prior(self) -> Prior | None:
+        if not isinstance(self.reg_covar, numbers.Real) or not 0 <= self.reg_covar < math.inf:
+            raise ValueError(f"reg_covar must be a number from 0 up, not {self.reg_covar!r}")
+        prior = Prior() if self.prior is None else self.prior
+        if self.reg_covar == 0 or not isinstance(prior, Prior):
+            return self.prior
+        floor = np.maximum(self.reg_covar, 0 if prior.variance_floor is None else prior.variance_floor)
+        return dataclasses.replace(prior, variance_floor=floor)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -130,12 +151,13 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         init, names = self._start(X, family), getattr(self, "feature_names_in_", None)
         options = {
             name: getattr(self, name)
-            for name in ("prior", "method", "draws", "warmup", "chains", "threads", "precision")
+            for name in ("method", "draws", "warmup", "chains", "threads", "precision", "ties", "outliers")
         }
         self.posterior_ = sample(
             ArrayTable(X, names),
             self.n_components,
             covariance=family.name,
+            prior=self._prior(),
             init=init,
             counts=check_counts(sample_weight, len(X), "sample_weight"),
             rng=self._seed(),
@@ -146,7 +168,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         order = np.arange(mixture.n_components)
         if init is not None and init.n_components == mixture.n_components:
             # As in scikit-learn, components keep the order in which they were given.
-            order = linear_sum_assignment(cdist(init.means, mixture.means, "sqeuclidean"))[1]
+            order = np.asarray(self.posterior_.init_order)
         blocks = mixture.blocks if family.tied_across_components else mixture.blocks[order]
         roots, shape = factor_roots(blocks), mixture.covariances.shape
         self.component_order_, self.n_components_ = order, mixture.n_components
@@ -213,7 +235,9 @@ class GaussianMixture(DensityMixin, BaseEstimator):
 
     def _deviance(self, X: Any) -> tuple[float, int]:
         rows = self._rows(X)
-        return -2 * float(self._point().log_prob(rows).sum()), len(rows)
+        model = self._model()[0]
+        point = model.mean() if isinstance(model, Posterior) else model
+        return -2 * float(point.log_prob(rows).sum()), len(rows)
 
     def bic(self, X: Any) -> float:
         """At the posterior mean."""

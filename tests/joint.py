@@ -3,42 +3,53 @@
 Parameters from the prior, and rows from those parameters, are a draw from the joint distribution.
 A move that leaves every posterior invariant keeps them one. So the change that it makes in any
 statistic has a mean of zero, with a plain standard error.
+
+Piles and rounding multiply a row's density by a factor below 1, so a replicate is kept with the product
+of its factors as the probability. What is kept is then a draw from that model's joint distribution.
 """
 
 import numpy as np
 from scipy import stats
 
 import fastgmm
+from benchmarks import naive
 from fastgmm.data.units import Units
 from fastgmm.inference.telescope import chains_for
 from fastgmm.kernels.conjugate import FLOOR
-from fastgmm.kernels.layout import Parameters
+from fastgmm.kernels.layout import PLAIN_TERMS, Parameters, Terms
 from fastgmm.model.family import family_named, standardised
 from fastgmm.model.sizes import Sizes
-from tests.support import engine_of, matrices
+from tests.support import engine_with_terms, matrices
 
-K, D, N = 3, 2, 6
-UNITS = Units.plain(D)
-FIXED = fastgmm.Prior(1.5, [0.3, -0.2], [1.0, 1.5], 2.5, 1.2)
-LEARNT = fastgmm.Prior(0.8, [0.3, -0.2], [1.0, 1.5], 2.5, fastgmm.Gamma(3.0, 2.0))
+K, N = 3, 6
+FIXED = fastgmm.Prior(1.5, [0.3, -0.2, 0.1], [1.0, 1.5, 0.8], 2.5, 1.2)
+LEARNT = fastgmm.Prior(0.8, [0.3, -0.2, 0.1], [1.0, 1.5, 0.8], 2.5, fastgmm.Gamma(3.0, 2.0))
+# Each is far stronger than real data would make it, so that a mistake in it shows.
+SPREADS = np.array([[0, 1.0, 0], [0, 0.6, 0.8], [0, 0, 0.4], *np.zeros((N - 3, 3))])
+STEPS = np.array([2.0, 0.0, 1.5])
+BACKGROUND_WEIGHT, BACKGROUND_REACH = 0.3, 5.0
 
 
-def prior_covariances(prior, covariance, components, count, rng):
+def all_terms(features):
+    background = np.log([BACKGROUND_WEIGHT, *[0.5 / BACKGROUND_REACH] * features])
+    return Terms(np.arange(1, features), STEPS[:features], background)
+
+
+def prior_covariances(prior, covariance, components, count, rng, features=2):
     """Draws in scikit-learn's shapes, made without the library's code."""
     scale = prior.variance_scale
-    width = 1 if covariance == "spherical" else D
-    learnt = isinstance(scale, fastgmm.Gamma)
-    b = (
-        rng.gamma(scale.shape, 1 / scale.rate, (count, 1, width))
-        if learnt
-        else np.full((count, 1, width), scale)
-    )
+    width = 1 if covariance == "spherical" else features
+    if isinstance(scale, fastgmm.Gamma):
+        b = rng.gamma(scale.shape, 1 / scale.rate, (count, 1, width))
+    else:
+        b = np.full((count, 1, width), scale)
     if covariance in ("diag", "spherical"):
         variances = b / rng.gamma(prior.variance_shape, size=(count, components, width))
         return variances if covariance == "diag" else variances[..., 0]
     owners = components if covariance == "full" else 1
-    unit = np.linalg.inv(stats.wishart.rvs(2 * prior.variance_shape + D - 1, np.eye(D), count * owners, rng))
-    drawn = unit.reshape(count, owners, D, D) * np.sqrt(4 * b[..., None] * b[..., None, :])
+    degrees = 2 * prior.variance_shape + features - 1
+    unit = np.linalg.inv(stats.wishart.rvs(degrees, np.eye(features), count * owners, rng))
+    drawn = unit.reshape(count, owners, features, features) * np.sqrt(4 * b[..., None] * b[..., None, :])
     return drawn if covariance == "full" else drawn[:, 0]
 
 
@@ -46,44 +57,57 @@ def above_floor(full, floor):
     return (np.einsum("nkii->nki", np.linalg.cholesky(full)) ** 2 >= floor).all(axis=(1, 2))
 
 
-def model_of(prior, covariance, floor):
-    model = prior.model(family_named(covariance), UNITS)
+def model_of(prior, covariance, floor, features=2, terms=PLAIN_TERMS):
+    model = prior.select(np.arange(features)).model(family_named(covariance), Units.plain(features))
     model.spread[FLOOR] = floor
-    return model
+    return model._replace(steps=terms.steps)
 
 
-def draw_joint(prior, covariance, floor, count, rng, components=K, rows=N):
+def draw_joint(prior, covariance, floor, count, rng, components, features, terms):
     """Parameters as the library holds them, and rows shaped (replicate, row, feature)."""
-    covariances = prior_covariances(prior, covariance, components, count, rng)
-    covariances = covariances[above_floor(matrices(covariances, covariance, components, D), floor)]
-    count, full = len(covariances), matrices(covariances, covariance, components, D)
+    prior = prior.select(np.arange(features))
+    covariances = prior_covariances(prior, covariance, components, count, rng, features)
+    covariances = covariances[above_floor(matrices(covariances, covariance, components, features), floor)]
+    count, full = len(covariances), matrices(covariances, covariance, components, features)
     weights = rng.dirichlet(np.full(components, prior.concentration), count)
-    means = rng.normal(prior.mean, prior.mean_scale, (count, components, D))
-    labels = (rng.random((count, rows, 1)) > weights.cumsum(1)[:, None, :-1]).sum(2)
+    means = rng.normal(prior.mean, prior.mean_scale, (count, components, features))
+    labels = (rng.random((count, N, 1)) > weights.cumsum(1)[:, None, :-1]).sum(2)
     chosen = np.arange(count)[:, None], labels
-    X = means[chosen] + (np.linalg.cholesky(full)[chosen] @ rng.normal(size=(count, rows, D, 1)))[..., 0]
-    blocks = covariances.reshape(count, *family_named(covariance).block_shape(components, D))
-    return standardised(weights, means, blocks, UNITS), X
+    X = means[chosen] + (np.linalg.cholesky(full)[chosen] @ rng.normal(size=(count, N, features, 1)))[..., 0]
+    blocks = covariances.reshape(count, *family_named(covariance).block_shape(components, features))
+    parameters = standardised(weights, means, blocks, Units.plain(features))
+    if terms is PLAIN_TERMS:
+        return parameters, X
+    far = rng.random((count, N)) < BACKGROUND_WEIGHT / (1 + BACKGROUND_WEIGHT)
+    X[far] = rng.uniform(-BACKGROUND_REACH, BACKGROUND_REACH, (far.sum(), features))
+    losses = naive.charges(full, SPREADS[:, :features]) + naive.log_grid_masses(full, terms.steps)[:, None]
+    loss = (np.take_along_axis(losses, labels[..., None], 2)[..., 0] * ~far).sum(1)
+    kept = rng.random(count) < np.exp(-loss)
+    return parameters.take(kept), X[kept]
 
 
 class OwnRows:
     """An engine in which each chain has rows of its own."""
 
     dtype = "float32"
-
     n_rows = N
 
-    def __init__(self, X, keys):
+    def __init__(self, X, keys, terms):
+        spreads = SPREADS[:, : X.shape[2]]
         self._engines = {
-            key: engine_of(rows, self.dtype, threads=1) for key, rows in zip(keys, X, strict=True)
+            key: engine_with_terms(rows, spreads, terms, self.dtype)
+            for key, rows in zip(keys, X, strict=True)
         }
         self.keys = keys  # Of the chains that are being moved.
+        self.terms = terms
 
     def draw(self, parameters, keys, sweep):
-        own = (Parameters(*(part[n : n + 1] for part in parameters)) for n in range(len(self.keys)))
-        return np.concatenate(
-            [self._engines[key].draw(next(own), keys[n : n + 1], sweep) for n, key in enumerate(self.keys)]
-        )
+        sums = []
+        for n, key in enumerate(self.keys):
+            self._engines[key].terms = self.terms
+            own = Parameters(*(part[n : n + 1] for part in parameters))
+            sums.append(self._engines[key].draw(own, keys[n : n + 1], sweep))
+        return np.concatenate(sums)
 
     def expect(self, parameters):
         return self.draw(parameters, np.empty(0, np.uint64), 0)
@@ -94,26 +118,27 @@ class OwnRows:
 
 def whole_roots(parameters):
     """Each component's W as a (D, D) matrix."""
-    count, components, _ = parameters.means.shape
-    roots = (
-        parameters.roots[:, :, 0] if parameters.roots.shape[-1] > 1 else parameters.roots[..., 0] * np.eye(D)
-    )
-    return np.broadcast_to(roots, (count, components, D, D))
+    count, components, features = parameters.means.shape
+    roots = parameters.roots
+    roots = roots[:, :, 0] if roots.shape[-1] > 1 else roots[..., 0] * np.eye(features)
+    return np.broadcast_to(roots, (count, components, features, features))
 
 
 def statistics(parameters, X):
     """They use observed cells alone, and give padding no say."""
     log_weights, means, _ = parameters
+    features = X.shape[2]
     roots, seen = whole_roots(parameters), ~np.isnan(X)[:, :, None]
     covariances = np.linalg.inv(roots.swapaxes(2, 3) @ roots)[:, None]
-    marginal = np.where(seen[..., None] & seen[..., None, :], covariances, np.eye(D))
+    marginal = np.where(seen[..., None] & seen[..., None, :], covariances, np.eye(features))
     offsets = np.nan_to_num(X[:, :, None] - means[:, None])
     distance = (offsets * np.linalg.solve(marginal, offsets[..., None])[..., 0]).sum(3)
     scores = log_weights[:, None] - (distance + np.linalg.slogdet(marginal)[1]) / 2
     density = np.logaddexp.reduce(scores, axis=2)
     shares = np.exp(scores - density[..., None])
     weights, present = np.exp(log_weights), np.isfinite(log_weights)
-    log_diagonal, tilt = np.log(np.einsum("nkii->nik", roots)), np.arctan(roots[..., 1, 0])
+    log_diagonal = np.log(np.einsum("nkii->nik", roots))
+    tilts = [np.arctan(roots[..., i, j]) for i, j in zip(*np.tril_indices(features, -1), strict=True)]
 
     def average(values):
         return (values * present).sum(1) / present.sum(1)
@@ -130,8 +155,8 @@ def statistics(parameters, X):
         average(np.square(log_diagonal).mean(1)),
         *map(average, means.transpose(2, 0, 1)),
         *map(average, np.square(means).transpose(2, 0, 1)),
-        average(tilt),
-        average(np.square(tilt)),
+        *map(average, tilts),
+        *map(average, np.square(tilts)),
     ]
     return np.column_stack(columns)
 
@@ -141,16 +166,31 @@ def worst_z(changes):
     return np.abs(changes.mean(axis=0)[error > 0] / error[error > 0]).max()
 
 
-def geweke(move, covariance, prior=FIXED, floor=0.0, count=6000, moves=4, hide=None, sizes=K):
-    """The largest z-score among the changes that `move(chains)` makes in the statistics."""
+def geweke(
+    move, covariance, prior=FIXED, floor=0.0, count=6000, moves=4, hide=None, sizes=K, features=2, plain=True
+):
+    """The largest z-score among the changes that `move(chains)` makes in the statistics.
+
+    Unless `plain`, the model has piles, rounding and a background.
+    """
     rng, sizes = np.random.default_rng(0), Sizes.of(sizes)
-    drawn = [draw_joint(prior, covariance, floor, count // len(sizes.values), rng, k) for k in sizes.values]
-    parameters = Parameters.stack([batch.take([n]) for batch, X in drawn for n in range(len(X))])
+    terms = PLAIN_TERMS if plain else all_terms(features)
+    each = count // len(sizes.values) * (1 if plain else 40)  # Most are rejected.
+    drawn = [draw_joint(prior, covariance, floor, each, rng, k, features, terms) for k in sizes.values]
     X = np.concatenate([X for _, X in drawn])
     if hide:
         X[hide(X)] = np.nan
+    kept = np.arange(len(X))
+    if not plain:
+        # Passes take every row to lie within the background. A choice by the rows changes no posterior.
+        inside = np.flatnonzero(~(np.abs(X) > BACKGROUND_REACH).any(axis=(1, 2)))
+        kept = rng.permutation(inside)[:count]
+        assert len(kept) == count
+    members = [(batch, n) for batch, rows in drawn for n in range(len(rows))]
+    parameters, X = Parameters.stack([batch.take([n]) for batch, n in (members[i] for i in kept)]), X[kept]
     keys = rng.integers(2**64, size=len(X), dtype=np.uint64)
-    chains = chains_for(OwnRows(X, keys), model_of(prior, covariance, floor), parameters.copy(), keys, sizes)
+    model = model_of(prior, covariance, floor, features, terms)
+    chains = chains_for(OwnRows(X, keys, terms), model, parameters.copy(), keys, sizes)
     for _ in range(moves):
         move(chains)
     moved = (chains.parameters.means[:, 0] != parameters.means[:, 0]).any(axis=1)

@@ -26,6 +26,15 @@ def blobs(rows=3000, seed=0):
     return np.array([[0, 0], [8, 0], [4, 48**0.5]])[labels] + rng.normal(size=(rows, 2)), labels
 
 
+CORNERS = np.array([[0.0, 0], [8, 0], [0, 8]])
+
+
+def corners(rows=30_000, seed=0):
+    """Three unit-variance clusters of equal size."""
+    labels = np.arange(rows) % 3
+    return CORNERS[labels] + np.random.default_rng(seed).normal(size=(rows, 2)), labels
+
+
 def agreement(posterior, X, labels):
     return adjusted_rand_score(labels, posterior.predict(X))
 
@@ -71,6 +80,13 @@ def run_python(code, *arguments, **environment):
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def engine_with_terms(X, spreads, terms, precision="float64", counts=None):
+    """`spreads` is shaped like X."""
+    engine = engine_of(np.c_[X, spreads[:, terms.piled]], precision, threads=1, counts=counts)
+    engine.terms = terms
+    return engine
 
 
 def engine_of(X, precision="float64", units=None, threads=None, counts=None):

@@ -15,6 +15,7 @@ from tests.support import Z_LIMIT, engine_of, matrices, short_run
 pytestmark = pytest.mark.filterwarnings("ignore::fastgmm.DataWarning")
 PLAIN = np.array([[-1.6, -1.0], [-1.1, -1.5], [0.9, 0.4], [2.2, 1.9]])
 IRREGULAR = np.array([[-1.6, -1.0], [1.4, np.nan], [1.4, np.nan], [1.4, np.nan]])
+PRIOR = FIXED.select(np.arange(2))
 PAIRS = list(itertools.combinations(range(4), 2))
 
 
@@ -22,9 +23,9 @@ def group_evidence(rows, covariances):
     """p(observed cells | covariance) with the rows' shared mean integrated out."""
     size, seen = len(rows), ~np.isnan(rows.ravel())
     joint = np.kron(np.eye(size), covariances) + np.kron(
-        np.ones((size, size)), np.diag(np.square(FIXED.mean_scale))
+        np.ones((size, size)), np.diag(np.square(PRIOR.mean_scale))
     )
-    joint, offsets = joint[:, seen][:, :, seen], (rows - FIXED.mean).ravel()[seen]
+    joint, offsets = joint[:, seen][:, :, seen], (rows - PRIOR.mean).ravel()[seen]
     distance = np.linalg.solve(joint, offsets) @ offsets
     return np.exp(-(distance + np.linalg.slogdet(2 * np.pi * joint)[1]) / 2)
 
@@ -53,7 +54,8 @@ def enumerated(X, sizes, covariance, rng):
 
 def worst_z(covariance, method, draws, rng, X=PLAIN, sizes=range(2, 3), counts=None):
     given = X if counts is None else X[: len(counts)]
-    options = {"covariance": covariance, "prior": FIXED, "method": method, "draws": draws, "counts": counts}
+    options = {"covariance": covariance, "method": method, "draws": draws, "counts": counts}
+    options |= {"prior": PRIOR, "ties": False}  # Repeated rows are exact numbers here.
     whole = short_run(given, sizes, chains=32, **options).whole
     *runs, places = whole.weights.shape
     shape = {"full": (places, 2, 2), "tied": (2, 2), "diag": (places, 2), "spherical": (places,)}[covariance]

@@ -173,14 +173,6 @@ def test_integer_rounded_data(rows, covariance):
     assert "tied values" not in posterior.summary()
 
 
-def test_a_component_on_tied_values_is_marked(rng):
-    X = rng.normal(size=(4000, 2))
-    X[:1500, 1] = 0
-    posterior = fit(X, 2)
-    assert_allclose(posterior.weights.mean(), [0.625, 0.375], atol=0.01)
-    assert posterior.summary().count("on tied values in column 1") == 1
-
-
 @pytest.mark.parametrize(
     ("rows", "features", "family", "gap"),
     [(60, 100, "full", 2), (60, 100, "full", 5), (200, 1000, "diag", 1), (60, 1000, "diag", 1)],

@@ -12,10 +12,10 @@ from fastgmm.inference.plan import Plan
 from fastgmm.inference.ridge import Ridge
 from fastgmm.inference.telescope import OpenChains
 from fastgmm.kernels.conjugate import DEGREES, FLOOR, propose_roots
-from fastgmm.kernels.layout import moments
+from fastgmm.kernels.layout import PLAIN_TERMS, moments
 from fastgmm.model.sizes import Sizes
-from tests.joint import FIXED, LEARNT, D, geweke, whole_roots
-from tests.support import Z_LIMIT, random_mixture
+from tests.joint import FIXED, LEARNT, geweke, whole_roots
+from tests.support import Z_LIMIT, engine_with_terms, random_mixture
 
 # The second has the form of the default: a learnt scale, and a floor that often binds.
 priors = pytest.mark.parametrize(("prior", "floor"), [(FIXED, 0.0), (LEARNT, 0.2)], ids=["fixed", "learnt"])
@@ -24,11 +24,16 @@ priors = pytest.mark.parametrize(("prior", "floor"), [(FIXED, 0.0), (LEARNT, 0.2
 def collapsed_move(chains, counts=(2.0, 1.5, 2.5), chart_type=Chart, ridge_type=Ridge):
     """Tuned on nothing: exactness must not rest on the approximation."""
     rng = np.random.default_rng(1)
-    mode = random_mixture(rng, 3, D, chains.model.family.name).parameters(Units.plain(D))
+    features = chains.parameters.means.shape[2]
+    mode = random_mixture(rng, 3, features, chains.model.family.name).parameters(Units.plain(features))
     chart = chart_type(chains.model, mode, np.array(counts))
     directions = np.linalg.qr(rng.normal(size=(chart.size, 3)))[0].T
     ridge = ridge_type(directions[:2], 0.04 * np.array([[1, 1], [1, -2]])[..., None] * directions[2])
     return Collapsed(chart, Gaussian(directions[:2], np.array([0.4, 1.5])), ridge, steps=3, angle=0.9)
+
+
+def collapsed(chains):
+    collapsed_move(chains).move(chains)
 
 
 @priors
@@ -38,7 +43,7 @@ def test_gibbs(covariance, prior, floor):
 
 @priors
 def test_collapsed(covariance, prior, floor):
-    assert geweke(lambda chains: collapsed_move(chains).move(chains), covariance, prior, floor) < Z_LIMIT
+    assert geweke(collapsed, covariance, prior, floor) < Z_LIMIT
 
 
 def test_a_blend_whose_collapsed_move_leaves_a_component_out(covariance):
@@ -66,7 +71,7 @@ def sweep_with_wrong_shape(chains):
 
 def sweep_from_the_old_state(chains):
     old = chains.parameters.copy()
-    counts, first, _ = moments(chains.sweep(), D)
+    counts, first, _ = moments(chains.sweep(), 2)
     precision = whole_roots(old).swapaxes(2, 3) @ whole_roots(old)
     centre, strength = chains.model.location
     spread = np.linalg.inv(counts[..., None, None] * precision + np.diag(strength))
@@ -114,7 +119,7 @@ def missing_at_random(X):
     return hidden
 
 
-@pytest.mark.parametrize("move", [Chains.sweep, lambda chains: collapsed_move(chains).move(chains)])
+@pytest.mark.parametrize("move", [Chains.sweep, collapsed])
 def test_with_missing_cells(covariance, move):
     assert geweke(move, covariance, LEARNT, 0.2, hide=missing_at_random) < Z_LIMIT
 
@@ -159,3 +164,43 @@ def test_empty_components_born_below_the_floor_are_caught(monkeypatch):
 
     monkeypatch.setattr("fastgmm.inference.telescope.propose_roots", without_floor)
     assert geweke(OpenChains.sweep, "diag", LEARNT, 0.2, sizes=range(1, 6)) > Z_LIMIT
+
+
+# With three features, a triangle's indexing first matters.
+REAL_DATA = {"prior": LEARNT, "floor": 0.1, "features": 3, "plain": False, "count": 4000}
+
+
+@pytest.mark.parametrize("move", [Chains.sweep, collapsed])
+@pytest.mark.parametrize("hide", [None, missing_at_random])
+def test_with_piles_rounding_and_a_background(covariance, move, hide):
+    assert geweke(move, covariance, hide=hide, **REAL_DATA) < Z_LIMIT
+
+
+def test_with_piles_rounding_a_background_and_unknown_k(covariance):
+    assert geweke(OpenChains.sweep, covariance, sizes=range(1, 5), **REAL_DATA) < Z_LIMIT
+
+
+def without(term, move):
+    def planted(chains):
+        chains.engine.terms = chains.engine.terms._replace(**{term: getattr(PLAIN_TERMS, term)})
+        if term == "steps":
+            chains.model = chains.model._replace(steps=PLAIN_TERMS.steps)
+        move(chains)
+
+    return planted
+
+
+@pytest.mark.parametrize("move", [Chains.sweep, collapsed])
+@pytest.mark.parametrize("term", ["piled", "steps", "background"])
+def test_a_forgotten_term_is_caught(term, move, monkeypatch):
+    if term == "piled":
+        monkeypatch.setattr(
+            "tests.joint.engine_with_terms",
+            lambda X, spreads, *rest: engine_with_terms(X, 0 * spreads, *rest),
+        )
+    assert geweke(move if term == "piled" else without(term, move), "full", **REAL_DATA) > Z_LIMIT
+
+
+def test_counting_the_background_among_the_rows_that_fix_k_is_caught(monkeypatch):
+    monkeypatch.setattr("fastgmm.inference.telescope.far_count", lambda sums: 0 * sums[..., 0, 0])
+    assert geweke(OpenChains.sweep, "diag", sizes=range(1, 5), **REAL_DATA) > Z_LIMIT

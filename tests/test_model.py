@@ -9,8 +9,9 @@ import fastgmm
 from benchmarks import naive
 from fastgmm.data.units import Units
 from fastgmm.inference.chart import Chart
-from tests.joint import LEARNT, model_of
-from tests.support import Z_LIMIT, engine_of, naive_arguments, random_mixture
+from fastgmm.kernels.layout import PLAIN_TERMS
+from tests.joint import LEARNT, all_terms, model_of
+from tests.support import Z_LIMIT, engine_with_terms, naive_arguments, random_mixture
 
 
 @given(
@@ -75,10 +76,13 @@ def test_a_hyperprior_is_integrated_out(rng):
     assert_allclose(fastgmm.Prior(1, 0, 1, 2, fastgmm.Gamma(3, 2)).log_prob(mixture), expected)
 
 
-def test_the_collapsed_gradient_is_that_of_the_density(covariance, rng):
-    mixture, units = random_mixture(rng, 3, 2, covariance), Units.plain(2)
-    engine = engine_of(mixture.sample(200, rng)[0], units=units)
-    chart = Chart(model_of(LEARNT, covariance, 0.1), mixture.parameters(units), 200 * mixture.weights)
+@pytest.mark.parametrize("terms", [PLAIN_TERMS, all_terms(3)], ids=["plain", "all terms"])
+def test_the_collapsed_gradient_is_that_of_the_density(covariance, terms, rng):
+    mixture, units = random_mixture(rng, 3, 3, covariance), Units.plain(3)
+    engine = engine_with_terms(mixture.sample(200, rng)[0], rng.random((200, 3)), terms)
+    chart = Chart(
+        model_of(LEARNT, covariance, 0.1, 3, terms), mixture.parameters(units), 200 * mixture.weights
+    )
     point, steps = rng.normal(size=chart.size), 1e-5 * np.eye(chart.size)
     points = np.vstack([point, point + steps, point - steps])
     parameters = chart.write(points, chart.mode.repeat(len(points)))

@@ -24,6 +24,7 @@ from fastgmm.errors import import_extra
 from fastgmm.files import check_writable, replacing
 from fastgmm.kernels.layout import Array
 from fastgmm.posterior.merging import Merged
+from fastgmm.posterior.summary import chains_crossed
 
 
 def merged_as_asked(posterior: fastgmm.Posterior, merge: int | None) -> Merged | None:
@@ -40,6 +41,7 @@ def _as_json(posterior: fastgmm.Posterior, choice: Choice, merged: Merged | None
         "missing": posterior.run.missing,
         "covariance": posterior.covariance,
         "n_clusters": dict(zip(sizes.tolist(), (draws / draws.sum()).tolist(), strict=True)),
+        "n_clusters_are_probabilities": posterior.run.limit is not None and chains_crossed(posterior.whole),
         "weights": posterior.weights.mean().tolist(),
         "means": posterior.means.mean().tolist(),
         "covariances": posterior.covariances.mean().tolist(),
@@ -82,7 +84,7 @@ def _sample(
             "width": width,
             "merge": options.merge,
         }
-        same = ("covariance", "method", "draws", "chains", "threads", "checkpoint")
+        same = ("covariance", "method", "draws", "chains", "threads", "checkpoint", "ties", "outliers")
         try:
             return fastgmm.sample(
                 table,

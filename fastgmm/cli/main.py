@@ -122,6 +122,9 @@ def _parser() -> argparse.ArgumentParser:
         help="a number that stands for a missing cell; may be repeated",
     )
     add("--counts", metavar="COLUMN", help="the column that counts the repeats of each row")
+    off: dict[str, Any] = {"action": "store_false", "default": "auto"}
+    add("--no-ties", dest="ties", help="fit repeated values as the exact numbers that they are", **off)
+    add("--no-outliers", dest="outliers", help="give every row to a component, however far it lies", **off)
     add("--covariance", choices=list(FAMILIES), default="full")
     add("--method", choices=METHODS, default="auto")
     add("--draws", type=int, help="kept per chain (default: run until converged)")

@@ -6,7 +6,7 @@ import sys
 
 import fastgmm
 from fastgmm.cli.columns import Choice, choose_columns
-from fastgmm.cli.features import Reader
+from fastgmm.cli.features import FileTable, Reader
 from fastgmm.cli.fit import merged_as_asked
 from fastgmm.cli.reading import blaming, describe_input, open_input, refuse_to_overwrite
 from fastgmm.cli.rows import write_rows
@@ -52,6 +52,8 @@ def run(options: argparse.Namespace) -> None:
     print(
         *describe_input(source, reader.choice), *preparation_notes(posterior.run), sep="\n", file=sys.stderr
     )
+    with blaming(options.file):
+        posterior.check_fit(posterior.table(FileTable(source, reader)))
     merged = merged_as_asked(posterior, remembered.get("merge") if options.merge is None else options.merge)
     with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as file:
         write_rows(source, reader, posterior, merged, suffix, file)

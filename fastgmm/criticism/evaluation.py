@@ -98,6 +98,10 @@ def _measured(
         raise ValueError(
             "only fits with the same transform can be compared: their scores are in different units"
         )
+    if len({len(other.run.encoding.piled) > 0 for other in posteriors}) > 1:
+        raise ValueError(
+            "a fit that spreads piled-up values cannot be compared with one that does not; see ties"
+        )
     table, measures = first.table(X), [_measure(posterior, metric, draws) for posterior in posteriors]
     counts = check_counts(counts, table.n_rows)
     for rows, values in table.chunks(max(posterior.whole.weights.shape[2] for posterior in posteriors)):

@@ -80,6 +80,7 @@ def prior_predictive(
     n_rows: int | None = None,
     counts: Any = None,
     transform: str | Transform | None = None,
+    ties: str | bool = "auto",
     rng: Any = None,
 ) -> Array:
     """Data sets shaped (n_samples, n_rows, D), each from its own draw of the prior that `sample` would use.
@@ -96,7 +97,7 @@ def prior_predictive(
     size = 8 * check_count("n_samples", n_samples) * n_rows * table.n_features
     check_fits_in_memory(size, f"{n_samples:,} data sets of {n_rows:,} rows", "lower n_samples or n_rows")
     statement, sets = (
-        state(table, counts, family, prior, transform),
+        state(table, counts, family, prior, transform, ties),
         np.empty((n_samples, n_rows, table.n_features)),
     )
     model, idle, chances = statement.model, statement.idle, _size_chances(statement.model, sizes)

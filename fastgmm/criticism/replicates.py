@@ -79,12 +79,13 @@ def ppc(
         return value
 
     observed, replicated = measure()[()], []
+    typical = posterior.mean()
     chains, length = posterior.whole.sizes.shape
     for pick in np.resize(rng.permutation(chains * length), n_samples):
         draw = posterior.whole.at(*divmod(pick, length))
         for part in np.array_split(rows, -(-rows.size // _CHUNK_CELLS)):
             labels = rng.choice(len(draw.weights), len(part), p=draw.weights)
-            part[:] = encoding.as_recorded(draw_rows(draw.means, draw.blocks, labels, rng))
+            part[:] = typical.as_recorded(draw_rows(draw.means, draw.blocks, labels, rng), rng)
         for place, packed in gaps:
             rows[place][
                 np.unpackbits(packed, count=rows[place].size).view(bool).reshape(-1, table.n_features)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastgmm.engines.shards import Shard
 from fastgmm.kernels import imputation, irregular, passes
-from fastgmm.kernels.layout import LOG_LIKELIHOOD, TILE, Array, Parameters
+from fastgmm.kernels.layout import LOG_LIKELIHOOD, TILE, Array, Parameters, Terms
 from fastgmm.kernels.prediction import (
     LOG_DENSITY,
     MEMBERSHIP,
@@ -18,6 +18,7 @@ from fastgmm.kernels.prediction import (
     score_tiles,
     score_tiles_in_parallel,
 )
+from fastgmm.kernels.rounding import grid_masses
 from fastgmm.kernels.threads import team
 
 NO_KEYS = np.empty(0, np.uint64)
@@ -32,16 +33,26 @@ def block_tiles(n_rows: int) -> int:
     return 32 if n_rows > 1 << 19 else 16 if n_rows > 1 << 17 else 8
 
 
+def discounted(parameters: Parameters, terms: Terms) -> Parameters:
+    """With each weight divided by its component's grid mass, as the kernels should score it."""
+    if not len(terms.steps):
+        return parameters
+    log_masses, _ = grid_masses(parameters.roots, terms.steps)
+    return parameters._replace(log_weights=parameters.log_weights - log_masses)
+
+
 def _sum_rows(
     kernels: ModuleType,
     rows: Array,
     n_rows: int,
     first_tile: int,
     parameters: Parameters,
+    terms: Terms,
     keys: Array,
     sweep: int,
     threads: int | None,
 ) -> Array:
+    model = (*parameters, terms.piled, terms.background)
     tiled = kernels is passes
     size = block_tiles(n_rows) if tiled else 4
     blocks = -(-n_rows // (size * TILE))
@@ -50,7 +61,7 @@ def _sum_rows(
     small = n_rows * cells * (1 if tiled else IRREGULAR_COST) < _PARALLEL_FROM
     if small and blocks == 1:
         out = np.empty((1, *shape))
-        kernels.sum_blocks(rows, n_rows, first_tile, size, *parameters, keys, sweep, 0, shape[0], out)
+        kernels.sum_blocks(rows, n_rows, first_tile, size, *model, keys, sweep, 0, shape[0], out)
         return out[0]
     with team(1 if small else threads) as workers:
         # Slot 0 carries the total from one wave of blocks to the next.
@@ -61,38 +72,43 @@ def _sum_rows(
             out, tile = slots[1 : 1 + min(wave, blocks - block)], block * size
             rest = rows[tile if tiled else tile * TILE :], n_rows - tile * TILE, first_tile + tile
             if workers == 1:
-                kernels.sum_blocks(*rest, size, *parameters, keys, sweep, 0, len(out) * shape[0], out)
+                kernels.sum_blocks(*rest, size, *model, keys, sweep, 0, len(out) * shape[0], out)
             else:
-                kernels.sum_blocks_in_parallel(*rest, size, *parameters, keys, sweep, workers, out)
+                kernels.sum_blocks_in_parallel(*rest, size, *model, keys, sweep, workers, out)
             slots[0] = total = np.add.reduce(slots[: 1 + len(out)])
     return total
 
 
-def sum_shard(parameters: Parameters, keys: Array, sweep: int, shard: Shard, threads: int | None) -> Array:
+def sum_shard(
+    parameters: Parameters, terms: Terms, keys: Array, sweep: int, shard: Shard, threads: int | None
+) -> Array:
     tiles, n_rows, first_tile, others, missing_volume = shard
     if not len(others):
-        return _sum_rows(passes, tiles, n_rows, first_tile, parameters, keys, sweep, threads)
-    sums = _sum_rows(irregular, others, len(others), first_tile, parameters, keys, sweep, threads)
+        return _sum_rows(passes, tiles, n_rows, first_tile, parameters, terms, keys, sweep, threads)
+    sums = _sum_rows(irregular, others, len(others), first_tile, parameters, terms, keys, sweep, threads)
     if n_rows:
-        sums += _sum_rows(passes, tiles, n_rows, first_tile, parameters, keys, sweep, threads)
+        sums += _sum_rows(passes, tiles, n_rows, first_tile, parameters, terms, keys, sweep, threads)
     sums[:, 0, LOG_LIKELIHOOD] += missing_volume
     return sums
 
 
-def score_all(tiles: Array, packed: Array, width: int, memberships: bool, threads: int | None) -> Array:
+def score_all(
+    tiles: Array, packed: Array, charges: Array, width: int, memberships: bool, threads: int | None
+) -> Array:
     """The score pass, with a column for every row of every tile."""
     out = np.empty((MEMBERSHIP + (packed.shape[1] if memberships else 0), len(tiles) * TILE))
     with team(1 if out.shape[1] * packed.size < 16 * _PARALLEL_FROM else threads) as workers:
         if workers == 1:
-            score_tiles(tiles, packed, width, 0, len(tiles), out)
+            score_tiles(tiles, packed, charges, width, 0, len(tiles), out)
         else:
-            score_tiles_in_parallel(tiles, packed, width, workers, out)
+            score_tiles_in_parallel(tiles, packed, charges, width, workers, out)
     return out
 
 
 def score_irregular(
     rows: Array,
     draws: Parameters,
+    piled: Array,
     memberships: bool,
     threads: int | None,
     filled: Array | None = None,
@@ -103,9 +119,9 @@ def score_irregular(
     filled = np.empty((0, 0)) if filled is None else filled
     with team(1 if len(rows) * draws.means.size < _PARALLEL_FROM else threads) as workers:
         if workers == 1:
-            imputation.score_rows(rows, *draws, keys, 0, len(rows), out, filled)
+            imputation.score_rows(rows, *draws, piled, keys, 0, len(rows), out, filled)
         else:
-            imputation.score_rows_in_parallel(rows, *draws, keys, workers, out, filled)
+            imputation.score_rows_in_parallel(rows, *draws, piled, keys, workers, out, filled)
     return out
 
 
@@ -123,16 +139,19 @@ def _lowest_places(values: Array, count: int) -> Array:
 
 
 def least_likely_in(
-    parameters: Parameters, count: int, shard: Shard, threads: int | None
+    parameters: Parameters, piled: Array, count: int, shard: Shard, threads: int | None
 ) -> tuple[Array, Array]:
     parts = []
     if shard.n_rows:
-        packed, width = pack_draws(*parameters, shard.tiles), parameters.roots.shape[-1]
-        densities = score_all(shard.tiles, packed, width, False, threads)[LOG_DENSITY, : shard.n_rows]
+        packed, charges = pack_draws(*parameters, piled, shard.tiles)
+        width = parameters.roots.shape[-1]
+        densities = score_all(shard.tiles, packed, charges, width, False, threads)[
+            LOG_DENSITY, : shard.n_rows
+        ]
         places = _lowest_places(densities, count)
         parts.append((shard.tiles[places // TILE, :, places % TILE].astype(np.float64), densities[places]))
     if len(shard.irregular):
-        densities = score_irregular(shard.irregular, parameters, False, threads)[LOG_DENSITY]
+        densities = score_irregular(shard.irregular, parameters, piled, False, threads)[LOG_DENSITY]
         places = _lowest_places(densities, count)
         ends = np.minimum(shard.irregular[places, -1].cumsum(), count).astype(int)
         places = places.repeat(np.diff(ends, prepend=0))

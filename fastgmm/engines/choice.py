@@ -4,6 +4,7 @@ import psutil
 
 from fastgmm.data import scratch
 from fastgmm.data.dask_table import DaskTable
+from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations
 from fastgmm.data.units import Units
 from fastgmm.engines.cluster import ClusterEngine, current_client
@@ -12,13 +13,15 @@ from fastgmm.engines.shards import shard_bytes
 from fastgmm.engines.streamed import StreamedEngine
 
 
-def open_engine(observations: Observations, units: Units, precision: str, threads: int | None) -> Engine:
+def open_engine(
+    observations: Observations, encoding: Encoding, units: Units, precision: str, threads: int | None
+) -> Engine:
     table, kind = observations.table, Engine
-    size = shard_bytes(observations, "float64" if precision == "float64" else "float32")
+    size = shard_bytes(observations, encoding, "float64" if precision == "float64" else "float32")
     if isinstance(table, DaskTable) and current_client() is not None:
         kind = ClusterEngine
     elif size > scratch.IN_MEMORY_BYTES and (
         not table.in_memory or 2 * size > psutil.virtual_memory().available
     ):
         kind = StreamedEngine
-    return kind(observations, units, precision, threads)
+    return kind(observations, units, precision, threads, encoding)

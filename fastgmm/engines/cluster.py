@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable, Result
 from fastgmm.data.units import Units
@@ -31,12 +32,13 @@ def current_client() -> Any:
 def _build(
     make_part: Callable[[Array], ArrayTable],
     counts: Array | None,
+    encoding: Encoding,
     units: Units,
     dtype: str,
     place: int,
     rows: Array,
 ) -> Shard:
-    return build_shards(Observations(make_part(rows), counts), units, dtype, place)[0]
+    return build_shards(Observations(make_part(rows), counts), encoding, units, dtype, place)[0]
 
 
 def _on_one_thread(job: ShardJob[Result], shard: Shard) -> Result:
@@ -60,7 +62,7 @@ class ClusterEngine(Engine):
                 None if observations.counts is None else observations.counts[edges[place] : edges[place + 1]]
             )
             build = functools.partial(
-                _build, table.part_maker(edges[place]), counts, self.units, self.dtype, place
+                _build, table.part_maker(edges[place]), counts, self.encoding, self.units, self.dtype, place
             )
             task = import_extra("dask", "dask").delayed(build, name=f"build-{name}-{place}")
             tasks.append(task(block, dask_key_name=(f"shard-{name}", place)))

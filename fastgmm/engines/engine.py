@@ -1,15 +1,20 @@
 """What every engine does, and the engine for shards in this process's memory."""
 
+import dataclasses
 import functools
 import hashlib
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from fastgmm.data.encoding import PLAIN, Encoding
 from fastgmm.data.observations import Observations
+from fastgmm.data.rows import Rows
 from fastgmm.data.table import ArrayTable, Result
 from fastgmm.data.units import Units
-from fastgmm.engines.blocks import IRREGULAR_COST, NO_KEYS, least_likely_in, lowest, sum_shard
+from fastgmm.engines.blocks import IRREGULAR_COST, NO_KEYS, discounted, least_likely_in, lowest, sum_shard
+from fastgmm.engines.scorer import RowScorer
 from fastgmm.engines.shards import Shard, build_shards, digest_of
 from fastgmm.kernels.layout import Array, Parameters
 
@@ -21,15 +26,39 @@ _SLIGHT = -10.0  # A log weight.
 ShardJob = Callable[[Shard, int | None], Result]
 
 
+class Effort:
+    """Roughly the multiplications spent on EM. A clock would make the draws depend on the machine's load."""
+
+    # What Python adds to a pass, and what updating one parameter costs, in multiplications.
+    _PER_PASS = 5e6
+    _PER_PARAMETER = 2e3
+
+    def __init__(self) -> None:
+        self.total = 0.0
+
+    def add(self, parameters: Parameters, rows: int) -> None:
+        self.total += math.prod(parameters.sums_shape) * (rows + self._PER_PARAMETER) + self._PER_PASS
+
+
 class Engine:
     """Runs passes for a batch of mixtures, and counts them. Other engines replace `_load` and `_each`."""
 
-    def __init__(self, observations: Observations, units: Units, precision: str, threads: int | None) -> None:
+    def __init__(
+        self,
+        observations: Observations,
+        units: Units,
+        precision: str,
+        threads: int | None,
+        encoding: Encoding = PLAIN,
+    ) -> None:
         self.observations, self.units, self.threads = observations, units, threads
+        self.encoding = encoding
+        self.terms = encoding.terms(units)
         self.n_rows = observations.total
         # How many ordinary rows a pass costs as much as.
         self.load = observations.n_kept + (IRREGULAR_COST - 1) * observations.n_irregular
         self.passes = 0
+        self.effort = Effort()
         self.on_pass: Callable[[], None] | None = None
         self.dtype = "float64" if precision == "float64" else "float32"
         self._may_widen = precision == "auto"
@@ -37,7 +66,7 @@ class Engine:
 
     def _load(self) -> None:
         self._shards: list[Shard] = []  # Frees the old ones first.
-        self._shards = build_shards(self.observations, self.units, self.dtype)
+        self._shards = build_shards(self.observations, self.encoding, self.units, self.dtype)
 
     def _each(self, job: ShardJob[Result]) -> Iterator[Result]:
         """The job's result for each shard, in order."""
@@ -67,24 +96,39 @@ class Engine:
         return np.ascontiguousarray(self._sum(ascending.copy(), keys, sweep)[chains, order.argsort(axis=1)])
 
     def _sum(self, parameters: Parameters, keys: Array, sweep: int) -> Array:
-        return functools.reduce(np.add, self._each(functools.partial(sum_shard, parameters, keys, sweep)))
+        job = functools.partial(sum_shard, discounted(parameters, self.terms), self.terms, keys, sweep)
+        return functools.reduce(np.add, self._each(job))
 
     def expect(self, parameters: Parameters) -> Array:
         """Sums under responsibilities."""
+        self.effort.add(parameters, self.load)
         return self.draw(parameters, NO_KEYS, 0)
 
-    def least_likely(self, parameters: Parameters, count: int) -> tuple[Array, Array]:
-        """The worst-explained rows, feature-major and standardised, and their log densities; worst first."""
+    def least_likely(self, parameters: Parameters, count: int) -> Rows:
+        """The standardised rows that the components explain worst; worst first."""
         self.passes += 1
-        parts = self._each(functools.partial(least_likely_in, parameters, count))
-        rows, densities = functools.reduce(lambda worst, part: lowest([worst, part], count), parts)
-        return np.ascontiguousarray(rows.T), densities
+        job = functools.partial(least_likely_in, discounted(parameters, self.terms), self.terms.piled, count)
+        rows, _ = functools.reduce(lambda worst, part: lowest([worst, part], count), self._each(job))
+        return Rows.of_lines(np.ascontiguousarray(rows.T), parameters.means.shape[2])
+
+    def scorer(self, parameters: Parameters, dtype: str | None = None) -> RowScorer:
+        """Scores other standardised rows as the passes would."""
+        return RowScorer(parameters, self.terms, dtype or self.dtype, self.threads)
+
+    def over(self, rows: Rows, precision: str = "auto") -> "Engine":
+        """An engine for the same likelihood over other standardised rows, in memory."""
+        lines = rows.lines
+        engine = Engine(Observations(ArrayTable(lines.T)), Units.plain(len(lines)), precision, self.threads)
+        engine.terms = self.terms
+        engine.effort = self.effort
+        engine.on_pass = self.on_pass
+        return engine
+
+    def drop_background(self) -> None:
+        """From now on, every row belongs to a component."""
+        self.encoding = dataclasses.replace(self.encoding, background=None)
+        self.terms = self.encoding.terms(self.units)
 
     def digest(self) -> str:
         """Identifies the rows, as the passes see them."""
         return hashlib.sha256(b"".join([np.array(self.units).tobytes(), *self._each(digest_of)])).hexdigest()
-
-
-def engine_for(values: Array, precision: str, threads: int | None) -> Engine:
-    """An engine over feature-major rows that are already standardised."""
-    return Engine(Observations(ArrayTable(values.T)), Units.plain(len(values)), precision, threads)

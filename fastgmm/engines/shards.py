@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations
 from fastgmm.data.scratch import scratch_array
 from fastgmm.data.units import Units, by_pattern, tile_count, write_tiles
@@ -37,21 +38,27 @@ def _pieces(observations: Observations) -> Iterator[tuple[Array, Array | None, b
             values, counts = values[:, size:], None if counts is None else counts[size:]
 
 
-def _shapes(observations: Observations) -> tuple[tuple[int, int, int], tuple[int, int]]:
-    features, irregular = observations.table.n_features, observations.n_irregular
+def _shapes(observations: Observations, encoding: Encoding) -> tuple[tuple[int, int, int], tuple[int, int]]:
+    lines = observations.table.n_features + len(encoding.piled)
+    irregular = observations.n_irregular
     tiles = tile_count(observations.n_kept - irregular) + observations.n_kept // SHARD_ROWS
-    return (tiles, features, TILE), (irregular, features + 1)
+    return (tiles, lines, TILE), (irregular, lines + 1)
 
 
-def shard_bytes(observations: Observations, dtype: str) -> int:
-    tiles, irregular = map(np.prod, _shapes(observations))
+def shard_bytes(observations: Observations, encoding: Encoding, dtype: str) -> int:
+    tiles, irregular = map(np.prod, _shapes(observations, encoding))
     return int(tiles * np.dtype(dtype).itemsize + irregular * 8)
 
 
 def build_shards(
-    observations: Observations, units: Units, dtype: str, first_shard: int = 0, on_disk: bool = False
+    observations: Observations,
+    encoding: Encoding,
+    units: Units,
+    dtype: str,
+    first_shard: int = 0,
+    on_disk: bool = False,
 ) -> list[Shard]:
-    tile_shape, irregular_shape = _shapes(observations)
+    tile_shape, irregular_shape = _shapes(observations, encoding)
     tiles = (
         scratch_array(tile_shape, dtype) if on_disk and tile_shape[0] else empty_tiles(*tile_shape[:2], dtype)
     )
@@ -59,7 +66,7 @@ def build_shards(
     shards: list[Shard] = []
     tiled = others = 0
     for values, counts, last in _pieces(observations):
-        values = units.standardise(values)
+        values = encoding.rows(values, units).lines
         if observations.n_irregular:
             counts = np.ones(values.shape[1]) if counts is None else counts
             odd = np.isnan(values).any(axis=0) | (counts > 1)
@@ -70,7 +77,9 @@ def build_shards(
         if last:
             own, irregular = irregular[:others], irregular[others:]
             own[:] = own[by_pattern(own)]
-            volume = np.einsum("nd,n,d->", np.isnan(own[:, :-1]), own[:, -1], np.log(units.scale))
+            volume = np.einsum(
+                "nd,n,d->", np.isnan(own[:, : len(units.scale)]), own[:, -1], np.log(units.scale)
+            )
             first_tile = (first_shard + len(shards)) * SHARD_TILES
             shards.append(Shard(tiles[: tile_count(tiled)], tiled, first_tile, own, float(volume)))
             tiles, tiled, others = tiles[tile_count(tiled) :], 0, 0

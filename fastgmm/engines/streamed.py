@@ -17,7 +17,7 @@ def _page_in(shard: Shard) -> None:
 class StreamedEngine(Engine):
     def _load(self) -> None:
         self._shards = []
-        self._shards = build_shards(self.observations, self.units, self.dtype, on_disk=True)
+        self._shards = build_shards(self.observations, self.encoding, self.units, self.dtype, on_disk=True)
 
     def _each(self, job: ShardJob[Result]) -> Iterator[Result]:
         """Reads the next shard while this one is worked on."""

@@ -54,6 +54,9 @@ class Checkpoint:
         self._settings: dict[str, Any] = {}
         self._digests: dict[str, str] = {}
         self._latest: storage.Stored | None = None
+        # A run that began in format version 1 had neither piles nor a background, and goes on without them.
+        saved = self._stored and self._stored.resume
+        self.is_of_plain_model = saved is not None and "ties" not in saved["settings"]
 
     def _data(self, engine: Engine) -> str:
         if engine.dtype not in self._digests:
@@ -90,7 +93,7 @@ class Checkpoint:
         if stored is None:
             remove_partials(self._path)
             return None
-        _, run, _, whole, saved, state = stored
+        _, run, _, whole, saved, state, _ = stored
         assert whole is not None
         assert saved is not None
         assert state is not None
@@ -98,6 +101,8 @@ class Checkpoint:
         self._check({"transform": run.transform}, {"transform": problem.statement.transform})
         if run.precision == "float64":
             engine.widen()
+        if run.background is None:
+            engine.drop_background()
         self._check(saved, {"data": self._data(engine)})
         remove_partials(self._path)
 

@@ -8,7 +8,7 @@ from fastgmm.data.inputs import as_table
 from fastgmm.data.transform import Transform
 from fastgmm.errors import check_count
 from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
-from fastgmm.inference.start import find_modes, with_empty_components
+from fastgmm.inference.start.modes import choose_background, find_modes, with_empty_components
 from fastgmm.inference.telescope import chains_for
 from fastgmm.model.family import family_named
 from fastgmm.model.mixture import Mixture, as_generator
@@ -44,6 +44,8 @@ class Gibbs:
         init: Mixture | None = None,
         counts: Any = None,
         transform: str | Transform | None = None,
+        ties: str | bool = "auto",
+        outliers: str | bool = "auto",
         rng: Any = None,
         threads: int | None = None,
         precision: str = "auto",
@@ -52,11 +54,15 @@ class Gibbs:
         sizes = Sizes.of(n_components)
         check_trace_fits(family, sizes.least_for(1), table.n_features, 1, 16)
         self._problem = problem = set_up(
-            table, counts, sizes, family, prior, init, threads, precision, transform
+            table, counts, sizes, family, prior, init, threads, precision, transform, ties, outliers
         )
         problem.statement.warn()
         keys = chain_keys(rng, 1)
-        start = problem.init or with_empty_components(problem, find_modes(problem, rng).fits[0])
+        if problem.init is None:
+            found = find_modes(problem, rng)
+            start, self._report = with_empty_components(problem, found.modes[0]), found.report
+        else:
+            start, self._report = problem.init, choose_background(problem, problem.init)
         self._chains = chains_for(problem.engine, problem.model, start, keys, sizes)
         self._trace = problem.new_trace(1, start.means.shape[1], 16)
 
@@ -85,5 +91,8 @@ class Gibbs:
         draws = self._trace.draws.at(slice(None), slice(warmup, None)).copy()
         problem = self._problem
         return Posterior.of_draws(
-            draws, problem.model.family, problem.describe("gibbs", warmup), problem.engine.threads
+            draws,
+            problem.model.family,
+            problem.describe("gibbs", warmup, start=self._report),
+            problem.engine.threads,
         )

@@ -11,7 +11,7 @@ from fastgmm.engines.choice import open_engine
 from fastgmm.engines.engine import PRECISIONS, Engine
 from fastgmm.errors import check_choice, check_count
 from fastgmm.kernels.layout import Parameters
-from fastgmm.model.family import Family, coarseness_of
+from fastgmm.model.family import Family, coarseness_of, variances_of
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.model import Model
 from fastgmm.model.prior import Prior
@@ -27,6 +27,7 @@ class Problem:
     engine: Engine
     sizes: Sizes
     init: Parameters | None
+    given_init: Mixture | None
 
     @property
     def survey(self) -> Survey:
@@ -39,12 +40,21 @@ class Problem:
     def new_trace(self, chains: int, components: int, room: int) -> Trace:
         return Trace(self.model.family, self.engine.units, chains, components, room, self.statement.idle)
 
+    def _init_outline(self) -> dict[str, list[list[float]]] | None:
+        if (init := self.given_init) is None:
+            return None
+        return {
+            "means": init.means.tolist(),
+            "variances": variances_of(init.blocks, *init.means.shape).tolist(),
+        }
+
     def describe(self, method: str, warmup: int, **details: Any) -> Run:
         found, engine, given, idle = self.survey, self.engine, self.statement.given, self.statement.idle
         floor = np.zeros(given.table.n_features)
         floor[slice(None) if idle is None else idle.active] = (
             self.model.floor.ravel() * engine.units.scale**2 * ~(found.constant | found.dependent)
         )
+        encoding = engine.encoding if idle is None else idle.widen(engine.encoding)
         return Run(
             n_rows=given.table.n_rows,
             n_observations=engine.n_rows,
@@ -62,6 +72,10 @@ class Problem:
             notes=self.statement.notes,
             preparation=given.table.preparation,
             transform=self.statement.transform,
+            ties=encoding.ties,
+            background=encoding.background,
+            dependent=encoding.dependent,
+            init=self._init_outline(),
             **details,
         )
 
@@ -84,21 +98,29 @@ def set_up(
     init: Mixture | None,
     threads: int | None,
     precision: str,
-    transform: Any,
+    transform: Any = None,
+    ties: Any = "auto",
+    outliers: Any = "auto",
 ) -> Problem:
     check_choice("precision", precision, PRECISIONS)
     if threads is not None:
         threads = check_count("threads", threads)
     if init is not None:
         _check_init(init, family, sizes, table.n_features)
-    statement = state(table, counts, family, prior, transform)
-    engine, start = open_engine(statement.observations, statement.units, precision, threads), None
+        theirs, ours = init.encoding.columns or (), table.columns or ()
+        if theirs != ours and set(theirs) == set(ours):
+            raise ValueError(f"init has the columns {list(theirs)}; put those of X in that order")
+    statement = state(table, counts, family, prior, transform, ties, outliers)
+    engine, start = (
+        open_engine(statement.observations, statement.encoding, statement.units, precision, threads),
+        None,
+    )
     if init is not None:
         start = (statement.idle.reduce(init) if statement.idle else init).parameters(statement.units)
         # Only padding has a log weight of minus infinity.
         np.maximum(start.log_weights, -1e3, out=start.log_weights)
         engine.resolve(coarseness_of(start).max())
-    return Problem(statement, engine, sizes, start)
+    return Problem(statement, engine, sizes, start, init)
 
 
 def chain_keys(rng: np.random.Generator, chains: int) -> Any:

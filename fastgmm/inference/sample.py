@@ -21,7 +21,7 @@ from fastgmm.posterior.convergence import Verdict, judge
 from fastgmm.posterior.modal import modal_draws
 from fastgmm.posterior.posterior import Posterior
 from fastgmm.posterior.relabel import alignment, reorder
-from fastgmm.posterior.summary import limit_note
+from fastgmm.posterior.summary import far_note, limit_note
 from fastgmm.posterior.trace import draw_bytes
 
 METHODS = ("auto", "gibbs", "collapsed")
@@ -95,6 +95,8 @@ def sample(
     init: Mixture | None = None,
     counts: Any = None,
     transform: str | Transform | None = None,
+    ties: str | bool = "auto",
+    outliers: str | bool = "auto",
     rng: Any = None,
     threads: int | None = None,
     precision: str = "auto",
@@ -114,19 +116,26 @@ def sample(
         None if checkpoint is None else Checkpoint(checkpoint, chains * length * draw_bytes(family, *least))
     )
 
+    if saver and saver.is_of_plain_model:
+        ties = outliers = False
+
     with Progress(progress) as bar:
-        problem = set_up(table, counts, sizes, family, prior, init, threads, precision, transform)
+        problem = set_up(
+            table, counts, sizes, family, prior, init, threads, precision, transform, ties, outliers
+        )
         problem.statement.warn()
         problem.engine.on_pass = bar.advance
         keys = chain_keys(rng, chains)
         settings = {"method": method, "warmup": warmup, "chains": chains, "precision": precision}
+        if not (saver and saver.is_of_plain_model):
+            settings |= {"ties": ties, "outliers": outliers}
         resumed = saver and saver.resume(
             problem, settings | {"rng": fingerprint(keys[:1] if seeded else None)}
         )
         sampler = resumed or warm_up(problem, method, warmup, draws, keys, rng, bar)
         posterior = _keep_draws(sampler, draws, saver, bar)
 
-    if note := limit_note(posterior.whole, posterior.run):
+    for note in filter(None, [limit_note(posterior.whole, posterior.run), far_note(posterior.run)]):
         warnings.warn(note, DataWarning, stacklevel=2)
     if not posterior.converged:
         advice = _advice(posterior.verdict, method, draws, posterior.whole.sizes.shape[1])

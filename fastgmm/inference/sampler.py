@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.em import climb
 from fastgmm.inference.plan import Costs, Plan
 from fastgmm.inference.problem import Problem, check_trace_fits
 from fastgmm.inference.progress import Progress
-from fastgmm.inference.start import Modes, find_modes
+from fastgmm.inference.start.modes import choose_background, find_modes, mode_from_init
 from fastgmm.inference.stopping import draw_cap, first_length
 from fastgmm.inference.telescope import chains_for
 from fastgmm.inference.warmup import Warmup
@@ -48,20 +47,21 @@ def warm_up(
 ) -> Sampler:
     engine, model = problem.engine, problem.model
     if problem.init is not None and method == "gibbs":
+        report = choose_background(problem, problem.init)
         chains, plan = chains_for(engine, model, problem.init.repeat(len(keys)), keys, problem.sizes), Plan()
         progress.stage("warming up")
         for _ in range(_WARMUP_FROM_INIT if warmup is None else warmup):
             chains.sweep()
-        start = problem.describe(plan.name, chains.clock)
+        start = problem.describe(plan.name, chains.clock, start=report)
     else:
-        if problem.init is None:
-            modes = find_modes(problem, rng)
-        else:
-            modes = Modes([climb(engine, model, problem.init, 50)], [0.0])
+        found = find_modes(problem, rng) if problem.init is None else mode_from_init(problem, problem.init)
         progress.stage("warming up")
-        stage = Warmup(problem, modes, keys, rng)
+        stage = Warmup(problem, found, keys, rng)
         plan = stage.burn_in(stage.choose(method), warmup)
-        chains, start = stage.chains, problem.describe(plan.name, stage.iterations, rival_gaps=modes.gaps[1:])
+        chains, start = (
+            stage.chains,
+            problem.describe(plan.name, stage.iterations, rival_gaps=found.gaps[1:], start=found.report),
+        )
     components, features = chains.parameters.means.shape[1], problem.statement.given.table.n_features
     check_trace_fits(model.family, components, features, len(keys), draws or first_length(len(keys)))
     work = plan.work(Costs.of(chains.parameters, engine.load))

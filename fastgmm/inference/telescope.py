@@ -7,7 +7,7 @@ import numpy as np
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.chains import Chains
 from fastgmm.kernels.conjugate import propose_roots
-from fastgmm.kernels.layout import COUNT, LOG_LIKELIHOOD, Array, Parameters, log_likelihood
+from fastgmm.kernels.layout import COUNT, FAR, LOG_LIKELIHOOD, Array, Parameters, far_count, log_likelihood
 from fastgmm.model.model import Model
 from fastgmm.model.sizes import Sizes
 
@@ -20,13 +20,13 @@ class OpenChains(Chains):
     ) -> None:
         super().__init__(engine, model, parameters, keys)
         self._sizes = sizes
-        self._distributions: dict[int, Array] = {}
+        self._distributions: dict[tuple[int, int], Array] = {}
 
-    def _draw_size(self, filled: int, rng: np.random.Generator) -> int:
-        if filled not in self._distributions:
-            chances = self._sizes.given_partition(filled, self.engine.n_rows, self.model.concentration)
-            self._distributions[filled] = chances.cumsum()
-        running = self._distributions[filled]
+    def _draw_size(self, filled: int, rows: int, rng: np.random.Generator) -> int:
+        if (filled, rows) not in self._distributions:
+            chances = self._sizes.given_partition(filled, rows, self.model.concentration)
+            self._distributions[filled, rows] = chances.cumsum()
+        running = self._distributions[filled, rows]
         return int(self._sizes.values[running.searchsorted((1 - rng.random()) * running[-1])])
 
     def _resize(self, chain: int, sums: Array, rng: np.random.Generator) -> tuple[Parameters, Array]:
@@ -36,9 +36,10 @@ class OpenChains(Chains):
         Empty components go to random places: moves that tell components by their place need that.
         """
         mixture = self.parameters.member(chain)
+        rows = self.engine.n_rows - round(float(far_count(sums)))
         sums = sums[: mixture.means.shape[1]]
         filled = np.flatnonzero(sums[:, COUNT])
-        size = self._draw_size(len(filled), rng)
+        size = self._draw_size(len(filled), rows, rng)
         if size == len(filled) == len(sums):
             return mixture, sums
         empty = rng.permutation(size) >= len(filled)
@@ -63,6 +64,7 @@ class OpenChains(Chains):
             )
             result[chain, : len(sums), COUNT] = sums[:, COUNT]
         result[:, 0, LOG_LIKELIHOOD] = log_likelihood(drawn)
+        result[:, 0, FAR] = far_count(drawn)
         self.move_to(Parameters.stack([mixture for mixture, _ in resized]))
         return result
 

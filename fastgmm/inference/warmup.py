@@ -9,11 +9,10 @@ from fastgmm.inference.chains import Chains
 from fastgmm.inference.chart import Chart
 from fastgmm.inference.collapsed import Collapsed
 from fastgmm.inference.curvature import approximate, summit
-from fastgmm.inference.em import Fit
 from fastgmm.inference.plan import Costs, Plan
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.ridge import trace_ridge
-from fastgmm.inference.start import Modes, with_empty_components
+from fastgmm.inference.start.modes import Start, with_empty_components
 from fastgmm.inference.telescope import chains_for
 from fastgmm.kernels.layout import Array, Parameters
 from fastgmm.kernels.vector import has_fused_multiply_add
@@ -48,12 +47,12 @@ def _rounding_error(problem: Problem, chart: Chart) -> float:
 
 
 class Warmup:
-    def __init__(self, problem: Problem, modes: Modes, keys: Array, rng: np.random.Generator) -> None:
+    def __init__(self, problem: Problem, start: Start, keys: Array, rng: np.random.Generator) -> None:
         self.problem, self.engine, self.rng = problem, problem.engine, rng
-        self.modes, self.keys = modes, keys
-        mode = with_empty_components(problem, modes.fits[0])
+        self.start, self.keys = start, keys
+        mode = with_empty_components(problem, start.modes[0])
         self.costs = Costs.of(mode, self.engine.load)
-        counts = np.pad(modes.fits[0].counts, (0, mode.means.shape[1] - modes.fits[0].size))
+        counts = np.pad(start.modes[0].counts, (0, mode.means.shape[1] - start.modes[0].size))
         self.chart = summit(self.engine, Chart(problem.model, mode, counts), 100)
         self.gaussian = approximate(self.engine, self.chart, _FIRST_RANK, rng)
         self.chains = Chains(problem.engine, problem.model, self.chart.mode.repeat(len(keys)), keys)
@@ -164,7 +163,9 @@ class Warmup:
 
     def _visit_rivals(self) -> bool:
         """Start the last chains in modes that matter too, so that R-hat says whether chains can cross."""
-        rivals: list[Fit] = [fit for fit, gap in zip(*self.modes, strict=True) if gap < _SERIOUS_GAP][1:]
+        rivals = [
+            fit for fit, gap in zip(self.start.modes, self.start.gaps, strict=True) if gap < _SERIOUS_GAP
+        ][1:]
         mixtures = [self.chains.parameters.take([chain]) for chain in range(len(self.keys))]
         for chain, fit in enumerate(rivals[: len(self.keys) // 2], start=1):
             mixtures[-chain] = with_empty_components(self.problem, fit)

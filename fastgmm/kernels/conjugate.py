@@ -9,7 +9,7 @@ import math
 
 from numpy import uint64
 
-from fastgmm.kernels import linalg, random
+from fastgmm.kernels import linalg, random, rounding
 from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.layout import COUNT, FIRST, Array
 from fastgmm.kernels.moments import recentre
@@ -82,6 +82,7 @@ def _update_roots(
     sums: Array,
     features: int,
     spread: Array,
+    steps: Array,
     scale: Array,
     factor: Array,
     stream: Array,
@@ -89,17 +90,20 @@ def _update_roots(
 ) -> None:
     """Covariances given the means about which `sums` were taken."""
     owners, blocks, width = roots.shape[:3]
+    sharing = features // width // blocks  # How many features have each variance.
     for c in range(blocks):
         for j in range(width):
             scale[j] = _variance_scale(roots, c, j, spread, stream, drawing)
         for owner in range(owners):
             degrees = spread[DEGREES, c, 0]
+            rows = 0.0
             for i in range(width):
                 for j in range(i + 1):
                     factor[i, j] = 2 * scale[i] if i == j else 0.0
             # Pool over the components and the blocks that share this root.
             for k in range(owner, owner + len(sums) // owners):
-                for block in range(c, c + features // width // blocks):
+                rows += sums[k, COUNT]
+                for block in range(c, c + sharing):
                     degrees += sums[k, COUNT]
                     for i in range(width):
                         for j in range(i + 1):
@@ -109,14 +113,34 @@ def _update_roots(
             # Bartlett's decomposition: W is a triangle of independent draws over the factor.
             for i in range(width):
                 line = roots[owner, c, i]
-                bound = factor[i, i] * factor[i, i] / spread[FLOOR, c, i]
+                scatter = factor[i, i] * factor[i, i]
+                bound = scatter / spread[FLOOR, c, i]
                 for j in range(i):
                     line[j] = random.normal(stream) if drawing else 0.0
                 if drawing:
                     shape = (degrees - (width - 1 - i)) / 2
-                    line[i] = math.sqrt(2 * random.bounded_gamma(stream, shape, bound / 2) + _LEAST_GAMMA)
+                    square = 2 * random.bounded_gamma(stream, shape, bound / 2) + _LEAST_GAMMA
                 else:
-                    line[i] = math.sqrt(degrees if degrees < bound else bound)
+                    shape = degrees / 2
+                    square = degrees if degrees < bound else bound
+                if len(steps):
+                    own_steps = steps[c * width + i : c * width + i + sharing]
+                    precision = square / scatter
+                    if drawing:
+                        precision = rounding.move_precision(
+                            line[i] * line[i],
+                            precision,
+                            shape,
+                            scatter / 2,
+                            bound / scatter,
+                            rows,
+                            own_steps,
+                            stream,
+                        )
+                    else:
+                        precision = rounding.best_precision(precision, shape, scatter / 2, rows, own_steps)
+                    square = precision * scatter
+                line[i] = math.sqrt(square)
                 linalg.divide_line(line, factor, i)
 
 
@@ -182,6 +206,7 @@ def update(
     concentration: float,
     location: Array,
     spread: Array,
+    steps: Array,
     keys: Array,
     sweep: int,
 ) -> float:
@@ -200,7 +225,7 @@ def update(
             random.open_stream(stream, keys[chain], 0, sweep, random.FOR_PARAMETERS)
         _update_weights(log_weights[chain], sums[chain], concentration, stream, drawing)
         if drawing:
-            _update_roots(roots[chain], sums[chain], features, spread, shift, factor, stream, drawing)
+            _update_roots(roots[chain], sums[chain], features, spread, steps, shift, factor, stream, drawing)
         for k in range(components):
             root = roots[chain, k % roots.shape[1]]
             _mean_shift(means[chain, k], root, sums[chain, k], location, factor, stream, drawing, shift)
@@ -209,7 +234,7 @@ def update(
             if not drawing:
                 recentre(sums[chain, k], shift, width)
         if not drawing:
-            _update_roots(roots[chain], sums[chain], features, spread, shift, factor, stream, drawing)
+            _update_roots(roots[chain], sums[chain], features, spread, steps, shift, factor, stream, drawing)
         for k in range(components):
             coarseness = _coarseness(means[chain, k], roots[chain, k % roots.shape[1]])
             if sums[chain, k, COUNT] >= 0.5 and coarseness > worst:

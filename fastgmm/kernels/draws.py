@@ -4,7 +4,7 @@ import math
 
 from fastgmm.kernels import linalg
 from fastgmm.kernels.jit import kernel
-from fastgmm.kernels.layout import COUNT, LOG_LIKELIHOOD, Array
+from fastgmm.kernels.layout import COUNT, FAR, LOG_LIKELIHOOD, Array
 from fastgmm.kernels.scratch import zeros
 
 
@@ -41,7 +41,8 @@ def record(
             for i in range(features):
                 kept_means[chain, draw, k, i] = centre[i] + scale[i] * means[chain, k % components, i]
         for k in range(components):
-            log_likelihood += sums[chain, k, LOG_LIKELIHOOD] - sums[chain, k, COUNT] * log_volume
+            rows = sums[chain, k, COUNT] + sums[chain, k, FAR]
+            log_likelihood += sums[chain, k, LOG_LIKELIHOOD] - rows * log_volume
             kept_counts[chain, draw, k] = sums[chain, k, COUNT]
             kept_weights[chain, draw, k] = math.exp(log_weights[chain, k])
             size += log_weights[chain, k] > -math.inf

@@ -20,6 +20,7 @@ def score_rows(
     log_weights: Array,
     means: Array,
     roots: Array,
+    piled: Array,
     keys: Array,
     start: int,
     stop: int,
@@ -32,14 +33,14 @@ def score_rows(
     if there is a key, of a draw.
     """
     draws, components = log_weights.shape
-    work, stream = marginals.make_work(means, roots), zeros((4,), uint64(0))
+    work, stream = marginals.make_work(means, roots, piled), zeros((4,), uint64(0))
     for draw in range(draws):
-        marginals.set_mixture(work, log_weights[draw], means[draw], roots[draw])
+        marginals.set_mixture(work, log_weights[draw], means[draw], roots[draw], piled)
         missing = 0
         for row in range(start, stop):
             if row == start or not marginals.same_gaps(work, rows, row):
                 missing = marginals.set_gaps(work, rows, row)
-            top, mass = marginals.score_row(work, rows, row, missing, components, -1000.0)
+            top, mass, _ = marginals.score_row(work, rows, row, missing, components, -math.inf, -1000.0)
             density = top + math.log(mass)
             before = out[LOG_DENSITY, row] if draw else -math.inf
             greater = density if density > before else before
@@ -81,6 +82,7 @@ def score_rows_in_parallel(
     log_weights: Array,
     means: Array,
     roots: Array,
+    piled: Array,
     keys: Array,
     workers: int,
     out: Array,
@@ -88,4 +90,4 @@ def score_rows_in_parallel(
 ) -> None:
     for index in prange(workers):
         start, stop = len(rows) * int(index) // workers, len(rows) * (int(index) + 1) // workers
-        score_rows(rows, log_weights, means, roots, keys, start, stop, out, filled)
+        score_rows(rows, log_weights, means, roots, piled, keys, start, stop, out, filled)

@@ -1,7 +1,7 @@
 """The draw and expect passes for rows that are incomplete or repeated.
 
-A row is its features, then its count. The sums are those of the completed rows: drawn with the
-assignments in a draw pass, and expected in an expect pass.
+A row is its features, then its spreads, then its count. The sums are those of the completed rows:
+drawn with the assignments in a draw pass, and expected in an expect pass.
 """
 
 import math
@@ -9,9 +9,10 @@ import math
 from numba import prange
 from numpy import uint64
 
-from fastgmm.kernels import marginals, random
+from fastgmm.kernels import marginals, random, spreads
+from fastgmm.kernels.background import log_level
 from fastgmm.kernels.jit import helper, inlined, kernel, parallel_kernel
-from fastgmm.kernels.layout import COUNT, FIRST, LOG_LIKELIHOOD, TILE, Array
+from fastgmm.kernels.layout import COUNT, FAR, FIRST, LOG_LIKELIHOOD, TILE, Array
 from fastgmm.kernels.marginals import SHARES, Work
 from fastgmm.kernels.passes import CUTOFF
 from fastgmm.kernels.scratch import zeros
@@ -24,7 +25,9 @@ _IN_PATTERN = LOG_LIKELIHOOD
 
 
 @inlined
-def _add_row(work: Work, missing: int, lane: int, gathered: Array) -> None:
+def _add_row(
+    work: Work, rows: Array, row: int, piled: Array, missing: int, lane: int, gathered: Array
+) -> None:
     features, width = work.entries.shape[:2]
     share = load_narrow(work.lines, (SHARES, lane))
     marginals.fill_gaps(work, missing, lane)
@@ -35,6 +38,13 @@ def _add_row(work: Work, missing: int, lane: int, gathered: Array) -> None:
         place = FIRST + features + i * width + (i if width > 1 else 0)
         square = fma(weighted, load_narrow(work.offsets, (i, lane)), load_narrow(gathered, (place, lane)))
         store(gathered, (place, lane), square)
+    for p in range(len(piled)):
+        place = spreads.square_place(features, width, item(piled, p))
+        store(
+            gathered,
+            (place, lane),
+            fma(share, item(rows, (row, features + p)), load_narrow(gathered, (place, lane))),
+        )
     for i in range(1, width):
         weighted = load_narrow(work.offsets, (i, lane)) * share
         for j in range(i):
@@ -94,6 +104,16 @@ def _end_pattern(
             gathered[FIRST + features + i, k] += squares / (work.entries[i, 0, k] * work.entries[i, 0, k])
 
 
+@helper
+def _far_score(work: Work, background: Array) -> float:
+    """The background's score for rows that miss the current cells."""
+    score = log_level(background)
+    for feature in range(len(background) - 1):
+        if work.absent[feature]:
+            score -= background[1 + feature]
+    return score
+
+
 @kernel
 def sum_blocks(
     rows: Array,
@@ -103,6 +123,8 @@ def sum_blocks(
     log_weights: Array,
     means: Array,
     roots: Array,
+    piled: Array,
+    background: Array,
     keys: Array,
     sweep: int,
     start: int,
@@ -111,28 +133,31 @@ def sum_blocks(
 ) -> None:
     """As `passes.sum_blocks`."""
     chains, components, features = means.shape
-    drawing, work = len(keys) > 0, marginals.make_work(means, roots)
+    drawing, work = len(keys) > 0, marginals.make_work(means, roots, piled)
     lines, size = work.lines, work.lines.shape[1]
     gathered, line = zeros((out.shape[3], size), means), zeros((features,), means)
     uniforms, stream = zeros((TILE,), means), zeros((4,), uint64(0))
     for task in range(start, stop):
         block, chain = task // chains, task % chains
         first = block * block_tiles * TILE
-        marginals.set_mixture(work, log_weights[chain], means[chain], roots[chain])
+        marginals.set_mixture(work, log_weights[chain], means[chain], roots[chain], piled)
         if drawing:
             index = (first_tile + block * block_tiles) << 32
             random.open_stream(stream, keys[chain], index, sweep, random.FOR_IRREGULAR)
         missing, log_likelihood, product = marginals.set_gaps(work, rows, first), 0.0, 1.0
+        far_score = _far_score(work, background)
+        far_rows = 0.0
         for row in range(
             first, n_rows if n_rows < first + block_tiles * TILE else first + block_tiles * TILE
         ):
             if not marginals.same_gaps(work, rows, row):
                 _end_pattern(work, missing, components, drawing, stream, line, gathered)
                 missing = marginals.set_gaps(work, rows, row)
+                far_score = _far_score(work, background)
             if drawing and row & (TILE - 1) == 0:
                 random.tile_uniforms(keys[chain], sweep, TILE_OFFSET + first_tile + row // TILE, uniforms)
-            top, mass = marginals.score_row(work, rows, row, missing, components, CUTOFF)
-            count = item(rows, (row, features))
+            top, mass, far_mass = marginals.score_row(work, rows, row, missing, components, far_score, CUTOFF)
+            count = item(rows, (row, features + len(piled)))
             # One logarithm serves many single rows.
             if count == 1 and product < 1e250:
                 log_likelihood, product = log_likelihood + top, product * mass
@@ -142,13 +167,19 @@ def sum_blocks(
                     1.0,
                 )
             if drawing and count == 1:
-                k = marginals.draw_label(work, components, item(uniforms, row & (TILE - 1)))
+                uniform = item(uniforms, row & (TILE - 1))
+                if uniform * mass <= far_mass:
+                    far_rows += 1
+                    continue
+                k = marginals.draw_label(work, components, uniform)
                 for a in range(missing if len(work.basis) else 0):
                     work.along[a, k] += random.normal(stream)
-                _add_row(work, missing, marginals.give_to(work, k), gathered)
+                _add_row(work, rows, row, piled, missing, marginals.give_to(work, k), gathered)
                 continue
-            if drawing:
-                marginals.split_count(work, components, count, stream)
+            if not drawing:
+                far_rows += count * far_mass / mass
+            else:
+                far_rows += marginals.split_count(work, components, count, stream)
                 for k in range(components if missing * len(work.basis) else 0):
                     if lines[SHARES, k] > 0:
                         for a in range(missing):
@@ -158,12 +189,13 @@ def sum_blocks(
                 share = load_narrow(lines, (SHARES, group * NARROW)) * (1.0 if drawing else count / mass)
                 if any_less(0.0 - share, 0.0):
                     store(lines, (SHARES, group * NARROW), share)
-                    _add_row(work, missing, group * NARROW, gathered)
+                    _add_row(work, rows, row, piled, missing, group * NARROW, gathered)
         _end_pattern(work, missing, components, drawing, stream, line, gathered)
         for k in range(components):
             for place in range(len(gathered)):
                 out[block, chain, k, place], gathered[place, k] = gathered[place, k], 0.0
         out[block, chain, 0, LOG_LIKELIHOOD] = log_likelihood + math.log(product)
+        out[block, chain, 0, FAR] = far_rows
 
 
 @parallel_kernel
@@ -175,6 +207,8 @@ def sum_blocks_in_parallel(
     log_weights: Array,
     means: Array,
     roots: Array,
+    piled: Array,
+    background: Array,
     keys: Array,
     sweep: int,
     workers: int,
@@ -184,5 +218,18 @@ def sum_blocks_in_parallel(
     for index in prange(workers):
         start, stop = tasks * int(index) // workers, tasks * (int(index) + 1) // workers
         sum_blocks(
-            rows, n_rows, first_tile, block_tiles, log_weights, means, roots, keys, sweep, start, stop, out
+            rows,
+            n_rows,
+            first_tile,
+            block_tiles,
+            log_weights,
+            means,
+            roots,
+            piled,
+            background,
+            keys,
+            sweep,
+            start,
+            stop,
+            out,
         )

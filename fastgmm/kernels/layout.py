@@ -1,14 +1,15 @@
 """The array layouts that kernels share with the layers above.
 
-Rows lie in tiles of shape (features, TILE), so that a vector lane is a row.
+Rows lie in tiles of shape (lines, TILE), so that a vector lane is a row. A tile has a line for each
+feature, and then a line of spreads for each column in `Terms.piled`.
 
 A covariance is block diagonal: `roots[..., k, c]` is the lower-triangular W with W'W the precision
 of block c of component k. The diagonal geometry has D blocks of width 1 and the triangular one has
 one block of width D. Where components or blocks share their W, that axis has length 1.
 
-A pass returns one line of sums per component: a share of the log likelihood, the count of rows,
-then the first and second moments about the component's mean, the second as (blocks, width, width)
-with only the lower triangles filled.
+A pass returns one line of sums per component: a share of the log likelihood, a share of the count of
+rows in the background, the component's count of rows, then the first and second moments about its
+mean, the second as (blocks, width, width) with only the lower triangles filled.
 """
 
 from typing import Any, NamedTuple
@@ -22,7 +23,21 @@ TILE = 256
 # Scratch lines are padded so that they fall in different cache sets.
 PITCH = TILE + 16
 
-LOG_LIKELIHOOD, COUNT, FIRST = 0, 1, 2
+LOG_LIKELIHOOD, FAR, COUNT, FIRST = range(4)
+
+
+class Terms(NamedTuple):
+    """What the likelihood has beyond a plain mixture, in standardised units. Each is empty if it has none."""
+
+    # The features that have piles. A cell on a pile has a spread: the variance of what it stands for.
+    piled: Array = np.empty(0, np.int64)
+    # Each feature's rounding step, or 0.
+    steps: Array = np.empty(0)
+    # The background's log weight, then its log density in each feature.
+    background: Array = np.empty(0)
+
+
+PLAIN_TERMS = Terms()
 
 
 class Parameters(NamedTuple):
@@ -76,6 +91,11 @@ def moments(sums: Array, features: int) -> tuple[Array, Array, Array]:
 
 def log_likelihood(sums: Array) -> Array:
     return sums[..., LOG_LIKELIHOOD].sum(-1)
+
+
+def far_count(sums: Array) -> Array:
+    """How many rows the background holds."""
+    return sums[..., FAR].sum(-1)
 
 
 def empty_tiles(count: int, features: int, dtype: Any) -> Array:

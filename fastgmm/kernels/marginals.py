@@ -8,7 +8,7 @@ marginal density, and the projection gives the gaps' conditional mean. Their pre
 import math
 from typing import NamedTuple
 
-from fastgmm.kernels import random
+from fastgmm.kernels import random, spreads
 from fastgmm.kernels.elementary import LN2, LOG2E, exp2, log2
 from fastgmm.kernels.jit import helper, inlined, kernel
 from fastgmm.kernels.layout import Array
@@ -45,10 +45,11 @@ class Work(NamedTuple):
     along: Array  # The projection.
     gaps: Array  # The missing features, in order.
     absent: Array  # Whether each feature is missing.
+    charges: Array  # What a unit of spread in each piled column takes from a score.
 
 
 @kernel
-def make_work(means: Array, roots: Array) -> Work:
+def make_work(means: Array, roots: Array, piled: Array) -> Work:
     features, width = means.shape[2], roots.shape[4]
     size = (means.shape[1] + NARROW - 1) // NARROW * NARROW
     deep = features if width > 1 else 0
@@ -63,11 +64,12 @@ def make_work(means: Array, roots: Array) -> Work:
         zeros((deep, size), means),
         zeros((features,), features),
         zeros((features,), features),
+        zeros((len(piled), size), means),
     )
 
 
 @helper
-def set_mixture(work: Work, log_weights: Array, means: Array, roots: Array) -> None:
+def set_mixture(work: Work, log_weights: Array, means: Array, roots: Array, piled: Array) -> None:
     width = roots.shape[3]
     for lane in range(work.lines.shape[1]):
         k = lane if lane < len(means) else 0
@@ -78,6 +80,8 @@ def set_mixture(work: Work, log_weights: Array, means: Array, roots: Array) -> N
             for j in range(i + 1):
                 work.entries[feature, j, lane] = root[i, j]
             constant += math.log(root[i, i]) - _HALF_LOG_2PI
+        for p in range(len(piled)):
+            work.charges[p, lane] = spreads.half_precision(roots, k, piled[p])
         work.lines[_WHOLE, lane], work.lines[_LABELS, lane] = constant, lane
 
 
@@ -164,25 +168,31 @@ def _distance(work: Work, rows: Array, row: int, missing: int, lane: int):  # ty
 
 @inlined
 def score_row(
-    work: Work, rows: Array, row: int, missing: int, components: int, cutoff: float
-) -> tuple[float, float]:
-    """Put masses relative to the greatest in SHARES. Returns the log of the greatest, and their sum."""
+    work: Work, rows: Array, row: int, missing: int, components: int, far_score: float, cutoff: float
+) -> tuple[float, float, float]:
+    """Put masses relative to the greatest in SHARES.
+
+    Returns the log of the greatest, the sum of all, and that of the background, whose score is `far_score`.
+    """
     lines, groups = work.lines, work.lines.shape[1] // NARROW
     for group in range(groups):
         lane = group * NARROW
         score = fnma(_distance(work, rows, row, missing, lane), 0.5, load_narrow(lines, (_MARGINAL, lane)))
+        for p in range(len(work.charges)):
+            score = fnma(load_narrow(work.charges, (p, lane)), item(rows, (row, len(work.absent) + p)), score)
         store(lines, (SHARES, lane), maximum(score, -1e307))
-    top = item(lines, (SHARES, 0))
+    top = far_score
     for k in range(components):
         top = top if top > item(lines, (SHARES, k)) else item(lines, (SHARES, k))
     for group in range(groups):
         power = (load_narrow(lines, (SHARES, group * NARROW)) - top) * LOG2E
         store(lines, (SHARES, group * NARROW), exp2(power, fill_narrow(cutoff)))
-    mass = 0.0
+    far_mass = math.exp(far_score - top) if (far_score - top) * LOG2E > cutoff else 0.0
+    mass = far_mass
     for k in range(components):
         mass += item(lines, (SHARES, k))
         lines[_RUNNING, k] = mass
-    return top, mass
+    return top, mass, far_mass
 
 
 @inlined
@@ -203,14 +213,15 @@ def give_to(work: Work, label: int) -> int:
 
 
 @helper
-def split_count(work: Work, components: int, count: float, stream: Array) -> None:
-    """Replace the masses by a multinomial draw of `count` rows."""
+def split_count(work: Work, components: int, count: float, stream: Array) -> float:
+    """Replace the masses by a multinomial draw of `count` rows. Returns the background's part."""
     for back in range(components):
         k = components - 1 - back
         mass = work.lines[SHARES, k]
         taken = random.binomial(stream, count, mass / work.lines[_RUNNING, k]) if mass * count > 0 else 0.0
         work.lines[SHARES, k] = taken
         count -= taken
+    return count
 
 
 @inlined

@@ -124,7 +124,8 @@ def add_labelled(
         count = members[label, TILE]
         members[label, TILE] = count + 1
         members[label, uint64(count)] = row
-    for k in range(len(members)):
+    members[len(sums), TILE] = 0  # The background's rows add to no sums.
+    for k in range(len(sums)):
         count = members[k, TILE]
         if count == 0:
             continue

@@ -3,10 +3,11 @@
 from numba import prange
 from numpy import int32
 
-from fastgmm.kernels import moments, scoring
-from fastgmm.kernels.elementary import LN2, log2
+from fastgmm.kernels import moments, scoring, spreads
+from fastgmm.kernels.background import admit_background, expect_far_rows, label_far_rows, log_level
+from fastgmm.kernels.elementary import LN2, LOG2E, log2
 from fastgmm.kernels.jit import helper, kernel, parallel_kernel
-from fastgmm.kernels.layout import COUNT, LOG_LIKELIHOOD, PITCH, TILE, Array
+from fastgmm.kernels.layout import COUNT, FAR, LOG_LIKELIHOOD, PITCH, TILE, Array
 from fastgmm.kernels.random import tile_uniforms
 from fastgmm.kernels.scoring import LINES, LIVE, MASS, TOP, UNIFORM
 from fastgmm.kernels.scratch import zeros
@@ -38,6 +39,8 @@ def sum_blocks(
     log_weights: Array,
     means: Array,
     roots: Array,
+    piled: Array,
+    background: Array,
     keys: Array,
     sweep: int,
     start: int,
@@ -59,7 +62,9 @@ def sum_blocks(
     lost = zeros((chains, components), means)
     rounded = zeros((chains, components, features), tiles)
     centres = zeros((chains, components, stride), means)
+    charges = zeros((chains, components, len(piled)), tiles)
     for chain in range(chains):
+        spreads.pack_charges(roots[chain], piled, charges[chain])
         scoring.pack(log_weights[chain], means[chain], roots[chain], packed[chain], lost[chain])
         for k in range(components):
             for i in range(features):
@@ -73,9 +78,11 @@ def sum_blocks(
         (scoring.packed_size(features + padding, width + padding) + NARROW, 64 // tiles.itemsize), tiles
     )
     compact = zeros((0 if by_row else components, (packed.shape[2] + NARROW - 1) // NARROW * NARROW), means)
-    members = zeros((components if by_row else 0, TILE + 8), int32(0))
+    members = zeros((components + 1 if by_row else 0, TILE + 8), int32(0))
     rows = zeros((2, TILE if by_row else 0, stride), means)
-    padded = zeros((len(members), 1 + (stride if width > 1 else 1), stride), means)
+    padded = zeros((components if by_row else 0, 1 + (stride if width > 1 else 1), stride), means)
+    spread_totals = zeros((components, len(piled)), means)
+    far_score = log_level(background) * LOG2E
 
     live = 0
     for task in range(start, stop):
@@ -92,23 +99,39 @@ def sum_blocks(
                 live = TILE if left > TILE else left
                 for row in range(TILE):
                     lines[LIVE, row] = row < live
-            tile = tiles[t]
+            tile = tiles[t, :features]
+            tile_spreads = tiles[t, features:]
+
             scoring.score_tile(tile, packed[chain], width, scores, lines)
+            if len(piled):
+                spreads.charge(tile_spreads, charges[chain], scores, lines)
+            if len(background):
+                admit_background(far_score, CUTOFF, lines)
             scoring.exponentiate(scores, lines, CUTOFF, drawing)
             sums[0, LOG_LIKELIHOOD] += LN2 * _log2_likelihood(lines)
+
+            # From here on, `scores` holds each row's share in each component.
             if drawing:
                 tile_uniforms(keys[chain], sweep, first_tile + t, lines[UNIFORM])
                 scoring.draw_labels(scores, lines)
+                if len(background):
+                    sums[0, FAR] += label_far_rows(components, lines)
+                if len(piled) or not by_row:
+                    moments.indicators(scores, lines)
+            else:
+                if len(background):
+                    sums[0, FAR] += expect_far_rows(lines)
+                moments.responsibilities(scores, lines)
+
             if by_row:
                 moments.add_labelled(tile, live, lines, centres[chain], members, rows, padded, sums)
-                continue
-            if drawing:
-                moments.indicators(scores, lines)
             else:
-                moments.responsibilities(scores, lines)
-            moments.add_shared(tile, scores, rounded[chain], width, folded, compact)
+                moments.add_shared(tile, scores, rounded[chain], width, folded, compact)
+            if len(piled):
+                spreads.add_spreads(tile_spreads, scores, spread_totals)
         moments.drain_labelled(features, width, padded, sums)
         moments.drain_shared(features, width, compact, sums)
+        spreads.drain_spreads(features, roots[chain], piled, charges[chain], spread_totals, sums)
         for k in range(components):
             sums[k, LOG_LIKELIHOOD] += sums[k, COUNT] * lost[chain, k]
             if not by_row:
@@ -126,6 +149,8 @@ def sum_blocks_in_parallel(
     log_weights: Array,
     means: Array,
     roots: Array,
+    piled: Array,
+    background: Array,
     keys: Array,
     sweep: int,
     workers: int,
@@ -136,5 +161,18 @@ def sum_blocks_in_parallel(
         worker = int(index)
         start, stop = tasks * worker // workers, tasks * (worker + 1) // workers
         sum_blocks(
-            tiles, n_rows, first_tile, block_tiles, log_weights, means, roots, keys, sweep, start, stop, out
+            tiles,
+            n_rows,
+            first_tile,
+            block_tiles,
+            log_weights,
+            means,
+            roots,
+            piled,
+            background,
+            keys,
+            sweep,
+            start,
+            stop,
+            out,
         )

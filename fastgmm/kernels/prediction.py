@@ -4,7 +4,7 @@ import math
 
 from numba import prange
 
-from fastgmm.kernels import scoring
+from fastgmm.kernels import scoring, spreads
 from fastgmm.kernels.elementary import LN2, log2
 from fastgmm.kernels.jit import helper, kernel, parallel_kernel
 from fastgmm.kernels.layout import PITCH, TILE, Array
@@ -18,13 +18,18 @@ LOG_DENSITY, LOG_MEAN, LOG_VARIANCE, MEMBERSHIP = range(4)
 
 
 @kernel
-def pack_draws(log_weights: Array, means: Array, roots: Array, like: Array) -> Array:
+def pack_draws(
+    log_weights: Array, means: Array, roots: Array, piled: Array, like: Array
+) -> tuple[Array, Array]:
+    """The draws as `score_tiles` reads them, and their charges for spreads."""
     draws, components, features = means.shape
     packed = zeros((draws, components, scoring.packed_size(features, roots.shape[4])), like)
     lost = zeros((components,), means)
+    charges = zeros((draws, components, len(piled)), like)
     for draw in range(draws):
         scoring.pack(log_weights[draw], means[draw], roots[draw], packed[draw], lost)
-    return packed
+        spreads.pack_charges(roots[draw], piled, charges[draw])
+    return packed, charges
 
 
 @helper
@@ -51,16 +56,21 @@ def _average_densities(densities: Array, lines: Array, cutoff: float, out: Array
 
 
 @kernel
-def score_tiles(tiles: Array, packed: Array, width: int, start: int, stop: int, out: Array) -> None:
+def score_tiles(
+    tiles: Array, packed: Array, charges: Array, width: int, start: int, stop: int, out: Array
+) -> None:
     """Fill the columns of `out` that belong to the tiles from `start` to `stop`."""
     draws, components = packed.shape[:2]
+    features = tiles.shape[1] - charges.shape[2]
     wanted = len(out) - MEMBERSHIP
     cutoff = -100.0 if tiles.itemsize == 4 else -1000.0
     scores, shares = zeros((components, PITCH), tiles), zeros((wanted, PITCH), tiles)
     lines, densities = zeros((LINES + tiles.shape[1], PITCH), tiles), zeros((draws, PITCH), tiles)
     for t in range(start, stop):
         for draw in range(draws):
-            scoring.score_tile(tiles[t], packed[draw], width, scores, lines)
+            scoring.score_tile(tiles[t, :features], packed[draw], width, scores, lines)
+            if charges.shape[2]:
+                spreads.charge(tiles[t, features:], charges[draw], scores, lines)
             scoring.exponentiate(scores, lines, cutoff, draws < 0)
             for vector in range(TILE // lanes(tiles)):
                 row = vector * lanes(tiles)
@@ -78,8 +88,10 @@ def score_tiles(tiles: Array, packed: Array, width: int, start: int, stop: int, 
 
 
 @parallel_kernel
-def score_tiles_in_parallel(tiles: Array, packed: Array, width: int, workers: int, out: Array) -> None:
+def score_tiles_in_parallel(
+    tiles: Array, packed: Array, charges: Array, width: int, workers: int, out: Array
+) -> None:
     for index in prange(workers):
         worker = int(index)
         start, stop = len(tiles) * worker // workers, len(tiles) * (worker + 1) // workers
-        score_tiles(tiles, packed, width, start, stop, out)
+        score_tiles(tiles, packed, charges, width, start, stop, out)

@@ -20,7 +20,7 @@ _LOG_NORMALISER = -math.log(_ROOT_SCALE) - 0.5 * math.log(2 * math.pi)
 _CROWDED = 40
 
 # Lines of the per-tile scratch array. A line for each feature follows.
-TOP, MASS, UNIFORM, LABEL, LIVE, LINES = range(6)
+TOP, MASS, FAR_MASS, UNIFORM, LABEL, LIVE, LINES = range(7)
 
 
 @helper
@@ -107,12 +107,15 @@ def score_tile(tile: Array, packed: Array, width: int, scores: Array, lines: Arr
 
 @helper
 def exponentiate(scores: Array, lines: Array, cutoff: float, cumulative: Any) -> None:
-    """Replace scores by masses relative to each row's top, or by their running sums."""
+    """Replace scores by masses relative to each row's top, or by their running sums.
+
+    The background comes first in the sums, where float32 resolves its tiny mass.
+    """
     floor = fill(scores, cutoff)
     for vector in range(TILE // lanes(scores)):
         row = vector * lanes(scores)
         top = load(lines, (TOP, row))
-        running = fill(scores, 0.0)
+        running = load(lines, (FAR_MASS, row))
         for k in range(scores.shape[0]):
             mass = exp2(load(scores, (k, row)) - top, floor)
             running += mass

@@ -8,14 +8,15 @@ import dataclasses
 import functools
 import math
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations
 from fastgmm.data.survey import Survey
 from fastgmm.data.units import Units
-from fastgmm.kernels.layout import COUNT, LOG_LIKELIHOOD, Array, Parameters
+from fastgmm.kernels.layout import COUNT, FAR, LOG_LIKELIHOOD, Array, Parameters
 from fastgmm.model.family import Family
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.prior import DEPENDENT_FLOOR
@@ -39,6 +40,13 @@ class Idle(NamedTuple):
         slopes = self.slopes * fitted.scale / scale[self.active]
         centre[self.active], scale[self.active] = fitted
         return self._replace(units=Units(centre, scale), slopes=slopes)
+
+    def no_finer_than(self, least_variance: Any) -> "Idle":
+        """The same relations, with at least this much noise in each idle column."""
+        scale = self.units.scale.copy()
+        scale[self.idle] = np.maximum(scale, np.sqrt(least_variance))[self.idle]
+        shrinking = (self.units.scale / scale)[self.idle, None]
+        return self._replace(units=Units(self.units.centre, scale), slopes=self.slopes * shrinking)
 
     def reduce(self, mixture: Mixture) -> Mixture:
         blocks, active = mixture.blocks, self.active
@@ -87,6 +95,17 @@ class Idle(NamedTuple):
         )
         return whole
 
+    def widen(self, encoding: Encoding) -> Encoding:
+        """An encoding of the active columns, as one of all."""
+        features = len(self.units.scale)
+        # The background matches the peak of an idle column's noise, so that the column favours neither.
+        log_widths = np.log(self.units.scale * math.sqrt(2 * math.pi))
+        return Encoding(
+            ties=encoding.ties and encoding.ties.among(self.active, features),
+            background=encoding.background and encoding.background.among(self.active, log_widths),
+            dependent=tuple(self.idle[self.slopes.any(axis=1)].tolist()),
+        )
+
     def expand(self, parameters: Parameters, sums: Array) -> tuple[Parameters, Array]:
         """A state over all columns, and sums with its counts and its log likelihood."""
         means, (batch, owners) = self.complete(parameters.means), parameters.roots.shape[:2]
@@ -98,7 +117,8 @@ class Idle(NamedTuple):
         else:
             roots[:, :, self.active], roots[:, :, self.idle] = parameters.roots, 1
         totals = sums[..., : COUNT + 1].copy()
-        totals[..., LOG_LIKELIHOOD] -= totals[..., COUNT] * len(self.idle) * math.log(2 * math.pi) / 2
+        rows = totals[..., COUNT] + totals[..., FAR]
+        totals[..., LOG_LIKELIHOOD] -= rows * len(self.idle) * math.log(2 * math.pi) / 2
         return Parameters(parameters.log_weights, means, roots), totals
 
 

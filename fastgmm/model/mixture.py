@@ -6,12 +6,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastgmm.data.encoding import PLAIN, Encoding
+from fastgmm.data.transform import untransformed
 from fastgmm.data.units import Units
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_count
 from fastgmm.kernels.layout import Array, Parameters
 from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
-from fastgmm.model.family import Family, diagonals, factor_roots, family_named, standardised, units_of
+from fastgmm.model.family import (
+    Family,
+    diagonals,
+    factor_roots,
+    family_named,
+    standardised,
+    units_of,
+    variances_of,
+)
 
 
 def finite_array(name: str, value: Any) -> Array:
@@ -129,7 +138,7 @@ class Mixture:
     def _results(self, X: Any, lines: int | slice, memberships: bool) -> Array:
         table = self.encoding.table(X, self.n_features)
         units = units_of(self.weights[None], self.means[None], self.blocks[None])
-        scorer = Scorer(self.parameters(units), units, "float64")
+        scorer = Scorer(self.parameters(units), units, "float64", encoding=self.encoding)
         return scorer.collect(table, memberships, lambda results: results[lines].T)
 
     def log_prob(self, X: Any) -> Array:
@@ -145,7 +154,20 @@ class Mixture:
         rng = as_generator(rng)
         labels = rng.choice(self.n_components, check_count("n", n, 0), p=self.weights)
         rows = draw_rows(self.means, self.blocks, labels, rng)
-        return self.encoding.as_recorded(rows), labels
+        return self.as_recorded(rows, rng), labels
+
+    def as_recorded(self, rows: Array, rng: np.random.Generator) -> Array:
+        """Rows that components drew, as the user's file would hold them. They are overwritten."""
+        if self.encoding.ties is not None:
+            self.encoding.ties.gather(rows, self._marginal_density, rng)
+        return untransformed(rows, self.encoding.transform)
+
+    def _marginal_density(self, feature: int, values: Array) -> Array:
+        variances = variances_of(self.blocks, *self.means.shape)[:, feature]
+        density = np.zeros(len(values))
+        for weight, mean, variance in zip(self.weights, self.means[:, feature], variances, strict=True):
+            density += weight * np.exp(-0.5 * (values - mean) ** 2 / variance) / np.sqrt(2 * np.pi * variance)
+        return density
 
     def __repr__(self) -> str:
         return f"<Mixture of {self.n_components} {self.covariance} components in {self.n_features} features>"

@@ -8,7 +8,7 @@ from scipy.special import gammaln
 from fastgmm.engines.blocks import NO_KEYS
 from fastgmm.kernels import conjugate
 from fastgmm.kernels.conjugate import DEGREES, FLOOR, HYPER_RATE, HYPER_SHAPE
-from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.kernels.layout import PLAIN_TERMS, Array, Parameters
 from fastgmm.model.family import Family, diagonals
 
 
@@ -22,6 +22,7 @@ class Model(NamedTuple):
     concentration: float
     location: Array  # Lines as in `kernels.conjugate`.
     spread: Array
+    steps: Array = PLAIN_TERMS.steps  # As in `Terms`.
 
     @property
     def degrees(self) -> Array:
@@ -35,7 +36,7 @@ class Model(NamedTuple):
     def draw(self, parameters: Parameters, sums: Array, keys: Array, sweep: int) -> float:
         """Draw parameters from their conditionals, in place. Returns their coarseness."""
         return conjugate.update(
-            *parameters, sums, self.concentration, self.location, self.spread, keys, sweep
+            *parameters, sums, self.concentration, self.location, self.spread, self.steps, keys, sweep
         )
 
     def estimate(self, parameters: Parameters, sums: Array) -> float:

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.encoding import Encoding
 from fastgmm.data.survey import Survey
+from fastgmm.data.ties import Ties
 from fastgmm.data.units import Units
 from fastgmm.kernels.layout import Array
 from fastgmm.model.family import Family
@@ -41,7 +43,8 @@ class Prior:
     """Dirichlet weights, Normal means, and InverseGamma variances independent of the means.
 
     `mean_scale` is a standard deviation. Each field but `concentration` is a number or one number
-    per feature, in the user's units. A field left out follows the data.
+    per feature, in the user's units. A field left out follows the data. `variance_floor` cuts the prior
+    off below that variance.
     """
 
     concentration: float | None = None
@@ -49,6 +52,7 @@ class Prior:
     mean_scale: Any = None
     variance_shape: Any = None
     variance_scale: Any = None
+    variance_floor: Any = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -90,10 +94,19 @@ class Prior:
     def log_prob(self, mixture: Mixture) -> float:
         """The log density of weights, means and covariances, with any hyperprior integrated out."""
         units = Units.plain(mixture.n_features)
+        if self.variance_floor is not None:
+            raise ValueError(
+                "this needs a prior without a variance_floor, whose normaliser has no closed form"
+            )
         return float(self.model(mixture.family, units).log_prior(mixture.parameters(units))[0])
 
-    def model(self, family: Family, units: Units, survey: Survey | None = None) -> Model:
-        """This prior in standardised units, with the fields left out taken from `survey`."""
+    def model(
+        self, family: Family, units: Units, survey: Survey | None = None, ties: Ties | None = None
+    ) -> Model:
+        """This prior in standardised units, with the fields left out taken from `survey`.
+
+        Where values repeat, the data's floor holds under any prior, which could otherwise be improper.
+        """
         features = len(units.scale)
         mean, mean_scale, scale, floor = self.mean, self.mean_scale, self.variance_scale, np.zeros(features)
         if self.follows_data:
@@ -103,6 +116,7 @@ class Prior:
             mean = (survey.low + survey.high) / 2 if mean is None else mean
             mean_scale = span if mean_scale is None else mean_scale
             scale = Gamma(0.2, 10 / span**2) if scale is None else scale
+        if survey is not None and (self.follows_data or ties is not None):
             floor = _variance_floor(survey, family)
 
         def per_feature(name: str, value: Any, shared: bool = False) -> Array:
@@ -116,6 +130,8 @@ class Prior:
             return np.broadcast_to(array, features)
 
         one = family.tied_across_features
+        if self.variance_floor is not None:
+            floor = np.maximum(floor, per_feature("variance_floor", self.variance_floor, one))
         _, blocks, width, _ = family.block_shape(1, features)
         shape = 2.0 if self.variance_shape is None else self.variance_shape
         degrees = 2 * per_feature("variance_shape", shape, one or family.triangular) + width - 1
@@ -133,15 +149,16 @@ class Prior:
             (units.scale / per_feature("mean_scale", mean_scale)) ** 2,
         ]
         concentration = 1.0 if self.concentration is None else float(self.concentration)
+        spread = spread.reshape(4, -1, width)[:, :blocks].copy()
         return Model(
-            family, concentration, np.array(location), spread.reshape(4, -1, width)[:, :blocks].copy()
+            family, concentration, np.array(location), spread, Encoding(ties=ties).terms(units).steps
         )
 
 
 def _variance_floor(survey: Survey, family: Family) -> Array:
     """Without a floor, tied or collinear rows make the posterior improper.
 
-    At step ** 2 / 2 pi, a component on one rounded value gives it a probability of 1, no more.
+    At step ** 2 / 2 pi, a component's density at one rounded value is that of a cell that holds all of it.
     """
     step = np.where(survey.constant, 1.0, survey.step)
     share = np.where(survey.dependent & family.triangular, DEPENDENT_FLOOR, RANGE_FLOOR)

@@ -49,9 +49,12 @@ class Sizes:
         return int(self.values[self.values.searchsorted(filled)])
 
     def log_joint(self, filled: int, rows: int, concentration: float) -> Array:
-        """For each K, the terms of log p(K, partition) that involve K, plus log Gamma(rows)."""
+        """For each K, the terms of log p(K, partition) that involve K, plus log Gamma(rows).
+
+        `rows` leaves out those in the background.
+        """
         labellings = gammaln(self.values + 1) - gammaln(np.maximum(self.values - filled + 1, 0))
-        return self.log_prior + labellings + betaln(self.values * concentration, rows)
+        return self.log_prior + labellings + (betaln(self.values * concentration, rows) if rows else 0)
 
     def given_partition(self, filled: int, rows: int, concentration: float) -> Array:
         """The probability of each K."""

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.background import Background
+from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations, check_counts
+from fastgmm.data.piles import find_ties
 from fastgmm.data.survey import Survey, survey
 from fastgmm.data.table import Table
+from fastgmm.data.ties import Ties
 from fastgmm.data.transform import Transform, as_transform, transformed
 from fastgmm.data.units import Units
-from fastgmm.errors import DataWarning
+from fastgmm.errors import DataWarning, check_switch
 from fastgmm.model.family import Family
 from fastgmm.model.idle import Idle, find_idle
 from fastgmm.model.model import Model
@@ -29,6 +33,7 @@ class Statement:
     observations: Observations
     survey: Survey
     units: Units
+    encoding: Encoding
     model: Model
 
     def warn(self) -> None:
@@ -64,23 +69,61 @@ def _notes(given: Observations, found: Survey, idle: Idle | None) -> list[str]:
     return notes
 
 
-def state(table: Table, counts: Any, family: Family, prior: Prior | None, transform: Any) -> Statement:
+def _background(found: Survey, ties: Ties | None, n_rows: int) -> Background:
+    """It covers every row, those on piles too."""
+    low, high = found.low.copy(), found.high.copy()
+    for feature, piles in enumerate(ties.piles if ties else ()):
+        centres = [pile.centre for pile in piles]
+        low[feature] = min([low[feature], *centres])
+        high[feature] = max([high[feature], *centres])
+    return Background.over(low, high, n_rows)
+
+
+def state(
+    table: Table,
+    counts: Any,
+    family: Family,
+    prior: Prior | None,
+    transform: Any = None,
+    ties: Any = "auto",
+    outliers: Any = "auto",
+) -> Statement:
+    """Check the options that define the model, and look over the rows to complete it."""
     if prior is not None and not isinstance(prior, Prior):
         raise TypeError(f"prior must be a Prior, not {type(prior).__name__}")
+    prior = prior or Prior()
+    with_ties = check_switch("ties", ties)
+    with_background = check_switch("outliers", outliers)
     transform = as_transform(transform)
     table = transformed(table, transform)
-    given, prior = Observations(table, check_counts(counts, table.n_rows)), prior or Prior()
+
+    given = Observations(table, check_counts(counts, table.n_rows))
     found = survey(given)
-    units = found.units(family.tied_across_features)
-    model, idle = prior.model(family, units, found), None
+    prior.model(family, Units.plain(table.n_features), found)  # Checks the sizes of the prior's fields.
+    idle = None
     if prior.follows_data:
         _refuse_sentinels(table, found)
         idle = find_idle(given, found, family)
     notes = _notes(given, found, idle)
-    if idle is None:
-        return Statement(given, prior, transform, None, notes, given, found, units, model)
-    observations = Observations(table.then(idle.active_values, idle.active), given.counts)
-    found = survey(observations)
-    units = found.units(one_scale=False)
-    model = prior.select(idle.active).model(family, units, found)
-    return Statement(given, prior, transform, idle.in_units(units), notes, observations, found, units, model)
+
+    observations, fitted_prior = given, prior
+    if idle is not None:
+        observations = Observations(table.then(idle.active_values, idle.active), given.counts)
+        found = survey(observations)
+        fitted_prior = prior.select(idle.active)
+    units = found.units(family.tied_across_features)
+    found_ties = find_ties(observations, found) if with_ties else None
+    background = _background(found, found_ties, observations.total) if with_background else None
+    return Statement(
+        given=given,
+        prior=prior,
+        transform=transform,
+        idle=idle
+        and idle.in_units(units).no_finer_than(0 if prior.variance_floor is None else prior.variance_floor),
+        notes=notes,
+        observations=observations,
+        survey=found,
+        units=units,
+        encoding=Encoding(ties=found_ties, background=background),
+        model=fitted_prior.model(family, units, found, found_ties),
+    )

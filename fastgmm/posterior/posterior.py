@@ -19,14 +19,14 @@ from fastgmm.kernels.layout import Array
 from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
 from fastgmm.model.family import Family, coarseness_of, standardised, units_of
 from fastgmm.model.mixture import Mixture, as_generator, draw_labels, draw_rows
-from fastgmm.posterior import storage
+from fastgmm.posterior import misfit, storage
 from fastgmm.posterior.convergence import Verdict, judge
 from fastgmm.posterior.diagnostics import Diagnostics, diagnose
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.export import data_tree
 from fastgmm.posterior.merging import Merged, merge_components
 from fastgmm.posterior.modal import modal_draws
-from fastgmm.posterior.relabel import alignment, reorder
+from fastgmm.posterior.relabel import alignment, match_init, reorder
 from fastgmm.posterior.run import Run
 from fastgmm.posterior.summary import Summary, summarise
 from fastgmm.posterior.trace import Draws, check_fits_in_memory
@@ -101,6 +101,11 @@ class Posterior:
     def converged(self) -> bool:
         return self.run.complete and self.verdict.converged
 
+    @property
+    def init_order(self) -> Array | None:
+        """The label here of each component of `init`, or -1 if it has none; None without `init`."""
+        return None if self.run.init is None else match_init(self.run.init, self.mean())
+
     def diagnostics(self) -> dict[str, Diagnostics]:
         """R-hat, bulk and tail ESS and the MCSE of the mean, for each element of each parameter."""
         return {name: diagnose(getattr(self, name).draws) for name in ("weights", "means", "covariances")}
@@ -123,7 +128,14 @@ class Posterior:
         parameters = standardised(*draws[:3], units)
         # These units are not those of the fit, so float32 must be judged again.
         coarse = coarseness_of(parameters)[(draws.weights > 0).any(axis=0)].max() > COARSEST
-        return Scorer(parameters, units, "float64" if coarse else self.run.precision, self.threads, weights)
+        return Scorer(
+            parameters,
+            units,
+            "float64" if coarse else self.run.precision,
+            self.threads,
+            weights,
+            self.run.encoding,
+        )
 
     def density_scorer(self, draws: int = PREDICTION_DRAWS) -> Scorer:
         return self.scorer(self.whole.spread_evenly(check_count("draws", draws)))
@@ -132,7 +144,20 @@ class Posterior:
         return self.scorer(self.trace.spread_evenly(check_count("draws", draws)), self.weights.mean())
 
     def _from_memberships(self, X: Any, pick: Callable[[Array], Array], draws: int = PREDICTION_DRAWS) -> Any:
-        return self.membership_scorer(draws).collect(self.table(X), True, pick)
+        table = self.table(X)
+        self.check_fit(table)
+        return self.membership_scorer(draws).collect(table, True, pick)
+
+    @functools.cached_property
+    def _misfit_check(self) -> misfit.MisfitCheck:
+        # Other draws simulate the rows than score them, which allows for the posterior's own uncertainty.
+        simulating = self.trace.spread_evenly(misfit.DRAWS - 1)
+        return misfit.MisfitCheck.of(self.density_scorer(misfit.DRAWS), simulating, self.run.n_observations)
+
+    def check_fit(self, table: Table) -> None:
+        """Warn if the rows of `table`, as a whole, fit far worse than the model's own."""
+        if table.n_rows >= misfit.FEWEST_ROWS:
+            self._misfit_check.warn(table)
 
     def log_prob(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's log posterior predictive density."""
@@ -149,6 +174,10 @@ class Posterior:
     def uncertainty(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's probability of not belonging to the component that `predict` gives it."""
         return self._from_memberships(X, lambda results: 1 - results[MEMBERSHIP:].max(axis=0), draws)
+
+    def outlier_proba(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
+        """Each row's probability of belonging to the background; 0 if the fit needed none."""
+        return self.table(X).per_row(self.density_scorer(draws).far_proba)
 
     def impute(
         self, X: Any, n_samples: int | None = None, rng: Any = None, *, draws: int = PREDICTION_DRAWS
@@ -224,7 +253,7 @@ class Posterior:
             labels = self.membership_scorer().collect(
                 ArrayTable(rows), True, lambda results: draw_labels(results[MEMBERSHIP:], rng)
             )
-        return self.run.encoding.as_recorded(rows), labels
+        return self.mean().as_recorded(rows, rng), labels
 
     def to_arviz(self) -> Any:
         """An xarray DataTree with named dimensions."""
@@ -255,9 +284,14 @@ def load(path: PathLike, *, threads: int | None = None) -> Posterior:
     """Read a saved posterior, a folder that `fastgmm fit` wrote, or the draws so far in a checkpoint."""
     path = os.path.join(path, "posterior.npz") if os.path.isdir(path) else path
     threads = None if threads is None else check_count("threads", threads)
-    family, run, aligned, whole, *_ = storage.read(path)
+    family, run, aligned, whole, *_, version = storage.read(path)
     if aligned is not None:
         return Posterior(aligned, whole or aligned, family, run, threads)
     if whole is None or not whole.sizes.size:
         raise ValueError(f"{path} holds no draws yet; resume the run that made it")
-    return Posterior.of_draws(whole, family, run, threads)
+    posterior = Posterior.of_draws(whole, family, run, threads)
+    if version == 1:
+        # Its labels went by weight alone, however close.
+        by_weight = np.argsort(-posterior.weights.mean(), kind="stable")
+        reorder(posterior.trace, np.broadcast_to(by_weight, posterior.trace.weights.shape))
+    return posterior

@@ -4,10 +4,16 @@ import numpy as np
 
 from fastgmm.kernels.draws import matching_costs
 from fastgmm.kernels.layout import Array
-from fastgmm.model.family import diagonals, factor_roots
+from fastgmm.model.family import diagonals, factor_roots, variances_of
+from fastgmm.model.mixture import Mixture
 from fastgmm.posterior.trace import Draws
 
 _BATCH_CELLS = 1 << 20
+# Two counts are tied if they differ by less than the root of either. That gap is held between these multiples
+# of its sd over draws: six Monte Carlo errors at the target ESS, and what the posterior clearly tells apart.
+_TIED_SDS = (0.3, 3.0)
+# Even exact counts are tied within this share of the sd with which a count fixes a weight.
+_TIED_COUNTS = 0.1
 
 
 def _best_matches(costs: Array) -> Array:
@@ -64,5 +70,38 @@ def alignment(draws: Draws) -> Array:
     means = np.einsum("nk,nkd->kd", shares, some.means, order="C")
     blocks = np.einsum("nk,nkcij->kcij", block_shares, some.blocks, order="C")
     order = _match(draws, some.weights.mean(axis=0), means, blocks)
-    weights = np.take_along_axis(draws.weights, order, axis=2).mean(axis=(0, 1))
-    return order[..., np.argsort(-weights, kind="stable")]
+    return order[..., _heaviest_first(draws, order, means, variances_of(blocks, *means.shape))]
+
+
+def _heaviest_first(draws: Draws, order: Array, means: Array, variances: Array) -> Array:
+    """The aligned components by decreasing size. Those too close for the draws to rank go by position."""
+    counts = np.take_along_axis(draws.counts, order, axis=2).reshape(-1, len(means))
+    # Counts vary less over draws than weights do, and not at all for clusters that are apart.
+    sizes = counts.mean(axis=0)
+    by_size = np.argsort(-sizes, kind="stable")
+    noise = np.diff(counts[:, by_size], axis=1).std(axis=0)
+    lighter = sizes[by_size][1:]
+    tolerance = np.clip(np.sqrt(lighter), _TIED_SDS[0] * noise, _TIED_SDS[1] * noise)
+    clear = -np.diff(sizes[by_size]) > tolerance + _TIED_COUNTS * np.sqrt(lighter)
+    ranks = np.empty(len(sizes), int)
+    ranks[by_size] = np.r_[0, clear.cumsum()]
+
+    # Along any one axis, clusters often lie level. Along a direction with irrational slopes they seldom do.
+    shares = (sizes + 1e-300) / (sizes + 1e-300).sum()
+    spread = np.sqrt(shares @ (variances + (means - shares @ means) ** 2))
+    positions = (means - shares @ means) / spread @ (np.arange(means.shape[1]) + np.pi) ** -1.5
+    return np.lexsort([positions, sizes < 0.5, ranks])
+
+
+def match_init(init: dict[str, list[list[float]]], fitted: Mixture) -> Array:
+    """For each component of the user's start, the fitted one that it is most like; -1 if none is left."""
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and seldom needed.
+
+    means, variances = (np.array(init[name])[:, None] for name in ("means", "variances"))
+    fitted_variances = variances_of(fitted.blocks, *fitted.means.shape)
+    # The squared Wasserstein distance, without correlations, in units of each column's typical variance.
+    distances = (means - fitted.means) ** 2 + (np.sqrt(variances) - np.sqrt(fitted_variances)) ** 2
+    given, found = linear_sum_assignment((distances / (fitted.weights @ fitted_variances)).sum(axis=2))
+    order = np.full(len(means), -1)
+    order[given] = found
+    return order

@@ -3,8 +3,22 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from fastgmm.data.background import Background
 from fastgmm.data.encoding import Encoding
+from fastgmm.data.ties import Ties
 from fastgmm.data.transform import NO_TRANSFORM, Transform
+
+
+@dataclass(frozen=True)
+class StartReport:
+    """What the start learnt, besides where to begin."""
+
+    n_starts: int = 0  # Independent ones; none if the user gave `init`.
+    n_agreeing: int = 0  # Those that led to the mode in which the chains began.
+    # Where K is unknown: each neighbouring number of clusters, and its log evidence less that of the best.
+    next_door: tuple[tuple[int, float], ...] = ()
+    n_far: int = 0  # Rows that the background holds at the mode.
+    far_rows: tuple[int, ...] = ()  # The first few.
 
 
 @dataclass(frozen=True)
@@ -30,7 +44,13 @@ class Run:
     # Which columns of its file the command line used, and how it merged components.
     preparation: dict[str, Any] = field(default_factory=dict)
     transform: Transform = NO_TRANSFORM
+    ties: Ties | None = None
+    background: Background | None = None
+    dependent: tuple[int, ...] = ()  # Columns that were left out because the others determine them.
+    start: StartReport = StartReport()
+    # The means and variances of the components of the user's `init`.
+    init: dict[str, list[list[float]]] | None = None
 
     @property
     def encoding(self) -> Encoding:
-        return Encoding(self.columns, self.transform)
+        return Encoding(self.columns, self.transform, self.ties, self.background, self.dependent)

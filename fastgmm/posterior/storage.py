@@ -7,11 +7,13 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from fastgmm.data.background import Background
+from fastgmm.data.ties import Ties
 from fastgmm.data.transform import Transform
 from fastgmm.files import PathLike
 from fastgmm.kernels.layout import Array
 from fastgmm.model.family import Family, family_named
-from fastgmm.posterior.run import Run
+from fastgmm.posterior.run import Run, StartReport
 from fastgmm.posterior.trace import Draws
 
 VERSION = 2
@@ -25,6 +27,7 @@ class Stored(NamedTuple):
     # What a checkpoint adds.
     resume: dict[str, Any] | None = None
     state: dict[str, Array] | None = None
+    version: int = VERSION  # Of the file that it was read from.
 
 
 def write(file: BinaryIO, stored: Stored) -> None:
@@ -78,9 +81,15 @@ def _from_version_1(header: dict[str, Any]) -> None:
 
 def _run(fields: dict[str, Any]) -> Run:
     """JSON has neither tuples nor classes."""
+    start = StartReport(**fields.get("start", {}))
+    next_door = tuple((size, gap) for size, gap in start.next_door)
     restored: dict[str, Any] = {
         "columns": fields["columns"] and tuple(fields["columns"]),
         "transform": Transform(**fields["transform"]),
+        "ties": fields.get("ties") and Ties.of_fields(fields["ties"]),
+        "background": fields.get("background") and Background.of_fields(fields["background"]),
+        "start": dataclasses.replace(start, next_door=next_door, far_rows=tuple(start.far_rows)),
+        "dependent": tuple(fields.get("dependent", ())),
     }
     return Run(**fields | restored)
 
@@ -96,7 +105,9 @@ def _contents(archive: zipfile.ZipFile, header: dict[str, Any]) -> Stored:
     aligned, whole = (
         _draws(groups[name], family) if name in groups else None for name in ("aligned", "whole")
     )
-    return Stored(family, _run(header["run"]), aligned, whole, header["resume"], groups.get("state"))
+    return Stored(
+        family, _run(header["run"]), aligned, whole, header["resume"], groups.get("state"), header["version"]
+    )
 
 
 def read(path: PathLike) -> Stored:

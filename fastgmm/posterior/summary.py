@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastgmm.data.table import column_label
+from fastgmm.data.ties import CEILING, FLOOR, Pile
 from fastgmm.kernels.layout import Array
 from fastgmm.model.family import diagonals, factor_roots, variances_of
 from fastgmm.posterior.convergence import Verdict
@@ -13,6 +14,11 @@ from fastgmm.posterior.run import Run
 from fastgmm.posterior.trace import Draws
 
 _FEATURES_SHOWN = 12
+_LEAST_CROSSINGS = 10  # In every chain.
+_LEAST_SHARE_SHOWN = 0.005
+_COARSE_STEP = 0.1  # In sds of the narrowest component. A finer step adds under 0.1% to its variance.
+_MANY_FAR_ROWS = 10
+_MANY_FAR_SHARE = 0.02
 
 
 class Summary(str):
@@ -80,13 +86,95 @@ def limit_note(whole: Draws, run: Run) -> str | None:
     )
 
 
+def chains_crossed(whole: Draws) -> bool:
+    """Whether the chains changed their number of clusters often enough for its shares to be probabilities."""
+    changes = (np.diff(whole.n_clusters, axis=1) != 0).sum(axis=1)
+    shares = np.bincount(whole.n_clusters.ravel()) / whole.sizes.size
+    return bool(changes.min() >= _LEAST_CROSSINGS and (shares >= _LEAST_SHARE_SHOWN).sum() > 1)
+
+
 def size_notes(whole: Draws, run: Run) -> list[str]:
     if run.limit is None:
         return []
     shares = np.bincount(whole.n_clusters.ravel()) / whole.sizes.size
-    likely = ", ".join(f"{size} ({shares[size]:.0%})" for size in np.flatnonzero(shares >= 0.005))
-    notes = [f"Number of clusters: {likely}. The tables are for {shares.argmax()}.", limit_note(whole, run)]
-    return [note for note in notes if note]
+    size = int(shares.argmax())
+    if chains_crossed(whole):
+        likely = ", ".join(f"{k} ({shares[k]:.0%})" for k in np.flatnonzero(shares >= _LEAST_SHARE_SHOWN))
+        note = f"Number of clusters: {likely}. The tables are for {size}."
+    else:
+        chooser = "the search" if run.init is None else "init"
+        note = (
+            f"Number of clusters: {size}, chosen by {chooser}. The chains did not move freely between "
+            "numbers, so they give it no probability."
+        )
+        if run.start.next_door:
+            gaps = " and ".join(f"{gap:+,.1f} for {k}" for k, gap in run.start.next_door)
+            note += f" Beside the search's choice, the log evidence is about {gaps}."
+    return [text for text in (note, limit_note(whole, run)) if text]
+
+
+def _listed(items: Sequence[str]) -> str:
+    return ", ".join(items[:_FEATURES_SHOWN]) + (", ..." if len(items) > _FEATURES_SHOWN else "")
+
+
+def _describe_piles(piles: Sequence[Pile]) -> str:
+    heaviest, *others = sorted(piles, key=lambda pile: -pile.share)
+    limit = f"its {heaviest.kind} of " if heaviest.kind in (FLOOR, CEILING) else ""
+    text = f"{_percent(heaviest.share)} at {limit}{heaviest.value:g}"
+    if others:
+        where = f"{others[0].value:g}" if len(others) == 1 else f"{len(others)} other values"
+        text += f", {_percent(sum(pile.share for pile in others))} at {where}"
+    return text
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.995 else "over 99%"
+
+
+def tie_notes(draws: Draws, run: Run) -> list[str]:
+    if run.ties is None:
+        return []
+    notes = []
+    piled = [f"{column_label(run.columns, i)} ({_describe_piles(run.ties.piles[i])})" for i in run.ties.piled]
+    if piled:
+        notes.append(f"Piled-up values are spread over what they stand for: {_listed(piled)}.")
+    some = draws.spread_evenly(8)
+    narrowest = np.sqrt(np.median(variances_of(some.blocks, *some.means.shape[1:]), axis=0).min(axis=0))
+    coarse = np.flatnonzero(np.array(run.ties.steps) > _COARSE_STEP * narrowest)
+    rounded = [f"{column_label(run.columns, i)} (steps of {run.ties.steps[i]:.3g})" for i in coarse]
+    if rounded:
+        notes.append(f"Rounded values stand for their whole step: {_listed(rounded)}.")
+    return notes
+
+
+def start_notes(run: Run) -> list[str]:
+    start, notes = run.start, []
+    if start.n_far:
+        more = ", ..." if start.n_far > len(start.far_rows) else ""
+        notes.append(
+            f"Far from every component, and left to the background: {_several(start.n_far, 'row')} "
+            f"({', '.join(f'row {row}' for row in start.far_rows)}{more})."
+        )
+    if start.n_starts > 1 and start.n_agreeing:
+        notes.append(f"Search: {start.n_agreeing} of {start.n_starts} independent starts reached this mode.")
+    elif start.n_starts > 1:
+        notes.append(
+            f"Search: 0 of {start.n_starts} independent starts reached this mode; it joins parts of theirs."
+        )
+    if run.rival_gaps:
+        gaps = ", ".join(f"{gap:,.1f}" for gap in run.rival_gaps)
+        notes.append(f"Rival modes: the start saw others, lower in log evidence by about {gaps}.")
+    return notes
+
+
+def far_note(run: Run) -> str | None:
+    """So many far rows are a cluster that has no component, or clutter."""
+    if run.start.n_far < max(_MANY_FAR_ROWS, _MANY_FAR_SHARE * run.n_rows):
+        return None
+    return (
+        f"{run.start.n_far:,} of the {run.n_rows:,} rows lie far from every component, and were left to the "
+        "background. If they are a cluster, raise n_components."
+    )
 
 
 def _several(count: int, noun: str) -> str:
@@ -107,11 +195,8 @@ def run_notes(run: Run) -> list[str]:
         ]
         notes.append(
             f"Missing at random: {_several(sum(run.missing), 'cell')} in {_several(run.n_incomplete, 'row')} "
-            f"({', '.join(columns[:_FEATURES_SHOWN])}{', ...' * (len(columns) > _FEATURES_SHOWN)})."
+            f"({_listed(columns)})."
         )
-    if run.rival_gaps:
-        gaps = ", ".join(f"{gap:,.1f}" for gap in run.rival_gaps)
-        notes.append(f"Rival modes: the start saw others, lower in log evidence by about {gaps}.")
     return notes
 
 
@@ -145,7 +230,14 @@ def heading(draws: Draws, whole: Draws, run: Run, verdict: Verdict, covariance: 
         f"Mixture of {components} ({covariance} covariance) on {_several(run.n_rows, 'row')}{counted} x "
         f"{_several(features, 'column')}; {chains} x {length:,} draws by {run.method} sampling"
     )
-    return [first, verdict_line(verdict, run), *size_notes(whole, run), *run_notes(run)]
+    return [
+        first,
+        verdict_line(verdict, run),
+        *size_notes(whole, run),
+        *run_notes(run),
+        *tie_notes(draws, run),
+        *start_notes(run),
+    ]
 
 
 def summarise(draws: Draws, whole: Draws, run: Run, verdict: Verdict, covariance: str) -> Summary:

@@ -2,9 +2,13 @@
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
+from fastgmm.data.rows import Rows
+from fastgmm.kernels.layout import Array, Terms
 
 _DONORS = 256
+# The bulk of a column lies between this quantile and its mirror, and a stray this many bulks beyond it.
+_TAIL = 0.05
+_STRAY_REACH = 2.0
 
 
 def standardise(rows: Array) -> Array:
@@ -30,6 +34,28 @@ def borrow_missing(rows: Array) -> Array:
         distances = (squares + 0.02) / (seen[:, takers].T @ seen[:, donors] + 0.01)
         known[feature, takers] = rows[feature, donors[distances.argmin(axis=1)]]
     return known
+
+
+def sketch(rows: Rows, terms: Terms, rng: np.random.Generator) -> Array:
+    """Plain values to make a first guess from: gaps are filled, and each tie is a draw of what it stands for.
+
+    Only guesses see these values. Every fit is made and judged on the rows themselves.
+    """
+    values = borrow_missing(rows.values)
+    if len(terms.steps):
+        values = values + rng.uniform(-0.5, 0.5, values.shape) * terms.steps[:, None]
+    if len(terms.piled):
+        values = values.copy()
+        values[terms.piled] += np.sqrt(rows.spreads) * rng.standard_normal(rows.spreads.shape)
+    return values
+
+
+def without_strays(values: Array) -> Array:
+    """Feature-major rows less those far outside the bulk, each of which would draw a k-means centre."""
+    low, high = np.quantile(values, [_TAIL, 1 - _TAIL], axis=1, keepdims=True)
+    reach = np.where(high > low, _STRAY_REACH * (high - low), np.inf)
+    near = ((values >= low - reach) & (values <= high + reach)).all(axis=0)
+    return values[:, near] if near.mean() > 0.5 else values
 
 
 def principal_components(rows: Array) -> Array:

@@ -1,0 +1,58 @@
+"""Finds where a component's rows are denser than it says, as they are about a tight cluster inside it.
+
+Under the component, its whitened rows map to uniform points in a cube. A Z-order curve through the cube
+keeps neighbours together and keeps volumes, so along the curve the rows are uniform on a line. A crowd is
+then a short stretch of the line with many rows on it, which one sort finds.
+"""
+
+import functools
+
+import numpy as np
+from scipy.special import ndtr
+
+from fastgmm.kernels.layout import Array
+
+_CODE_BITS = 48
+_MOST_AXES = 24  # So that each has two bits or more.
+_MOST_AXIS_BITS = 16
+_CROWD_SIZES = (8, 32, 128, 512)
+# The curve's jumps can cut a crowd to pieces. They fall elsewhere under another shift.
+_CURVES = 2
+
+
+@functools.cache
+def _interleaved(axes: int, bits: int) -> Array:
+    """Each number of so many bits, with room for the other axes' bits between its own."""
+    numbers = np.arange(1 << bits)
+    return sum((numbers >> bit & 1) << bit * axes for bit in range(bits))  # type: ignore[return-value]
+
+
+def _along_curve(uniforms: Array) -> Array:
+    """Where feature-major points of the unit cube lie along the curve, from 0 to 1."""
+    axes = len(uniforms)
+    bits = min(_MOST_AXIS_BITS, _CODE_BITS // axes)
+    cells = (uniforms * (1 << bits)).astype(np.int64) % (1 << bits)
+    codes = np.zeros(uniforms.shape[1], np.int64)
+    for axis, line in enumerate(cells):
+        codes |= _interleaved(axes, bits)[line] << axis
+    return codes / 2.0 ** (axes * bits)
+
+
+def densest_crowd(white: Array, rng: np.random.Generator) -> Array:
+    """The places of the rows that a standard normal explains worst by their closeness. They may be none."""
+    features, rows = white.shape
+    uniforms = ndtr(white[rng.permutation(features)[:_MOST_AXES]])
+    crowd, most_surprise = np.empty(0, int), 0.0
+    for _ in range(_CURVES):
+        line = _along_curve(uniforms + rng.random((len(uniforms), 1)))
+        order = line.argsort()
+        line = line[order]
+        for size in (size for size in _CROWD_SIZES if 4 * size <= rows):
+            stretches = line[size:] - line[:-size]
+            start = stretches.argmin()
+            expected = rows * max(stretches[start], 2.0**-_CODE_BITS)
+            surprise = size * np.log(size / expected) - size + expected  # A Poisson log likelihood ratio.
+            if surprise > most_surprise:
+                crowd, most_surprise = order[start : start + size + 1], surprise
+    # Among so many stretches, chance alone reaches about the log of their number.
+    return crowd if most_surprise > np.log(rows) + 3 else crowd[:0]

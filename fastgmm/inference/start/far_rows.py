@@ -1,0 +1,33 @@
+"""Names the rows that the background holds."""
+
+import functools
+
+import numpy as np
+
+from fastgmm.data.table import ArrayTable
+from fastgmm.engines.engine import Engine
+from fastgmm.engines.scorer import Scorer
+from fastgmm.kernels.layout import Array, Parameters
+
+_MOST_NAMED = 10
+
+
+def _far_in(scorer: Scorer, counts: Array | None, _: int, part: ArrayTable) -> tuple[int, list[int]]:
+    total = 0
+    named: list[int] = []
+    for rows, values in part.chunks():
+        is_far = scorer.far_proba(values) > 0.5
+        if counts is not None:
+            is_far &= counts[rows] > 0
+        places = part.first_row + rows.start + np.flatnonzero(is_far)
+        total += len(places)
+        named += places[: _MOST_NAMED - len(named)].tolist()
+    return total, named
+
+
+def far_rows(engine: Engine, mode: Parameters) -> tuple[int, tuple[int, ...]]:
+    """How many rows are more likely in the background than not, and the numbers of the first few."""
+    scorer = Scorer(mode, engine.units, engine.dtype, engine.threads, encoding=engine.encoding)
+    parts = engine.observations.map_parts(functools.partial(_far_in, scorer))
+    named = [row for _, rows in parts for row in rows]
+    return sum(total for total, _ in parts), tuple(named[:_MOST_NAMED])

@@ -1,0 +1,164 @@
+"""The way in to the start: from a problem to its best modes, and a report on how they were found."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgmm.inference.problem import Problem
+from fastgmm.inference.start.em import Mode, normalised, run_em, same_mode
+from fastgmm.inference.start.far_rows import far_rows
+from fastgmm.inference.start.refine import Refiner
+from fastgmm.inference.start.search import Search
+from fastgmm.kernels.layout import Parameters, far_count
+from fastgmm.posterior.run import StartReport
+
+# The search's sample has this many rows, or more for each component, or for each of its features.
+_SAMPLE_ROWS = 12_288
+_ROWS_PER_COMPONENT = 200
+_ROWS_PER_MEAN = 8
+_EXPECTED_MOST = 40  # Stands for K in that, where K is unknown.
+# Starts go on until this many have reached the best mode. Two are enough if neither needed a repair.
+_AGREEING_STARTS = 3
+_MOST_STARTS = 10
+# With fewer rows than this for each component, chains pass between modes unaided, and one start will do.
+_ROWS_TO_FIX_MODE = 10
+# No start begins after this many multiplications of EM on the sample: a few seconds' worth.
+_SEARCH_WORK = 1e11
+# Starts that reach one mode stop within this of each other in log evidence, for each row.
+_SAME_HEIGHT = 2e-3
+# A sample can misrank modes whose gap is under this many times the root of its size. All rows settle the
+# closest of those: more of them, if passes are cheap.
+_SAMPLE_NOISE = 2.0
+_CLOSE_MODES = 2
+_CLOSE_MODES_IF_CHEAP = 4
+_MODES_REPORTED = 4
+_STEPS_FROM_INIT = 50
+
+
+class Start(NamedTuple):
+    modes: list[Mode]  # Best first, with filled components only.
+    gaps: list[float]  # How far each lies below the best, in log evidence.
+    report: StartReport
+
+
+def _reached(search: Search, ends: list[Mode], mode: Mode) -> int:
+    """How many of the starts that ended at `ends` reached this mode."""
+    least = search.evidence(mode) - max(1.0, _SAME_HEIGHT * len(search.rows))
+    return sum(same_mode(end, mode) and search.evidence(end) >= least for end in ends)
+
+
+def _independent_starts(search: Search, problem: Problem) -> list[Mode]:
+    """Where each start ended. None sees what an earlier one found."""
+    most = min(problem.sizes.most, len(search.rows))
+    ends: list[Mode] = []
+    repaired = False
+    modes_matter = most > 1 and len(search.rows) >= _ROWS_TO_FIX_MODE * problem.sizes.least_for(1)
+    for turn in range(_MOST_STARTS if modes_matter else 1):
+        if not problem.sizes.fixed:
+            seeded = search.seed_any_size(most)
+        elif turn % 2 and repaired:
+            seeded = search.seed_from_above(min(2 * most, len(search.rows)))
+        else:
+            seeded = search.seed(most)
+        ends.append(search.improve(seeded))
+        repaired |= ends[-1] is not seeded
+
+        agreeing = _reached(search, ends, max(ends, key=search.evidence))
+        easy = not repaired and agreeing == len(ends) > 1
+        if easy or agreeing >= _AGREEING_STARTS or search.engine.effort.total > _SEARCH_WORK:
+            break
+    return ends
+
+
+def _search_sample(problem: Problem, refiner: Refiner, rng: np.random.Generator) -> tuple[Search, list[Mode]]:
+    sizes, features = problem.sizes, len(refiner.sample.values)
+    components = sizes.most if sizes.fixed else min(sizes.most, _EXPECTED_MOST)
+    size = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * components, _ROWS_PER_MEAN * components * features)
+    search = Search(problem.engine, refiner.sample[:size], refiner.evidence, rng)
+    ends = _independent_starts(search, problem)
+    if _reached(search, ends, search.modes[0]) < len(ends):
+        # Where starts disagree, each may have a part of the best mode.
+        search.improve(search.modes[0], rivals=tuple(sorted(ends, key=search.evidence, reverse=True)))
+    return search, ends
+
+
+def _finish(problem: Problem, modes: list[Mode], gaps: list[float], report: StartReport) -> Start:
+    """Keep the background only if some row needs it, so that clean data gets the plain model."""
+    if modes[0].far < 0.5:
+        problem.engine.drop_background()
+    else:
+        n_far, named = far_rows(problem.engine, modes[0].parameters)
+        report = dataclasses.replace(report, n_far=n_far, far_rows=named)
+    return Start(modes, gaps, report)
+
+
+def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
+    """Search for the best mode, and note its rivals."""
+    refiner = Refiner(problem, rng)
+    evidence = refiner.evidence
+    search, ends = _search_sample(problem, refiner, rng)
+
+    sample_gaps = [search.evidence(search.modes[0]) - search.evidence(mode) for mode in search.modes]
+    most_close = _CLOSE_MODES_IF_CHEAP if refiner.is_cheap else _CLOSE_MODES
+    close = sum(gap <= _SAMPLE_NOISE * math.sqrt(len(search.rows)) for gap in sample_gaps[:most_close])
+    settled = [refiner.settle(mode.parameters) for mode in search.modes[:close]]
+    leader = max(range(close), key=lambda place: evidence(settled[place]))
+    agreeing = max(
+        _reached(search, ends, search.modes[place])
+        for place in range(close)
+        if same_mode(settled[place], settled[leader])
+    )
+
+    best = settled[leader]
+    if problem.engine.n_rows > len(search.rows) and problem.sizes.most > 1:
+        best = refiner.with_rare_clusters(refiner.second_look(best))
+    next_door: dict[int, float] = {}
+    if not problem.sizes.fixed:
+        best, next_door = refiner.with_best_size(best)
+
+    rivals = [(evidence(best) - evidence(mode), mode) for mode in settled]
+    # The others were fitted to the sample alone, so their gaps are scaled up.
+    scaling = problem.engine.n_rows / len(search.rows)
+    for gap, mode in zip(sample_gaps[close:], search.modes[close:], strict=True):
+        rivals.append((rivals[leader][0] + gap * scaling, mode))
+    modes, gaps = [best], [0.0]
+    for gap, mode in sorted(rivals, key=lambda rival: rival[0]):
+        if len(modes) < _MODES_REPORTED and not any(same_mode(mode, other) for other in modes):
+            modes.append(mode)
+            gaps.append(gap)
+    report = StartReport(n_starts=len(ends), n_agreeing=agreeing, next_door=tuple(next_door.items()))
+    return _finish(problem, modes, gaps, report)
+
+
+def mode_from_init(problem: Problem, init: Parameters) -> Start:
+    """The mode to which the user's mixture leads."""
+    engine, model = problem.engine, problem.model
+    mode = run_em(engine, model, init, _STEPS_FROM_INIT)
+    if mode.far >= 0.5:
+        # The background may have taken a cluster that the components had yet to reach.
+        terms = engine.terms
+        engine.terms = terms._replace(background=terms.background[:0])
+        reaching = run_em(engine, model, init, _STEPS_FROM_INIT)
+        engine.terms = terms
+        other = run_em(engine, model, reaching.parameters, _STEPS_FROM_INIT)
+        mode = max(mode, other, key=lambda found: found.evidence)
+    return _finish(problem, [mode], [0.0], StartReport())
+
+
+def choose_background(problem: Problem, init: Parameters) -> StartReport:
+    """Settle whether there is a background, for chains that begin at the user's mixture itself."""
+    engine = problem.engine
+    if len(engine.terms.background) and far_count(engine.expect(init))[0] >= 0.5:
+        return mode_from_init(problem, init).report
+    engine.drop_background()
+    return StartReport()
+
+
+def with_empty_components(problem: Problem, mode: Mode) -> Parameters:
+    """Fill the mixture up to size with copies that have no weight; a sweep draws them from the prior."""
+    family = problem.model.family
+    spare = family.select(mode.parameters, [0] * (problem.sizes.least_for(mode.size) - mode.size))
+    spare.log_weights[:] = -1e3
+    return normalised(family.join(mode.parameters, spare))

@@ -1,0 +1,146 @@
+"""Mends, on all rows, what a mode from a sample gets wrong."""
+
+import math
+
+import numpy as np
+
+from fastgmm.inference.chart import Chart
+from fastgmm.inference.curvature import summit
+from fastgmm.inference.problem import Problem
+from fastgmm.inference.start.births import best_birth
+from fastgmm.inference.start.em import Mode, run_em
+from fastgmm.inference.start.evidence import Evidence
+from fastgmm.inference.start.merges import rank_merges
+from fastgmm.inference.start.repairs import Repair, apply_repairs
+from fastgmm.inference.start.search import Search
+from fastgmm.inference.start.splits import rank_splits
+from fastgmm.kernels.layout import Parameters
+
+# EM on all rows gets about this many rows' worth of steps, within these bounds.
+_EM_ROWS = 2_000_000
+_FEWEST_STEPS = 3
+_MOST_STEPS = 40
+_EM_TOLERANCE = 1e-6  # A row.
+_SECOND_LOOK_CELLS = 1 << 21  # 16 MB.
+_MOST_BIRTHS = 8  # Each costs several passes over all rows.
+_MERGES_TRIED = 2
+# EM stalls within this of a mode, for each row of the merged pair. A merge that loses more has lost.
+_STALL = 0.01
+_MOST_MAP_PASSES = 100
+
+
+class Refiner:
+    """Each method takes and returns modes of all rows."""
+
+    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+        self._engine = problem.engine
+        self._model = problem.model
+        self._most = problem.sizes.most
+        self._rng = rng
+        self.evidence = Evidence(problem.model, problem.sizes, problem.engine.n_rows)
+        self.sample = self._engine.encoding.rows(problem.survey.sample.copy(), self._engine.units)
+        self._steps = int(np.clip(_EM_ROWS // self._engine.load, _FEWEST_STEPS, _MOST_STEPS))
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether there are few enough rows for more than the fewest steps of EM."""
+        return self._steps > _FEWEST_STEPS
+
+    def settle(self, parameters: Parameters) -> Mode:
+        return run_em(self._engine, self._model, parameters, self._steps, _EM_TOLERANCE)
+
+    def second_look(self, mode: Mode) -> Mode:
+        """Clusters that overlap, or that are small and tight, may show only on a larger sample."""
+        count = max(_SECOND_LOOK_CELLS // max(4, len(self.sample.values)), len(self.sample))
+        values = self._engine.observations.sample(count, self._rng)
+        rows = self._engine.encoding.rows(values, self._engine.units)
+        search = Search(self._engine, rows, self.evidence, self._rng)
+        settled = search.settle(mode.parameters)
+        found = search.improve(settled, long_shots=False)
+        if found is settled:
+            return mode
+        return max(mode, self.settle(found.parameters), key=self.evidence)
+
+    def with_rare_clusters(self, mode: Mode) -> Mode:
+        """Give components to clusters that no sample held."""
+        for _ in range(_MOST_BIRTHS):
+            found = self._with_birth(mode)
+            if found is None:
+                break
+            mode = found
+        return mode
+
+    def with_best_size(self, mode: Mode) -> tuple[Mode, dict[int, float]]:
+        """Drop or add components while that helps.
+
+        Also gives the log evidence of the best modes found with one fewer and one more, less the result's.
+        """
+        mode = self._at_top(mode)
+        by_size = {mode.size: mode}
+        explored = set()
+        while mode.size not in explored:
+            explored.add(mode.size)
+            for propose in (self._one_fewer, self._one_more):
+                if (found := propose(mode)) is not None:
+                    by_size[found.size] = max(found, by_size.get(found.size, found), key=self.evidence)
+            mode = max(by_size.values(), key=self.evidence)
+        next_door = (size for size in (mode.size - 1, mode.size + 1) if size in by_size)
+        return mode, {size: self.evidence(by_size[size]) - self.evidence(mode) for size in next_door}
+
+    def _on_sample(self, mode: Mode) -> Mode:
+        return mode._replace(counts=mode.counts * len(self.sample) / self._engine.n_rows)
+
+    def _merges(self, mode: Mode) -> list[Repair]:
+        return rank_merges(self._model, self._engine, self.sample, self._on_sample(mode))
+
+    def _with(self, mode: Mode, repairs: list[Repair]) -> Mode:
+        return self.settle(apply_repairs(self._model, mode.parameters, repairs))
+
+    def _at_top(self, mode: Mode) -> Mode:
+        """Where clusters overlap EM stalls, and a needless component can pass for progress."""
+        chart = summit(self._engine, Chart(self._model, mode.parameters, mode.counts), _MOST_MAP_PASSES)
+        return run_em(self._engine, self._model, chart.mode, 1)
+
+    def _with_birth(self, mode: Mode) -> Mode | None:
+        birth = best_birth(self._engine, self._model, mode, self._rng)
+        repairs = [birth]
+        # EM will widen it to the rest of its cluster, so half of each cost is enough.
+        cost = mode.component_cost / 2
+        if mode.size == self._most:
+            merge = self._merges(mode)[0]
+            repairs.append(merge)
+            # A sample's estimate of the loss is noisy, so give the birth three sds of benefit.
+            noise = 3 * math.sqrt(self._on_sample(mode).counts[list(merge.removes)].sum())
+            cost = max(cost, (-merge.gain - noise) / 2 * self._engine.n_rows / len(self.sample))
+        if birth.gain < cost:
+            return None
+        trial = self._with(mode, repairs)
+        # The trial has had more steps of EM, so give the mode as many.
+        return trial if self.evidence(trial) > self.evidence(self.settle(mode.parameters)) else None
+
+    def _one_fewer(self, mode: Mode) -> Mode | None:
+        trials = []
+        for merge in self._merges(mode)[:_MERGES_TRIED] if mode.size > 1 else []:
+            trial = self._with(mode, [merge])
+            if self.evidence(mode) - self.evidence(trial) < _STALL * mode.counts[list(merge.removes)].sum():
+                trial = self._at_top(trial)
+            trials.append(trial)
+            if self.evidence(trial) > self.evidence(mode):
+                break
+        return max(trials, key=self.evidence, default=None)
+
+    def _one_more(self, mode: Mode) -> Mode | None:
+        if mode.size == self._most:
+            return None
+        splits = rank_splits(self._model, self._engine, self.sample, mode, _MOST_STEPS, self._rng)
+        if not splits:
+            return None
+        trial = self._with(mode, splits[:1])
+        if self.evidence(trial) > self.evidence(mode):
+            return self._at_top(trial)
+        # A split that fits the sample's noise can do worse on all rows than two copies of the component.
+        (k,) = splits[0].removes
+        copies = self._model.family.select(mode.parameters, [k, k])
+        copies.log_weights[:] -= math.log(2)
+        doubled = apply_repairs(self._model, mode.parameters, [Repair(0.0, (k,), copies)])
+        return max(trial, run_em(self._engine, self._model, doubled, 1), key=self.evidence)

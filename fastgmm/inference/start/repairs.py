@@ -1,0 +1,47 @@
+"""A repair takes components out of a mixture and puts others in: a split, a merge or a birth."""
+
+from typing import NamedTuple
+
+from scipy.special import expit
+
+from fastgmm.data.rows import Rows
+from fastgmm.engines.engine import Engine
+from fastgmm.inference.start.em import normalised
+from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
+from fastgmm.model.model import Model
+
+
+class Repair(NamedTuple):
+    gain: float  # Its estimate: in log evidence for a split, and in log likelihood for the others.
+    removes: tuple[int, ...]
+    adds: Parameters
+
+
+def apply_repairs(model: Model, parameters: Parameters, repairs: list[Repair]) -> Parameters:
+    """New components come last, in the order of the repairs."""
+    removed = {k for repair in repairs for k in repair.removes}
+    kept = [k for k in range(parameters.means.shape[1]) if k not in removed]
+    result = model.family.select(parameters, kept)
+    for repair in repairs:
+        result = model.family.join(result, repair.adds)
+    return normalised(result)
+
+
+def disjoint(repairs: list[Repair], count: int) -> list[Repair]:
+    """The first `count` that share no component."""
+    chosen: list[Repair] = []
+    used: set[int] = set()
+    for repair in repairs:
+        if len(chosen) < count and used.isdisjoint(repair.removes):
+            chosen.append(repair)
+            used.update(repair.removes)
+    return chosen
+
+
+def shares_of(engine: Engine, parameters: Parameters, rows: Rows) -> Array:
+    """Each row's share in each component, shaped (K, rows). What they leave of 1 is the background's."""
+    scorer = engine.scorer(parameters)
+    results = scorer.score(rows, memberships=True)
+    in_components = expit(results[LOG_DENSITY] - scorer.far_scores(rows))
+    return results[MEMBERSHIP:] * in_components

@@ -1,0 +1,91 @@
+"""Finds each component's best split in two, on the rows that are drawn to it."""
+
+import numpy as np
+
+from fastgmm.data.rows import Rows
+from fastgmm.engines.engine import Engine
+from fastgmm.inference.start.crowds import densest_crowd
+from fastgmm.inference.start.em import Mode, from_partition, run_em
+from fastgmm.inference.start.repairs import Repair, shares_of
+from fastgmm.inference.start.seeding import principal_components, sketch, standardise
+from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.model.model import Model
+
+# A first cut needs only this many rows, or this many for each feature if that is more.
+_ROWS_TO_CUT = 4096
+_ROWS_PER_FEATURE = 8
+_SCREENING_STEPS = 6  # Of EM, after which the most promising cut is plain.
+_CHUNK_CELLS = 1 << 19  # Of memberships, to bound memory.
+
+
+def _halvings(values: Array, rng: np.random.Generator) -> list[Array]:
+    """Ways to cut rows in two. Each shows clusters that the others can miss."""
+    centred = values - values.mean(axis=1, keepdims=True)
+    white = principal_components(standardise(values))
+    radius = np.square(white).sum(axis=0)
+    least_kurtosis = np.linalg.eigh((white * radius) @ white.T)[1][:, 0]
+    most_skew = white @ radius
+    some_row = white[:, rng.integers(len(radius))]
+    projections = [
+        white[0],
+        principal_components(centred)[0],
+        least_kurtosis @ white,
+        most_skew @ white,
+        some_row @ white,
+        radius,
+    ]
+    return [(projection > projection.mean()).astype(int) for projection in projections]
+
+
+def _with_crowd(model: Model, values: Array, whole: Parameters, rng: np.random.Generator) -> list[Parameters]:
+    """One component, and a second on the densest crowd of its rows; or nothing, if there is no crowd."""
+    root = whole.roots[0, 0]
+    offsets = (values - whole.means[0, 0, :, None]).reshape(-1, root.shape[-1], values.shape[1])
+    crowd = densest_crowd((root @ offsets).reshape(values.shape), rng)
+    if not len(crowd):
+        return []
+    born = from_partition(model, values[:, crowd], np.zeros(len(crowd), int), 1)
+    born.log_weights[:] = np.log(len(crowd) / values.shape[1])
+    return [model.family.join(whole, born)]
+
+
+def _best_split(
+    model: Model, engine: Engine, rows: Rows, steps: int, rng: np.random.Generator
+) -> tuple[float, Parameters]:
+    """Two components for these rows, and their log evidence over that of one."""
+    local = engine.over(rows, "float64" if engine.dtype == "float64" else "auto")
+    values = sketch(rows, engine.terms, rng)
+    few = values[:, : max(_ROWS_TO_CUT, _ROWS_PER_FEATURE * len(values))]
+    # EM needs more than one step for one component only where cells are missing.
+    single = from_partition(model, few, np.zeros(few.shape[1], int), 1)
+    whole = run_em(local, model, single, steps, tolerance=0.0)
+
+    cuts = [from_partition(model, few, labels, 2) for labels in _halvings(few, rng)]
+    cuts += _with_crowd(model, values, whole.parameters, rng)
+    best_cut = run_em(local, model, Parameters.stack(cuts), _SCREENING_STEPS)
+    pair = run_em(local, model, best_cut.parameters, steps, tolerance=0.0)
+    # The Dirichlet's normaliser, which `Mode.evidence` leaves out, is the same for both.
+    return pair.evidence - whole.evidence, pair.parameters
+
+
+def _draw_labels(engine: Engine, mode: Mode, rows: Rows, rng: np.random.Generator) -> Array:
+    """A component for each row; K for the background."""
+    size = max(256, _CHUNK_CELLS // mode.size)
+    labels = []
+    for start in range(0, len(rows), size):
+        running = shares_of(engine, mode.parameters, rows[start : start + size]).cumsum(axis=0)
+        labels.append((running < 1 - rng.random(running.shape[1])).sum(axis=0))
+    return np.concatenate(labels)
+
+
+def rank_splits(
+    model: Model, engine: Engine, rows: Rows, mode: Mode, steps: int, rng: np.random.Generator
+) -> list[Repair]:
+    """Each component's best split, after `steps` of EM. The best come first."""
+    labels = _draw_labels(engine, mode, rows, rng)
+    splits = []
+    for k in np.flatnonzero(np.bincount(labels)[: mode.size] >= 2):
+        gain, pair = _best_split(model, engine, rows[labels == k], steps, rng)
+        pair.log_weights[:] += mode.parameters.log_weights[0, k]
+        splits.append(Repair(gain, (int(k),), pair))
+    return sorted(splits, key=lambda split: -split.gain)
