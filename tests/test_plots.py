@@ -56,3 +56,12 @@ def test_traces_running_means_and_checks(toy, toy_posterior):
     assert plots.ppc(check).lines[0].get_xdata()[0] == toy.max()
     with pytest.raises(ValueError, match="features must be among"):
         plots.marginals(toy_posterior, features=["nope"])
+
+
+def test_cells_on_a_limit_are_drawn_beyond_it(rng):
+    X = np.maximum(rng.normal(size=20_000), 0)
+    ax = plots.marginals(short_run(X, 1), X)
+    heights, edges, _ = ax.patches[0].get_data()
+    assert heights.max() < 0.6
+    assert (heights * np.diff(edges))[edges[1:] < 0].sum() == pytest.approx(0.5, abs=0.05)
+    assert list(ax.lines[-1].get_xdata()) == [0, 0]

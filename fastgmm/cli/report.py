@@ -13,7 +13,7 @@ from fastgmm.data.transform import untransformed
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 from fastgmm.plots import densities, scatter
-from fastgmm.plots.canvas import colours, sample_of
+from fastgmm.plots.canvas import colours, limits_of, sample_of
 from fastgmm.posterior import summary
 from fastgmm.posterior.posterior import Posterior
 
@@ -56,9 +56,12 @@ def _picture(
 
 def _pictures(posterior: Posterior, rows: Table) -> list[str]:
     features, pictures = posterior.n_features, []
+    has_limits = any(limits_of(posterior, feature) for feature in range(features))
+    limits = " Cells on a dotted limit are drawn beyond it, where they would have been." if has_limits else ""
     if side := min(features, scatter.MOST_FEATURES) - 1:
         caption = "Rows by component. Each ellipse holds 95% of its component."
         caption += f" The first {side + 1} columns are shown." * (side + 1 < features)
+        caption += limits
         inches = max(1.9, 6 / side), max(1.9, 5 / side)
         pictures.append(
             _picture(
@@ -67,7 +70,7 @@ def _pictures(posterior: Posterior, rows: Table) -> list[str]:
         )
     shown = min(features, densities.MOST_FEATURES)
     shape = -(-shown // densities.ACROSS), min(shown, densities.ACROSS)
-    caption = "The fitted density should follow the histogram of the rows."
+    caption = "The fitted density should follow the histogram of the rows." + limits
     inches = (3.2, 2.3) if shown > 1 else (6, 3.5)
     pictures.append(
         _picture("Densities", caption, shape, inches, lambda ax: plots.marginals(posterior, rows, ax=ax))

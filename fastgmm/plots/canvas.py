@@ -1,11 +1,12 @@
 """What the pictures share: axes, colours, bins and a sample of the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastgmm.data.observations import Observations, check_counts
+from fastgmm.data.ties import Pile
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 from fastgmm.posterior.posterior import Posterior, check_posterior
@@ -56,6 +57,32 @@ def sample_of(posterior: Posterior, X: Any, counts: Any) -> Array:
     table = posterior.table(X)
     observations = Observations(table, check_counts(counts, table.n_rows))
     return observations.sample(min(1_000_000, _SAMPLE_CELLS // table.n_features), np.random.default_rng(0))
+
+
+def limits_of(posterior: Posterior, feature: int) -> list[Pile]:
+    """A column's floor and ceiling, where its piles stand for values beyond them."""
+    piles = posterior.run.ties.piles[feature] if posterior.run.ties else ()
+    return [pile for pile in piles if pile.centre != pile.value]
+
+
+def beyond_limits(posterior: Posterior, rows: Array) -> Array:
+    """A copy of feature-major rows, with the cells on a limit scattered over what they stand for.
+
+    Left on the limit, they would make one bright line that hides everything else.
+    """
+    rows, rng = rows.copy(), np.random.default_rng(0)
+    for feature, column in enumerate(rows):
+        for pile in limits_of(posterior, feature):
+            on_limit = np.abs(column - pile.value) <= pile.reach
+            half_normal = np.abs(rng.standard_normal(on_limit.sum())) * np.sqrt(np.pi / 2)  # Its mean is 1.
+            column[on_limit] = pile.value + (pile.centre - pile.value) * half_normal
+    return rows
+
+
+def mark_limits(line: Callable[..., Any], posterior: Posterior, feature: int) -> None:
+    """`line` is an axes' `axvline` or `axhline`."""
+    for pile in limits_of(posterior, feature):
+        line(pile.value, color="0.4", linestyle=":", linewidth=0.8)
 
 
 def bin_edges(column: Array, bins: int) -> Array:

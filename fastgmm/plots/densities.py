@@ -7,7 +7,17 @@ from scipy.special import ndtr
 
 from fastgmm.kernels.layout import Array
 from fastgmm.model.family import variances_of
-from fastgmm.plots.canvas import Features, bin_edges, choose_features, colours, feature_name, grid, sample_of
+from fastgmm.plots.canvas import (
+    Features,
+    beyond_limits,
+    bin_edges,
+    choose_features,
+    colours,
+    feature_name,
+    grid,
+    mark_limits,
+    sample_of,
+)
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.posterior import Posterior
 from fastgmm.posterior.trace import Draws
@@ -25,7 +35,13 @@ def _densities(draws: Draws, feature: int, edges: Array) -> Array:
 
 
 def draw_marginal(ax: Any, posterior: Posterior, feature: int, rows: Array | None, prob: float) -> None:
-    column = (sample_of(posterior, posterior.sample(5000, rng=0)[0], None) if rows is None else rows)[feature]
+    """`rows`, if given, have been through `beyond_limits`."""
+    if rows is None:
+        column = beyond_limits(posterior, sample_of(posterior, posterior.sample(5000, rng=0)[0], None))[
+            feature
+        ]
+    else:
+        column = rows[feature]
     bins = bin_edges(column, int(np.clip(1.5 * np.sqrt(len(column)), 15, 100)))
     edges = np.linspace(bins[0], bins[-1], 301)
     middles, total = (
@@ -43,6 +59,7 @@ def draw_marginal(ax: Any, posterior: Posterior, feature: int, rows: Array | Non
         heights = np.histogram(column, bins)[0] / max(1, np.isfinite(column).sum()) / np.diff(bins)
         ax.stairs(heights, bins, fill=True, color="0.88", zorder=0, label="rows")
         ax.set_ylim(top=min(ax.get_ylim()[1], 2 * heights.max() or np.inf))
+    mark_limits(ax.axvline, posterior, feature)
     ax.set(xlabel=feature_name(posterior, feature), xlim=bins[[0, -1]], ylim=(0, None))
 
 
@@ -57,7 +74,7 @@ def marginals(
 ) -> Any:
     """The mixture's density and its components', over a histogram of X. One axes for each feature."""
     chosen = choose_features(posterior, features, MOST_FEATURES)
-    rows = None if X is None else sample_of(posterior, X, counts)
+    rows = None if X is None else beyond_limits(posterior, sample_of(posterior, X, counts))
     axes = grid(ax, -(-len(chosen) // ACROSS), min(ACROSS, len(chosen)), (4, 2.7), len(chosen))
     for panel, feature in zip(axes, chosen, strict=False):
         draw_marginal(panel, posterior, feature, rows, prob)

@@ -8,7 +8,17 @@ from fastgmm.data.table import ArrayTable
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.prediction import MEMBERSHIP
 from fastgmm.model.family import variances_of
-from fastgmm.plots.canvas import Features, bin_edges, choose_features, colours, feature_name, grid, sample_of
+from fastgmm.plots.canvas import (
+    Features,
+    beyond_limits,
+    bin_edges,
+    choose_features,
+    colours,
+    feature_name,
+    grid,
+    mark_limits,
+    sample_of,
+)
 from fastgmm.plots.densities import draw_marginal
 from fastgmm.posterior.posterior import Posterior
 
@@ -61,12 +71,13 @@ def clusters(
     More than two features (by default, the first six) give a square array of axes, one for each pair.
     """
     chosen, rows = choose_features(posterior, features, MOST_FEATURES), sample_of(posterior, X, counts)
+    shown = beyond_limits(posterior, rows)
     side = max(1, len(chosen) - 1)
     axes = grid(ax, side, side, (5, 4.5) if side == 1 else (2.2, 2.2), side * side)[: side * side].reshape(
         side, side
     )
     if len(chosen) == 1:
-        draw_marginal(axes[0, 0], posterior, chosen[0], rows, 0.9)
+        draw_marginal(axes[0, 0], posterior, chosen[0], shown, 0.9)
         return axes[0, 0]
     mixture = posterior.mean()
     labels = posterior.membership_scorer(8).collect(
@@ -78,8 +89,10 @@ def clusters(
             panel.set_axis_off()
             continue
         pair = [chosen[across], chosen[down + 1]]
-        _draw_rows(panel, rows[pair], shades, 250 if side == 1 else 110)
+        _draw_rows(panel, shown[pair], shades, 250 if side == 1 else 110)
         _draw_ellipses(panel, posterior, mixture.means, mixture.blocks, pair)
+        mark_limits(panel.axvline, posterior, pair[0])
+        mark_limits(panel.axhline, posterior, pair[1])
         panel.set_xlabel(feature_name(posterior, pair[0]) if down == side - 1 else "")
         panel.set_ylabel(feature_name(posterior, pair[1]) if across == 0 else "")
         panel.tick_params(labelbottom=down == side - 1, labelleft=across == 0)
