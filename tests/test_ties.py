@@ -1,0 +1,183 @@
+"""Values that pile up: a floor or a ceiling, rounding, exact zeros. All with default settings."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from scipy.spatial.distance import cdist
+
+import fastgmm
+from fastgmm.data.observations import Observations
+from fastgmm.data.piles import find_ties
+from fastgmm.data.survey import survey
+from fastgmm.data.table import ArrayTable
+from fastgmm.inference.problem import set_up
+from fastgmm.inference.start.em import run_em
+from fastgmm.inference.start.evidence import Evidence
+from fastgmm.model.family import family_named
+from fastgmm.model.sizes import Sizes
+from tests.support import CORNERS, agreement, corners, short_run
+
+B, LABELS = corners()
+
+
+def ties_of(column):
+    observations = Observations(ArrayTable(np.reshape(column, (-1, 1)) * 1.0))
+    return find_ties(observations, survey(observations))
+
+
+def off_centre(posterior, centres=CORNERS):
+    return cdist(centres, posterior.means.mean()).min(axis=1).max()
+
+
+@pytest.mark.parametrize("size", [3, "auto"])
+@pytest.mark.parametrize(("ceiling", "tolerance"), [(8.5, 0.1), (7.5, 0.1), (7.0, 0.2)])
+def test_clipped_blobs_are_the_blobs(ceiling, tolerance, size):
+    X = np.minimum(B, ceiling)
+    posterior = fastgmm.sample(X, size, rng=0)
+    assert agreement(posterior, X, LABELS) > 0.999
+    assert off_centre(posterior) < tolerance
+    assert f"at its ceiling of {ceiling:g}" in posterior.summary()
+    assert "tied values" not in posterior.summary()
+
+
+def test_both_limits_with_gaps_counts_a_stray_and_a_users_prior(covariance, rng):
+    X = np.clip(B, -0.5, 8.5)
+    X[::7, 0] = np.nan
+    X[5, 1] = 9999
+    prior = fastgmm.Prior(mean=0, mean_scale=10, variance_scale=fastgmm.Gamma(0.2, 0.1))
+    posterior = short_run(X, 3, covariance=covariance, prior=prior, counts=rng.integers(1, 3, len(X)))
+    assert off_centre(posterior) < 0.15
+    for completed in (posterior.impute(X)[:, 0], posterior.impute(X, 1, rng=0)[0, :, 0]):
+        assert -0.5 <= completed.min() < completed.max() <= 8.5
+
+
+def test_prediction_uses_the_likelihood_of_the_sampler(covariance, tmp_path):
+    X = np.c_[np.minimum(B[:3000], 8.5), np.rint(0.5 * B[3000:6000, 0] - 0.5 * CORNERS[LABELS[3000:6000], 0])]
+    X[::9, 1] = np.nan
+    X[1, 0] = -500
+    gibbs = fastgmm.Gibbs(X, 3, covariance=covariance, rng=0)
+    assert gibbs.state.log_prob(X).sum() == pytest.approx(gibbs.update().log_likelihood, abs=0.01)
+    posterior = gibbs.posterior()
+    posterior.save(tmp_path / "fit")
+    loaded = fastgmm.load(tmp_path / "fit")
+    assert loaded.run == posterior.run
+    assert loaded.log_prob(X).sum() == pytest.approx(gibbs.update().log_likelihood, abs=0.01)
+
+
+def test_a_total_of_clipped_parts_changes_no_label():
+    X = np.minimum(B[:6000], 8.5)
+    with pytest.warns(fastgmm.DataWarning, match="left out"):
+        posterior = short_run(np.c_[X, X.sum(axis=1)], 3)
+    assert_allclose(
+        posterior.predict_proba(np.c_[X, X.sum(axis=1)]), short_run(X, 3).predict_proba(X), atol=1e-3
+    )
+
+
+def test_ties_can_be_fitted_as_exact_numbers(rng):
+    X = rng.normal(size=(4000, 2))
+    X[:1500, 1] = 0
+    posterior = fastgmm.sample(X, 2, ties=False, rng=0)
+    assert_allclose(posterior.weights.mean(), [0.625, 0.375], atol=0.01)
+    assert posterior.summary().count("on tied values in column 1") == 1
+    with pytest.raises(ValueError, match="see ties"):
+        fastgmm.compare([posterior, short_run(X, 1)], X)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.4])
+def test_zeros_inside_a_cluster_are_no_cluster_and_come_back_as_zeros(share, rng):
+    X = rng.normal(size=(20_000, 2))
+    X[rng.random(len(X)) < share, 1] = 0
+    posterior = short_run(X, "auto")
+    assert len(posterior.weights.mean()) == 1
+    assert (posterior.sample(20_000, rng=0)[0][:, 1] == 0).mean() == pytest.approx(share, rel=0.2)
+
+
+def test_a_component_for_each_grid_value_has_less_evidence_than_the_blobs():
+    X = np.rint(B)
+    problem = set_up(ArrayTable(X), None, Sizes.of("auto"), family_named("full"), None, None, None, "auto")
+    evidence = Evidence(problem.model, problem.sizes, len(X))
+
+    def mode_from(means, weights, variance):
+        start = fastgmm.Mixture(weights / weights.sum(), means, [variance * np.eye(2)] * len(means))
+        return run_em(problem.engine, problem.model, start.parameters(problem.engine.units), 30)
+
+    values, counts = np.unique(X, axis=0, return_counts=True)
+    heaviest = np.argsort(-counts)[:100]
+    grid, three = mode_from(values[heaviest], counts[heaviest], 0.16), mode_from(CORNERS, np.ones(3), 1.0)
+    assert evidence(grid) < evidence(three)
+    # It is not only that its parameters cost more: it fits no better than they can explain.
+    assert grid.log_likelihood - three.log_likelihood < 6 * 100 / 2
+
+
+def test_rounding_neither_widens_clusters_nor_merges_those_that_overlap(rng):
+    X = np.r_[rng.normal(0, 1, 60_000), rng.normal(3, 1, 30_000)].round()
+    posterior = short_run(X, "auto", draws=100)
+    assert_allclose(posterior.covariances.mean().ravel(), [1 + 1 / 12] * 2, atol=0.06)
+    assert "column 0 (steps of 1)" in posterior.summary()
+
+
+def test_counts_on_a_log_scale_are_not_split_by_value(rng):
+    labels = rng.integers(2, size=20_000)
+    X = rng.poisson(np.array([[1.5, 60], [60, 1.5]])[labels])
+    posterior = short_run(X, "auto", transform="log1p")
+    assert agreement(posterior.merge(), X, labels) > 0.99
+    assert np.sqrt(np.einsum("kii->ki", posterior.covariances.mean())).min() > 0.05
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_zeros_come_back_as_zeros_and_nothing_lies_past_the_limit(size, rng):
+    X = np.where(rng.random(30_000) < 0.9, 0, rng.lognormal(size=30_000))
+    posterior = short_run(X, size)
+    for model in (posterior, posterior.mean()):
+        new = model.sample(20_000, rng=0)[0]
+        assert new.min() == 0
+        assert (new == 0).mean() == pytest.approx(0.9, abs=0.015)
+    assert fastgmm.ppc(posterior, X, np.min, 5, rng=0).replicated.tolist() == [0] * 5
+
+
+@pytest.mark.parametrize("place", [-5, 4])
+@pytest.mark.parametrize(
+    "prior", [None, fastgmm.Prior(mean=0, mean_scale=10, variance_scale=fastgmm.Gamma(0.2, 0.1))]
+)
+def test_copies_of_one_row_are_one_more_cluster(prior, place):
+    posterior = fastgmm.sample(np.r_[B, np.full((200, 2), place)], "auto", prior=prior, rng=0)
+    assert len(posterior.weights.mean()) == 4
+    assert off_centre(posterior, [*CORNERS, [place, place]]) < 0.1
+    assert (posterior.sample(100_000, rng=0)[0] == place).mean() == pytest.approx(200 / 30_200, rel=0.2)
+
+
+@given(depth=st.floats(-2, 1), scale=st.sampled_from([1e-3, 1, 1e5]), side=st.sampled_from([-1, 1]))
+def test_a_limit_stands_for_the_tail_that_it_cut_off(depth, scale, side):
+    values = np.random.default_rng(0).normal(depth, 1, 30_000)
+    ((pile,),) = ties_of(side * scale * np.minimum(values, 0)).piles
+    tail = stats.truncnorm(-depth, np.inf, loc=depth)
+    assert (pile.value, pile.kind) == (0, "ceiling" if side > 0 else "floor")
+    assert_allclose([pile.centre * side / scale, pile.sd / scale], [tail.mean(), tail.std()], rtol=0.3)
+
+
+def test_a_limit_too_rare_for_the_sample_is_found(rng):
+    ((pile,),) = ties_of(np.minimum(rng.normal(size=2_000_000), 4.0)).piles
+    assert pile.kind == "ceiling"
+
+
+@pytest.mark.parametrize("rows", [100, 3000, 100_000])
+def test_plain_rounding_makes_no_pile(rows, rng):
+    normal = rng.normal(size=rows)
+    noisy = (20 + normal).round(2) - (20 + normal[::-1]).round(2)
+    for column in (normal.round(), normal.round(1), noisy, rng.poisson(0.3, rows), normal > 1.5):
+        assert ties_of(column).piles == ((),)
+    assert ties_of(noisy).steps == pytest.approx([0.01])
+    assert ties_of(normal) is None
+
+
+def test_a_run_with_piles_and_a_background_resumes_exactly(tmp_path):
+    X = np.r_[np.minimum(B[:3000], 8.5), [[900, 0]]]
+    short_run(X, 3, draws=5, checkpoint=tmp_path / "run")
+    resumed, unbroken = short_run(X, 3, checkpoint=tmp_path / "run"), short_run(X, 3)
+    assert_array_equal(resumed.means.draws, unbroken.means.draws)
+    assert resumed.summary() == unbroken.summary()
+    with pytest.raises(ValueError, match="ties was 'auto', not False"):
+        short_run(X, 3, ties=False, checkpoint=tmp_path / "run")
