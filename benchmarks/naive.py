@@ -30,13 +30,10 @@ def charges(covariances, spreads):
 
 
 def log_grid_masses(covariances, steps):
-    """The log of the most that each of (..., D, D) covariances can add up to over a grid, by summing it."""
-    rounded = np.flatnonzero(steps)
-    sds = np.einsum("...ii->...i", np.linalg.cholesky(covariances))[..., rounded] / np.asarray(steps)[rounded]
+    """For each feature of (..., D, D) covariances, the log of the most that it adds up to over its grid."""
+    sds = np.einsum("...ii->...i", np.linalg.cholesky(covariances)) / np.maximum(steps, 1e-100)
     sds = np.minimum(sds, 2)[..., None]  # Any wider gives 1 too, and would need more points.
-    return np.log((np.exp(-0.5 * (np.arange(-16, 17) / sds) ** 2) / (sds * np.sqrt(2 * np.pi))).sum(-1)).sum(
-        -1
-    )
+    return np.log((np.exp(-0.5 * (np.arange(-16, 17) / sds) ** 2) / (sds * np.sqrt(2 * np.pi))).sum(-1))
 
 
 def responsibilities(scores):

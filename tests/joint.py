@@ -63,7 +63,7 @@ def model_of(prior, covariance, floor, features=2, terms=PLAIN_TERMS):
     return model._replace(steps=terms.steps)
 
 
-def draw_joint(prior, covariance, floor, count, rng, components, features, terms):
+def draw_joint(prior, covariance, floor, count, rng, components, features, terms, hide):
     """Parameters as the library holds them, and rows shaped (replicate, row, feature)."""
     prior = prior.select(np.arange(features))
     covariances = prior_covariances(prior, covariance, components, count, rng, features)
@@ -77,10 +77,12 @@ def draw_joint(prior, covariance, floor, count, rng, components, features, terms
     blocks = covariances.reshape(count, *family_named(covariance).block_shape(components, features))
     parameters = standardised(weights, means, blocks, Units.plain(features))
     if terms is PLAIN_TERMS:
-        return parameters, X
+        return parameters, np.where(hide(X), np.nan, X) if hide else X
     far = rng.random((count, N)) < BACKGROUND_WEIGHT / (1 + BACKGROUND_WEIGHT)
     X[far] = rng.uniform(-BACKGROUND_REACH, BACKGROUND_REACH, (far.sum(), features))
-    losses = naive.charges(full, SPREADS[:, :features]) + naive.log_grid_masses(full, terms.steps)[:, None]
+    X = np.where(hide(X), np.nan, X) if hide else X
+    grid_losses = np.einsum("rnd,rkd->rnk", ~np.isnan(X), naive.log_grid_masses(full, terms.steps))
+    losses = naive.charges(full, SPREADS[:, :features]) + grid_losses
     loss = (np.take_along_axis(losses, labels[..., None], 2)[..., 0] * ~far).sum(1)
     kept = rng.random(count) < np.exp(-loss)
     return parameters.take(kept), X[kept]
@@ -176,10 +178,8 @@ def geweke(
     rng, sizes = np.random.default_rng(0), Sizes.of(sizes)
     terms = PLAIN_TERMS if plain else all_terms(features)
     each = count // len(sizes.values) * (1 if plain else 40)  # Most are rejected.
-    drawn = [draw_joint(prior, covariance, floor, each, rng, k, features, terms) for k in sizes.values]
+    drawn = [draw_joint(prior, covariance, floor, each, rng, k, features, terms, hide) for k in sizes.values]
     X = np.concatenate([X for _, X in drawn])
-    if hide:
-        X[hide(X)] = np.nan
     kept = np.arange(len(X))
     if not plain:
         # Passes take every row to lie within the background. A choice by the rows changes no posterior.

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import gammaln
 
 from benchmarks import naive
-from fastgmm.data.ties import CEILING, Pile, Ties
+from fastgmm.data.ties import CEILING, ColumnTies, Pile, Ties
 from fastgmm.engines.engine import Engine
 from fastgmm.posterior.diagnostics import diagnose
 from tests.joint import FIXED, above_floor, prior_covariances
@@ -16,7 +16,8 @@ from tests.support import Z_LIMIT, matrices, short_run
 pytestmark = pytest.mark.filterwarnings("ignore::fastgmm.DataWarning")
 # The first column is rounded, and the last two rows are one row with a count of 2, at the second's ceiling.
 GIVEN = np.array([[-1.4, -1.0, 0.3], [2.8, np.nan, -1.2], [0.0, 0.5, 1.1]])
-TIES = Ties((1.4, 0.0, 0.0), ((), (Pile(0.5, CEILING, 0.5, centre=1.2, sd=0.9, reach=0.0),), ()))
+PILE = Pile(0.5, CEILING, 0.5, centre=1.2, sd=0.9, low=0.5, high=np.inf)
+TIES = Ties((ColumnTies(step=1.4), ColumnTies(piles=(PILE,)), ColumnTies()))
 X = np.where(GIVEN == 0.5, 1.2, GIVEN)[[0, 1, 2, 2]]
 SPREADS = (X == 1.2) * 0.9**2
 FAR_WEIGHT = 0.2
@@ -34,7 +35,7 @@ def stated_model(monkeypatch):
 
 def factors(full):
     """What piles and rounding multiply each row's density by, shaped (..., N, K)."""
-    return np.exp(-naive.charges(full, SPREADS) - naive.log_grid_masses(full, TIES.steps)[..., None, :])
+    return np.exp(-naive.charges(full, SPREADS) - naive.log_grid_masses(full, TIES.steps)[..., None, :, 0])
 
 
 def group_evidence(members, covariances):
@@ -105,6 +106,6 @@ def test_with_unknown_k(covariance, rng):
 
 
 def test_a_pile_that_stands_for_its_centre_alone_is_caught(rng, monkeypatch):
-    narrow = Ties(TIES.steps, ((), (TIES.piles[1][0]._replace(sd=0.0),), ()))
+    narrow = Ties((TIES.columns[0], ColumnTies(piles=(PILE._replace(sd=0.0),)), ColumnTies()))
     monkeypatch.setattr("fastgmm.model.statement.find_ties", lambda *_: narrow)
     assert worst_z("full", "gibbs", 800, rng) > Z_LIMIT

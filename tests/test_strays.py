@@ -39,6 +39,7 @@ def test_strays_take_no_component_and_are_named(kind, size, rows):
     assert agreement(posterior, B[:rows], LABELS[:rows]) > 0.999
     assert_allclose(posterior.covariances.mean(), [np.eye(2)] * 3, atol=8 / np.sqrt(rows))
     assert np.flatnonzero(posterior.outlier_proba(X) > 0.5).tolist() == strays
+    assert (posterior.outlier_proba([[1e9, 1e9], [-50, -50]]) > 0.99).all()
     assert posterior.run.start.n_far == len(strays)
     assert f"(row {strays[0]}" in posterior.summary()
     assert fastgmm.evaluate(posterior, X, "waic") > -4.2
@@ -92,11 +93,11 @@ def test_the_command_line_counts_far_rows_from_1(tmp_path, capsys):
 def test_rows_in_other_units_or_transformed_twice_get_a_warning(rng):
     raw = np.expm1(B[:3000] / 2 + 3)
     posterior = short_run(raw, 3, transform="log1p")
-    for wrong in (raw * 1000, np.log1p(raw), raw[:30] * 1000):
+    for wrong in (raw * 1000, np.log1p(raw), raw[:30] * 1000, np.expm1(B[:300] / 1000 + 3)):
         for label in (posterior.predict, posterior.predict_proba, posterior.merge().predict):
             with pytest.warns(fastgmm.DataWarning, match="fit far worse"):
                 label(wrong)
     # These give none: new rows, heavier tails, and a tenth of strays.
     heavy = CORNERS[LABELS] + rng.standard_t(3, B.shape)
-    for fine in (B[3000:], heavy.clip(-5, 20), np.r_[B[:900], B[:100] + 50]):
+    for fine in (B[3000:], B[:36:3], heavy.clip(-5, 20), np.r_[B[:900], B[:100] + 50]):
         posterior.predict(np.expm1(fine / 2 + 3))

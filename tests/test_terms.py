@@ -11,7 +11,7 @@ from benchmarks import naive
 from fastgmm.data.rows import Rows
 from fastgmm.data.units import Units
 from fastgmm.inference.start.em import run_em
-from fastgmm.kernels.layout import Terms, far_count, log_likelihood, moments
+from fastgmm.kernels.layout import Terms, far_count, log_likelihood, moments, observed_counts
 from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
 from tests.joint import FIXED, model_of
 from tests.support import Z_LIMIT, engine_with_terms, naive_arguments, random_mixture
@@ -41,7 +41,7 @@ def test_expectations_and_scores(covariance, precision, features, components, ga
     mixture, X, spreads, terms = random_case(rng, covariance, components, features, 30, gaps)
     counts, full = 1.0 + rng.poisson(gaps, len(X)), naive_arguments(mixture)[2]
     scores, centres, scatter = map(np.array, zip(*(conditionals(row, mixture) for row in X), strict=True))
-    scores -= naive.charges(full, spreads) + naive.log_grid_masses(full, terms.steps)
+    scores -= naive.charges(full, spreads) + ~np.isnan(X) @ naive.log_grid_masses(full, terms.steps).T
     with_far = np.c_[scores, terms.background[0] + ~np.isnan(X) @ terms.background[1:]]
     *shares, far = (naive.responsibilities(with_far) * counts[:, None]).T
     offsets = centres - mixture.means
@@ -56,6 +56,7 @@ def test_expectations_and_scores(covariance, precision, features, components, ga
     expected = np.sum(shares, axis=1), np.einsum("kn,nki->ki", shares, offsets), second
     for found, wanted in zip(moments(sums, features), expected, strict=True):
         assert_allclose(found.reshape(wanted.shape), wanted, atol=tolerance)
+    assert_allclose(observed_counts(sums, features), np.array(shares) @ ~np.isnan(X), atol=tolerance)
     assert far_count(sums) == pytest.approx(far.sum(), abs=tolerance)
     assert log_likelihood(sums) == pytest.approx(counts @ naive.logsumexp(with_far), abs=tolerance)
 
@@ -90,7 +91,7 @@ def test_em_finds_the_most_likely_gaussian_on_a_grid(rng):
     mode = run_em(engine_with_terms(X, 0 * X, terms), model, start, 10)
 
     def loss(variance, column):
-        grid_mass = naive.log_grid_masses(np.array([[variance]]), [1.0])
+        grid_mass = naive.log_grid_masses(np.array([[variance]]), [1.0])[0]
         return column.var() / variance / 2 + np.log(variance) / 2 + grid_mass
 
     best = [optimize.minimize_scalar(loss, bounds=(0.01, 9), args=(column,)).x for column in X.T]

@@ -18,14 +18,16 @@ from fastgmm.inference.start.em import run_em
 from fastgmm.inference.start.evidence import Evidence
 from fastgmm.model.family import family_named
 from fastgmm.model.sizes import Sizes
-from tests.support import CORNERS, agreement, corners, short_run
+from fastgmm.posterior.diagnostics import diagnose
+from tests.support import CORNERS, Z_LIMIT, agreement, corners, short_run
 
 B, LABELS = corners()
 
 
 def ties_of(column):
     observations = Observations(ArrayTable(np.reshape(column, (-1, 1)) * 1.0))
-    return find_ties(observations, survey(observations))
+    ties = find_ties(observations, survey(observations))
+    return ties and ties.columns[0]
 
 
 def off_centre(posterior, centres=CORNERS):
@@ -65,6 +67,82 @@ def test_prediction_uses_the_likelihood_of_the_sampler(covariance, tmp_path):
     loaded = fastgmm.load(tmp_path / "fit")
     assert loaded.run == posterior.run
     assert loaded.log_prob(X).sum() == pytest.approx(gibbs.update().log_likelihood, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("rows", [6000, 30_000])
+def test_a_chance_bump_beside_a_limit_does_not_narrow_it(rows, seed):
+    for column in corners(rows, seed)[0].T:
+        (pile,) = ties_of(np.maximum(column, 1)).piles
+        assert 0.5 < pile.sd < 1.3  # The tail's is 0.79.
+
+
+@pytest.mark.parametrize(
+    ("step", "low", "high"), [(0.5, None, 8.5), (1, None, 7), (1, None, 8), (0.2, None, 9), (0.5, 0, 8)]
+)
+def test_a_rounded_column_can_be_clipped_too(step, low, high):
+    posterior = short_run(np.clip(np.rint(B / step) * step, low, high), "auto")
+    assert len(posterior.weights.mean()) == 3
+    assert off_centre(posterior) < 0.2
+
+
+def test_codes_beyond_a_floor_leave_it_a_floor():
+    X = np.maximum(B[:6000], 0)
+    X[:60, 0] = -999
+    posterior = short_run(X, 3)
+    assert off_centre(posterior) < 0.15
+    new = short_run(X, "auto").sample(20_000, rng=0)[0]
+    assert set(new[new < 0]) == {-999}
+
+
+@pytest.mark.parametrize("transform", [None, "log1p"])
+def test_counts_and_binary_columns_come_back_on_their_grid(transform, rng):
+    inflated = np.where(rng.random(5000) < 0.9, 0, rng.poisson(2, 5000))
+    for column in (inflated, rng.poisson(1, 5000), rng.random(5000) < 0.3):
+        new = short_run(column, 2, transform=transform).sample(20_000, rng=0)[0]
+        assert new.min() == 0
+        assert (new == 0).mean() == pytest.approx((column == 0).mean(), abs=0.07)
+        assert transform or (new == np.rint(new)).all()
+
+
+def test_new_rounded_rows_have_the_variance_of_the_old():
+    X = np.rint(B[LABELS == 0])
+    assert 0.001 < fastgmm.ppc(short_run(X, 1), X, np.var, rng=0).p_value < 0.999
+
+
+def test_a_limit_survives_a_transform_and_float32():
+    X = np.minimum(150 * np.sinh(B[:3000] / 3), 1023)
+    posterior = short_run(X, 3, transform=fastgmm.Transform("arcsinh", 150))
+    assert posterior.sample(1000, rng=0)[0].max() == 1023
+    X = np.minimum(B[:3000], 7.3)
+    posterior = short_run(X, 3)
+    assert_allclose(posterior.log_prob(X.astype(np.float32)), posterior.log_prob(X), atol=1e-4)
+
+
+def test_missing_cells_say_nothing_of_a_rounded_columns_variance(covariance, rng):
+    X = np.c_[np.repeat([0.0, 1, -1, 2, np.nan], [14, 4, 2, 1, 200]), rng.normal(size=221)]
+    blank = short_run(X, 1, covariance=covariance).log_prob([[np.nan, np.nan]])
+    assert blank == pytest.approx(0, abs=1e-9)
+    if covariance == "diag":
+        fits = (short_run(rows, 1, covariance="diag", draws=3000) for rows in (X, X[:21]))
+        a, b = (fit.covariances.draws[..., 0, 0] for fit in fits)
+        assert abs(a.mean() - b.mean()) < Z_LIMIT * np.hypot(diagnose(a).mcse, diagnose(b).mcse)
+
+
+@pytest.mark.filterwarnings("ignore:.*left out of the fit")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_total_gives_back_floored_parts(dtype):
+    parts = np.maximum(B[:6000], 0).astype(dtype)
+    whole = np.c_[parts, parts.sum(axis=1)]
+    gappy = whole.copy()
+    gappy[::2, 0] = np.nan
+    posterior = short_run(gappy, 3)
+    assert off_centre(posterior, np.c_[CORNERS, CORNERS.sum(axis=1)]) < 0.2
+    for X in (whole, gappy):
+        assert agreement(posterior, X, LABELS[:6000]) > 0.999
+    assert_allclose(posterior.impute(gappy), whole, atol=1e-5)
+    new = posterior.sample(500, rng=0)[0]
+    assert_allclose(new[:, 2], new[:, :2].sum(axis=1), atol=1e-5)
 
 
 def test_a_total_of_clipped_parts_changes_no_label():
@@ -152,14 +230,14 @@ def test_copies_of_one_row_are_one_more_cluster(prior, place):
 @given(depth=st.floats(-2, 1), scale=st.sampled_from([1e-3, 1, 1e5]), side=st.sampled_from([-1, 1]))
 def test_a_limit_stands_for_the_tail_that_it_cut_off(depth, scale, side):
     values = np.random.default_rng(0).normal(depth, 1, 30_000)
-    ((pile,),) = ties_of(side * scale * np.minimum(values, 0)).piles
+    (pile,) = ties_of(side * scale * np.minimum(values, 0)).piles
     tail = stats.truncnorm(-depth, np.inf, loc=depth)
     assert (pile.value, pile.kind) == (0, "ceiling" if side > 0 else "floor")
     assert_allclose([pile.centre * side / scale, pile.sd / scale], [tail.mean(), tail.std()], rtol=0.3)
 
 
 def test_a_limit_too_rare_for_the_sample_is_found(rng):
-    ((pile,),) = ties_of(np.minimum(rng.normal(size=2_000_000), 4.0)).piles
+    (pile,) = ties_of(np.minimum(rng.normal(size=2_000_000), 4.0)).piles
     assert pile.kind == "ceiling"
 
 
@@ -167,9 +245,9 @@ def test_a_limit_too_rare_for_the_sample_is_found(rng):
 def test_plain_rounding_makes_no_pile(rows, rng):
     normal = rng.normal(size=rows)
     noisy = (20 + normal).round(2) - (20 + normal[::-1]).round(2)
-    for column in (normal.round(), normal.round(1), noisy, rng.poisson(0.3, rows), normal > 1.5):
-        assert ties_of(column).piles == ((),)
-    assert ties_of(noisy).steps == pytest.approx([0.01])
+    for column in (normal.round(), normal.round(1), noisy, rng.poisson(2, rows), normal > 1.5):
+        assert ties_of(column).piles == ()
+    assert ties_of(noisy).step == pytest.approx(0.01)
     assert ties_of(normal) is None
 
 

@@ -85,7 +85,7 @@ def ppc(
         draw = posterior.whole.at(*divmod(pick, length))
         for part in np.array_split(rows, -(-rows.size // _CHUNK_CELLS)):
             labels = rng.choice(len(draw.weights), len(part), p=draw.weights)
-            part[:] = typical.as_recorded(draw_rows(draw.means, draw.blocks, labels, rng), rng)
+            part[:] = typical.as_recorded(draw_rows(draw.means, draw.blocks, labels, rng, encoding), rng)
         for place, packed in gaps:
             rows[place][
                 np.unpackbits(packed, count=rows[place].size).view(bool).reshape(-1, table.n_features)

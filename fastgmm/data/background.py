@@ -47,8 +47,11 @@ class Background:
         log_widths[places] = self.log_widths
         return self._of_arrays(self.log_weight, low, high, log_widths)
 
-    def log_density(self, values: Array) -> Array:
-        """Of the observed cells of feature-major values, with the weight."""
+    def covers(self, values: Array) -> Array:
+        """Whether each row of feature-major values lies within the range."""
         outside = (values < np.array(self.low)[:, None]) | (values > np.array(self.high)[:, None])
-        log_volume = np.where(np.isnan(values), 0, np.array(self.log_widths)[:, None]).sum(axis=0)
-        return np.where(outside.any(axis=0), -np.inf, self.log_weight - log_volume)
+        return np.asarray(~outside.any(axis=0))
+
+    def log_density(self, values: Array) -> Array:
+        """Of the observed cells of rows within the range, with the weight."""
+        return self.log_weight - np.where(np.isnan(values), 0, np.array(self.log_widths)[:, None]).sum(axis=0)

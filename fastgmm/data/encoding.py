@@ -1,5 +1,6 @@
 """How the user's rows meet a fitted model."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from fastgmm.data.background import Background
 from fastgmm.data.inputs import as_table
+from fastgmm.data.relations import Relation, recover
 from fastgmm.data.rows import Rows
 from fastgmm.data.table import Table
 from fastgmm.data.ties import Ties
@@ -24,8 +26,7 @@ class Encoding:
     transform: Transform = NO_TRANSFORM
     ties: Ties | None = None
     background: Background | None = None
-    # Columns that were left out of the fit because the others determine them.
-    dependent: tuple[int, ...] = ()
+    relations: tuple[Relation, ...] = ()  # Of the columns that were left out of the fit.
 
     @property
     def piled(self) -> Array:
@@ -40,11 +41,49 @@ class Encoding:
         """Rows in fitted units, from the feature-major values of `table`, which are overwritten."""
         if self.ties is None or not len(self.piled):
             return Rows.exact(values)
-        rows = self.ties.spread(values)
-        if self.dependent:
-            # A total no longer matches parts that have moved to the centres of their piles.
-            values[np.ix_(np.array(self.dependent), rows.spreads.any(axis=0))] = np.nan
-        return rows
+        if self.relations:
+            # A total would not match parts that move to the centres of their piles. Use it, and leave it out.
+            self._recover(values)
+            values[[relation.column for relation in self.relations]] = np.nan
+        return self.ties.spread(values)
+
+    def scored_blocks(self, blocks: Array) -> Array:
+        """Covariances in which the columns that `spread` leaves out have no say in the others' precision."""
+        if not (self.relations and len(self.piled)):
+            return blocks
+        width = blocks.shape[-1]
+        kept = ~np.isin(range(width), [relation.column for relation in self.relations])
+        return np.where(np.outer(kept, kept) | np.eye(width, dtype=bool), blocks, 0)
+
+    def _recover(self, values: Array) -> None:
+        if self.ties is not None and self.relations:
+            recover(
+                self.relations,
+                [np.array([pile.value for pile in column.piles]) for column in self.ties.columns],
+                values,
+            )
+
+    def _in_users_units(self, values: Array) -> Array:
+        """Feature-major values whose ties are in place, with totals that match and without the transform."""
+        if self.ties is None:
+            return untransformed(values, self.transform)
+        for relation in self.relations:
+            values[relation.column] = relation.value(values)
+        cells = untransformed(values.copy(), self.transform)
+        for feature in self.piled if self.transform.function else ():
+            for pile in self.ties.columns[feature].piles:
+                # There and back again, 1023 becomes 1022.9999999999997.
+                value = untransformed(np.array(pile.value), self.transform)
+                cells[feature, values[feature] == pile.value] = float(f"{value:.14g}")
+        return cells
+
+    def as_recorded(
+        self, rows: Array, density: Callable[[int, Array], Array], rng: np.random.Generator
+    ) -> Array:
+        """Simulated rows, as the user's file would hold them. `density(feature, values)` is a column's."""
+        for feature, column in enumerate(self.ties.columns if self.ties else ()):
+            column.gather(rows[:, feature], functools.partial(density, feature), rng)
+        return np.ascontiguousarray(self._in_users_units(rows.T).T)
 
     def standardised(self, rows: Rows, units: Units) -> Rows:
         """Convert rows in place."""
@@ -58,7 +97,7 @@ class Encoding:
 
     def terms(self, units: Units) -> Terms:
         terms = Terms(self.piled)
-        if self.ties is not None and any(self.ties.steps):
+        if self.ties is not None and self.ties.steps.any():
             terms = terms._replace(steps=self.ties.steps / units.scale)
         if self.background is not None:
             log_densities = np.log(units.scale) - self.background.log_widths
@@ -69,10 +108,12 @@ class Encoding:
         """The user's feature-major cells, with gaps filled by what `impute` makes of the fitted values."""
         values = apply_transform(self.transform, cells.copy())
         gaps = np.isnan(values)
-        filled = impute(values)
-        if self.ties is not None:
-            self.ties.clip(filled)
-        return np.where(gaps, untransformed(filled, self.transform).T, cells)
+        self._recover(values)
+        unknown = np.isnan(values)
+        filled = impute(values.copy()).T
+        for feature, column in enumerate(self.ties.columns if self.ties else ()):
+            column.clip(filled[feature])
+        return np.where(gaps, self._in_users_units(np.where(unknown, filled, values)), cells)
 
 
 PLAIN = Encoding()

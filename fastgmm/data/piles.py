@@ -6,7 +6,8 @@ import numpy as np
 
 from fastgmm.data.observations import Observations
 from fastgmm.data.survey import Survey
-from fastgmm.data.ties import CEILING, FLOOR, GRID, LONE, Pile, Ties
+from fastgmm.data.table import LARGEST_VALUE
+from fastgmm.data.ties import CEILING, FLOOR, GRID, LONE, ColumnTies, Pile, Support, Ties
 from fastgmm.data.widths import Neighbours, beyond_limit, flat_radius
 from fastgmm.kernels.layout import Array
 
@@ -22,10 +23,16 @@ _COMPARABLE = 5
 _INTERIOR_EXCESS = 30
 # With fewer copies, chance alone leaves a value on a sparse grid without neighbours.
 _LEAST_GRID_COPIES = 10
-# A column with fewer other values, such as a binary one, has no spread that a pile could belong to.
-_LEAST_OTHER_VALUES = 8
+# A column with fewer distinct values, such as a binary one, has no spread that a pile could belong to.
+_LEAST_VALUES = 5
 # A pile is a limit if the cells beyond it, such as a stray or a code, number under this share of it.
 _BEYOND_LIMIT = 0.02
+_FAR_BEYOND_LIMIT = 0.2  # Of the column, if they lie far off.
+# A rounded column is clipped if its last value has this many times the cells that would end it smoothly.
+_TAIL_EXCESS = 1.3
+_UNEVENNESS = 3  # The most by which neighbouring gaps of a grid differ. The logs of 1, 2 and 3 give 1.7.
+_BOUND_SHARE = 0.01  # An end of a column that holds this share of it is a bound, as 0 is for counts.
+_MOST_GRID_STEPS = 1e7  # With more, float rounding hides whether the values lie on a grid.
 # Spread over this many times its own number of cells, a lone pile is a bump of 4%, which earns no component.
 _DILUTION = 20
 _NEARBY = 8  # Distinct values on each side.
@@ -52,26 +59,49 @@ class _Column:
         places = np.r_[first : place if side <= 0 else first, place + 1 : last if side >= 0 else place + 1]
         return Neighbours.of(np.abs(self.levels[places] - self.levels[place]), self.counts[places], self.step)
 
-    def grid_widths(self, places: Array) -> Array:
+    def grid_widths(self) -> Array:
         """The width of each level's cell on a grid, perhaps uneven; NaN if no neighbour is comparable."""
-        wanted = self.counts[places] / _COMPARABLE
+        wanted = self.counts / _COMPARABLE
         # On each side, the neighbour is the level at which a comparable number of cells have gone by.
-        lower = self.running.searchsorted(self.running[places] - wanted, side="right") - 1
-        upper = self.running.searchsorted(self.running[places + 1] + wanted) - 1
+        lower = self.running.searchsorted(self.running[:-1] - wanted, side="right") - 1
+        upper = self.running.searchsorted(self.running[1:] + wanted) - 1
         # One more level, which both ends reach, stands for no neighbour.
-        levels, counts = np.r_[self.levels, np.nan], np.r_[self.counts, 0]
-        below = self.levels[places] - levels[lower]
-        above = levels[upper] - self.levels[places]
-        on_grid = np.maximum(counts[lower], counts[upper]) >= np.maximum(wanted, 2)
-        # A cell reaches halfway to each neighbour, but not across the space between two clusters.
+        levels = np.r_[self.levels, np.nan]
+        counts = np.r_[self.counts, 0]
+        below = self.levels - levels[lower]
+        above = levels[upper] - self.levels
         nearest = np.fmin(below, above)
+        # A code, or another value apart, is far further from its neighbour than that from its own.
+        reach = _UNEVENNESS * np.r_[nearest, 0]
+        least = np.maximum(wanted, 2)
+        on_grid = (counts[lower] >= least) & (below <= reach[lower])
+        on_grid |= (counts[upper] >= least) & (above <= reach[upper])
+        # A cell reaches halfway to each neighbour, but not across the space between two clusters.
         widths = np.where(np.isnan(below + above), nearest, np.minimum((below + above) / 2, 1.5 * nearest))
-        widths = np.where(on_grid, widths, np.nan)
-        # Nor is a value that stands apart as wide as the gap to it: the other cells are the guide.
-        if len(places) > 1:
-            widest_other = np.sort(np.nan_to_num(widths))[-2]
-            widths = np.minimum(widths, 3 * widest_other)
-        return widths
+        return np.where(on_grid, widths, np.nan)
+
+    def limit_side(self, place: int) -> int:
+        """1 if the cells near a level all lie above it, as at a floor; -1 if below; else 0."""
+        count = self.counts[place]
+        sides = {1: self.running[place], -1: self.running[-1] - self.running[place + 1]}
+        inward = min(sides, key=sides.__getitem__)
+        if sides[inward] <= _BEYOND_LIMIT * count:
+            return inward
+        if sides[inward] > _FAR_BEYOND_LIMIT * self.size:
+            return 0
+        # Codes for missing cells may lie beyond a limit, but far beyond.
+        vicinity = self.neighbours(place, inward).radius(sides[-inward] / 2)
+        return inward if self.neighbours(place, -inward).within(vicinity) <= _BEYOND_LIMIT * count else 0
+
+    def holds_a_tail(self, place: int, inward: int) -> bool:
+        """Whether a grid's last value has more cells than the next, or than a Gaussian would give it."""
+        places = place + inward * np.arange(4)
+        if not 0 <= places[-1] < len(self.levels) or np.ptp(self.levels[places]) > 3.5 * self.step:
+            return False
+        counts = self.counts[places]
+        differences = np.array([[1, -1, 0, 0], [1, -3, 3, -1]])  # The third is 0 for a Gaussian's log counts.
+        noise = np.sqrt(differences**2 @ (1 / counts))
+        return bool((differences @ np.log(counts) > np.maximum(math.log(_TAIL_EXCESS), 3 * noise)).any())
 
     def stands_out(self, place: int, factor: float) -> bool:
         """Whether a level has `factor` times the count that its denser side predicts, beyond chance."""
@@ -91,51 +121,80 @@ class _Column:
 
     def lone_pile(self, place: int) -> Pile | None:
         """The pile at a level that has no comparable neighbour, if there is one."""
-        value, count = float(self.levels[place]), float(self.counts[place])
-        below, above = self.running[place], self.running[-1] - self.running[place + 1]
-        at_limit = min(below, above) <= _BEYOND_LIMIT * count
-        if not self.stands_out(place, _COMPARABLE if at_limit else _INTERIOR_EXCESS):
-            return None
-        inward = 1 if below < above else -1
-        kind = {1: FLOOR, -1: CEILING}[inward] if at_limit else LONE
+        value = float(self.levels[place])
+        count = float(self.counts[place])
         share = count / self.size
-        near = self.neighbours(place, inward if at_limit else 0, np.inf if at_limit else _DILUTION * count)
-        if (gap := near.gap(count)) > 0:
+        inward = self.limit_side(place)
+        if not self.stands_out(place, _COMPARABLE if inward else _INTERIOR_EXCESS):
+            return None
+        near = self.neighbours(place, inward, np.inf if inward else _DILUTION * count)
+        if count >= _LEAST_COPIES and (gap := near.gap(count)) > 0:
             # Nothing leads up to it, so it is a cluster of its own, and is made as wide as the others.
-            return Pile(value, kind, share, value, sd=min(gap / 3, self.typical_sd(place)), reach=gap)
-        if at_limit:
-            depth, sd = beyond_limit(near, count)
-            return Pile(value, kind, share, value - inward * (depth - self.step / 2), sd, reach=self.step / 2)
+            sd = min(gap / 3, self.typical_sd(place))
+            return Pile(value, LONE, share, value, sd, low=value - gap, high=value + gap)
+        if inward:
+            return self.limit(place, inward)
         # At the least, it fills the stretch that holds as many other cells.
-        sd = near.radius(min(count, (below + above) / 2)) / math.sqrt(3)
+        sd = near.radius(min(count, (self.running[-1] - count) / 2)) / math.sqrt(3)
         nearby = np.delete(self.counts, place)[max(0, place - _NEARBY) : place + _NEARBY]
         if nearby.max() * _COMPARABLE <= count:
             # No other value repeats like it, so it is no accident of rounding. Blend it into its cluster.
             sd = max(sd, min(flat_radius(near), near.radius(_DILUTION * count)))
-        return Pile(value, kind, share, value, sd, reach=0.0)
+        return Pile(value, LONE, share, value, sd, low=value, high=value)
+
+    def limit(self, place: int, inward: int) -> Pile:
+        """The pile at a floor (`inward` is 1) or a ceiling (-1)."""
+        value = float(self.levels[place])
+        count = float(self.counts[place])
+        depth, sd = beyond_limit(self.neighbours(place, inward), count)
+        edge = value + inward * self.step / 2
+        beyond = self.neighbours(place, -inward)
+        has_codes = beyond.within(np.inf) > _BEYOND_LIMIT * count
+        reach = beyond.radius(_BEYOND_LIMIT * count) / 2 if has_codes else LARGEST_VALUE
+        low, high = sorted([edge, value - inward * reach])
+        kind = FLOOR if inward > 0 else CEILING
+        return Pile(value, kind, count / self.size, edge - inward * depth, sd, low, high)
 
     def piles(self, ends_repeat: Array) -> tuple[Pile, ...]:
         """`ends_repeat` says whether each end has enough copies among all rows."""
-        is_heavy = self.counts >= max(_LEAST_COPIES, _LEAST_SHARE * self.size)
-        heavy = np.flatnonzero(is_heavy)
-        widths = np.full(len(self.levels), np.nan)
-        widths[heavy] = self.grid_widths(heavy)
+        heavy = self.counts >= max(_LEAST_COPIES, _LEAST_SHARE * self.size)
+        widths = np.where(heavy, self.grid_widths(), np.nan)
         # The grid mass takes care of a cell that is one step wide.
         uneven = (widths > 1.51 * self.step) & (self.counts >= _LEAST_GRID_COPIES)
-        is_heavy[[0, -1]] |= ends_repeat
-        lone = is_heavy & np.isnan(widths) & (len(self.levels) > _LEAST_OTHER_VALUES)
+        heavy[[0, -1]] |= ends_repeat
+        lone = heavy & np.isnan(widths) & (len(self.levels) >= _LEAST_VALUES)
 
+        found: dict[int, Pile] = {}
+        outermost = np.flatnonzero(heavy)[[0, -1] if heavy.any() else []]
+        for place in outermost if len(self.levels) >= _LEAST_VALUES else []:
+            if (inward := self.limit_side(place)) and self.holds_a_tail(place, inward):
+                found[place] = self.limit(place, inward)
         candidates = np.flatnonzero(uneven | lone)
         heaviest = candidates[np.argsort(-self.counts[candidates], kind="stable")[:_MOST_PILES]]
-        found = []
-        for place in np.union1d(heaviest, np.intersect1d(candidates, [0, len(lone) - 1])):
+        for place in {*heaviest, *np.intersect1d(candidates, outermost).astype(int)} - set(found):
             if uneven[place]:
-                value, share = float(self.levels[place]), float(self.counts[place] / self.size)
-                width = float(widths[place])
-                found.append(Pile(value, GRID, share, value, sd=width / math.sqrt(12), reach=width / 2))
+                value, half = float(self.levels[place]), float(widths[place]) / 2
+                share = float(self.counts[place] / self.size)
+                found[place] = Pile(
+                    value, GRID, share, value, half / math.sqrt(3), value - half, value + half
+                )
             elif pile := self.lone_pile(place):
-                found.append(pile)
-        return tuple(found)
+                found[place] = pile
+        return tuple(found[place] for place in sorted(found))
+
+    def support(self, piles: tuple[Pile, ...]) -> Support:
+        """The values that a new cell may take."""
+        low, high = float(self.levels[0]), float(self.levels[-1])
+        closed = self.counts[[0, -1]] >= max(_LEAST_COPIES, _BOUND_SHARE * self.size)
+        closed |= np.isin([low, high], [pile.value for pile in piles])
+        spacing = 0.0
+        if self.step and (steps := round((high - low) / self.step)) < _MOST_GRID_STEPS:
+            places = (self.levels - low) / (high - low) * steps
+            if np.abs(places - np.rint(places)).max() < 1e-3:
+                spacing = (high - low) / steps
+        return Support(
+            low if closed[0] else -LARGEST_VALUE, high if closed[1] else LARGEST_VALUE, low, spacing
+        )
 
 
 def find_ties(observations: Observations, found: Survey) -> Ties | None:
@@ -143,13 +202,15 @@ def find_ties(observations: Observations, found: Survey) -> Ties | None:
     ends = np.column_stack([found.low, found.high])
     at_ends = np.column_stack([observations.ends.at_low, observations.ends.at_high])
     sampled_share = found.sample.shape[1] / observations.total
-    piles: list[tuple[Pile, ...]] = []
+    columns = []
     for feature, cells in enumerate(found.sample):
+        step = float(found.step[feature])
         ends_repeat = at_ends[feature] >= _LEAST_COPIES
         cells = cells[~np.isnan(cells)]
-        if found.constant[feature] or not len(cells) or not (found.step[feature] or ends_repeat.any()):
-            piles.append(())
+        if found.constant[feature] or not len(cells) or not (step or ends_repeat.any()):
+            columns.append(ColumnTies())
             continue
-        column = _Column(cells, float(found.step[feature]), ends[feature], at_ends[feature] * sampled_share)
-        piles.append(column.piles(ends_repeat))
-    return Ties(tuple(found.step.tolist()), tuple(piles)) if found.step.any() or any(piles) else None
+        column = _Column(cells, step, ends[feature], at_ends[feature] * sampled_share)
+        piles = column.piles(ends_repeat)
+        columns.append(ColumnTies(step, piles, column.support(piles)))
+    return Ties(tuple(columns)) if any(column.step or column.piles for column in columns) else None

@@ -37,6 +37,14 @@ class Survey:
     def widest_span(self) -> float:
         return float((self.high - self.low).max()) or 1.0
 
+    def repeated_values(self) -> list[Array]:
+        """Each column's ends and the values that repeat in its sample, in order."""
+        found = []
+        for column, low, high in zip(self.sample, self.low, self.high, strict=True):
+            levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+            found.append(np.union1d(levels[counts > 1], [low, high]))
+        return found
+
     def units(self, one_scale: bool) -> Units:
         """Centred on the median, which keeps float32 fine for most rows despite outliers."""
         scale = np.full(len(self.low), self.widest_span) if one_scale else self.span

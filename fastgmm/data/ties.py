@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgmm.data.rows import Rows
+from fastgmm.data.table import LARGEST_VALUE
 from fastgmm.kernels.layout import Array
 
 # Kinds of pile.
@@ -24,71 +25,100 @@ class Pile(NamedTuple):
     share: float  # Of the column's observed cells.
     centre: float
     sd: float
-    # A value within this distance is recorded as the pile's. It is 0 where other values lie among them.
-    reach: float
+    # Values in this range are recorded as the pile's. It is one point where other values lie among them.
+    low: float
+    high: float
+
+
+class Support(NamedTuple):
+    """The values that a column can hold."""
+
+    least: float = -LARGEST_VALUE
+    most: float = LARGEST_VALUE
+    origin: float = 0.0  # Of an even grid, if `spacing` is not 0.
+    spacing: float = 0.0
+
+
+@dataclass(frozen=True)
+class ColumnTies:
+    step: float = 0.0  # The least gap between values; 0 if none repeats.
+    piles: tuple[Pile, ...] = ()  # In order of value.
+    support: Support = Support()  # noqa: RUF009
+
+    def spread(self, column: Array, spreads: Array) -> None:
+        """Move each piled cell to its pile's centre, and write its spread."""
+        levels, _, _, centres, sds, *_ = map(np.array, zip(*self.piles, strict=True))
+        nearest = ((levels[1:] + levels[:-1]) / 2).searchsorted(column)
+        with np.errstate(over="ignore"):
+            in_float32 = levels.astype(np.float32)
+        on_pile = (np.abs(column - levels[nearest]) <= self.step / 2) | (column == in_float32[nearest])
+        cells = np.flatnonzero(on_pile)
+        column[cells] = centres[nearest[cells]]
+        spreads[cells] = sds[nearest[cells]] ** 2
+
+    def clip(self, column: Array) -> None:
+        """Record whatever lies past a limit or a bound as that value."""
+        for pile in self.piles:
+            if pile.kind in (FLOOR, CEILING):
+                column[(pile.low <= column) & (column <= pile.high)] = pile.value
+        np.clip(column, self.support.least, self.support.most, out=column)
+
+    def gather(self, column: Array, density: Callable[[Array], Array], rng: np.random.Generator) -> None:
+        """Undo the spreading and the rounding in simulated cells, which have this `density`."""
+        drawn = column.copy()
+        _, _, origin, spacing = self.support
+        if spacing:
+            column[:] = origin + np.rint((column - origin) / spacing) * spacing
+        among_others = [pile for pile in self.piles if pile.low == pile.high]
+        if among_others:
+            level = rng.random(len(drawn)) * density(drawn)
+        for pile in among_others:
+            # The pile takes its own part of the density at each value.
+            own = pile.share * np.exp(-0.5 * ((drawn - pile.value) / pile.sd) ** 2) / (_ROOT_2PI * pile.sd)
+            column[(level >= 0) & (level < own)] = pile.value
+            level -= own
+        for pile in self.piles:
+            column[(pile.low <= drawn) & (drawn <= pile.high)] = pile.value
+        self.clip(column)
 
 
 @dataclass(frozen=True)
 class Ties:
-    """The rounding step and the piles of every column, in fitted units."""
+    """The rounding and the piles of every column, in fitted units."""
 
-    steps: tuple[float, ...]  # 0 where a column has no ties.
-    piles: tuple[tuple[Pile, ...], ...]  # Each column's are in order of value.
+    columns: tuple[ColumnTies, ...]
 
     @classmethod
     def of_fields(cls, fields: dict[str, Any]) -> "Ties":
         """From the lists that JSON made of them."""
         return cls(
-            tuple(fields["steps"]), tuple(tuple(Pile(*pile) for pile in piles) for piles in fields["piles"])
+            tuple(
+                ColumnTies(
+                    column["step"],
+                    tuple(Pile(*pile) for pile in column["piles"]),
+                    Support(*column["support"]),
+                )
+                for column in fields["columns"]
+            )
         )
 
     @functools.cached_property
     def piled(self) -> Array:
         """The columns that have piles."""
-        return np.flatnonzero([len(piles) for piles in self.piles])
+        return np.flatnonzero([len(column.piles) for column in self.columns])
+
+    @property
+    def steps(self) -> Array:
+        return np.array([column.step for column in self.columns])
 
     def among(self, places: Array, features: int) -> "Ties":
         """The same ties, where these columns stand at `places` among others that have none."""
-        own = {int(place): column for column, place in enumerate(places)}
-        steps = tuple(self.steps[own[place]] if place in own else 0.0 for place in range(features))
-        return Ties(steps, tuple(self.piles[own[place]] if place in own else () for place in range(features)))
+        own = dict(zip(places.tolist(), self.columns, strict=True))
+        return Ties(tuple(own.get(place, ColumnTies()) for place in range(features)))
 
     def spread(self, values: Array) -> Rows:
         """Move each piled cell of feature-major values to its centre, in place, and note its spread."""
         spreads = np.zeros((len(self.piled), values.shape[1]))
         for line, feature in zip(spreads, self.piled, strict=True):
-            levels, _, _, centres, sds, _ = map(np.array, zip(*self.piles[feature], strict=True))
-            column = values[feature]
-            nearest = ((levels[1:] + levels[:-1]) / 2).searchsorted(column)
-            cells = np.flatnonzero(np.abs(column - levels[nearest]) <= self.steps[feature] / 2)
-            column[cells] = centres[nearest[cells]]
-            line[cells] = sds[nearest[cells]] ** 2
+            self.columns[feature].spread(values[feature], line)
         return Rows(values, spreads)
-
-    def clip(self, rows: Array) -> None:
-        """Record whatever lies past a floor or a ceiling as that limit, in rows shaped (rows, features)."""
-        for feature in self.piled:
-            column = rows[:, feature]
-            for pile in self.piles[feature]:
-                if pile.kind == FLOOR:
-                    np.maximum(column, pile.value, out=column)
-                elif pile.kind == CEILING:
-                    np.minimum(column, pile.value, out=column)
-
-    def gather(self, rows: Array, density: Callable[[int, Array], Array], rng: np.random.Generator) -> None:
-        """Undo the spreading in simulated rows. `density(feature, values)` is that of their column."""
-        self.clip(rows)
-        for feature in self.piled:
-            drawn = rows[:, feature].copy()
-            among_others = [pile for pile in self.piles[feature] if pile.kind == LONE and not pile.reach]
-            if among_others:
-                level = rng.random(len(drawn)) * density(feature, drawn)
-            for pile in among_others:
-                # The pile takes its own part of the density at each value.
-                own = (
-                    pile.share * np.exp(-0.5 * ((drawn - pile.value) / pile.sd) ** 2) / (_ROOT_2PI * pile.sd)
-                )
-                rows[(level >= 0) & (level < own), feature] = pile.value
-                level -= own
-            for pile in self.piles[feature]:
-                rows[np.abs(drawn - pile.value) <= pile.reach, feature] = pile.value

@@ -11,10 +11,13 @@ from fastgmm.kernels.layout import Array
 # The smallest window about a pile holds this many cells, and each next one this many times more.
 _FIRST_WINDOW = 4
 _GROWTH = 1.5
+_BINS = 4  # Enough to show a slope and a bend. Finer ones would reject a fit for a chance bump.
 # A Gaussian's mean density within one sd of its centre is this much below its peak, in logs.
 _ONE_SD_FALL = 0.156
 # How far beyond a limit, in its own sds, the centre of the clipped cluster may lie.
 _DEPTHS = np.linspace(-3, 3, 121)
+# A window that holds nearly all of the cluster needs finer depths: those that leave these shares outside it.
+_LEFT_OVER = np.geomspace(1e-6, 0.05, 60)
 
 
 class Neighbours(NamedTuple):
@@ -54,6 +57,17 @@ class Neighbours(NamedTuple):
         nearest = self.radius(max(cells / 20, 2))
         return nearest if nearest > max(self.radius(cells) / 2, 2.5 * self.step) else 0.0
 
+    def within(self, radii: Array | float) -> Array:
+        """How many cells lie within each radius."""
+        return np.r_[0, self.running][self.distances.searchsorted(radii + self.step / 4, side="right")]
+
+    def bins(self, radius: float) -> tuple[Array, Array]:
+        """The far edges of a few equal bins of whole steps in a window, and the cells within each."""
+        edges = radius * np.arange(1, _BINS + 1) / _BINS
+        if self.step:
+            edges = np.unique(np.ceil(edges / self.step - 0.01)) * self.step
+        return edges, self.within(edges)
+
     def windows(self, most: float) -> tuple[Array, Array]:
         """The radii of ever wider windows that hold up to `most` cells, and how many each holds."""
         number = 1 + max(0, int(math.log(most / _FIRST_WINDOW, _GROWTH)))
@@ -84,10 +98,10 @@ def _excess(depth: float, sd: float) -> tuple[float, float]:
 def _fit_window(radii: Array, cells: Array, count: float) -> tuple[float, float, float]:
     """The depth, sd and deviance of the clipped Gaussian that best explains a pile and its windows."""
     # For each depth, the pile's share of the widest window fixes the sd.
-    reach = ndtr(_DEPTHS) * (1 + cells[-1] / count)
-    depths, reach = _DEPTHS[reach < 1], reach[reach < 1]
-    if not len(depths):
-        return 0.0, 0.0, math.inf
+    share = count / (count + cells[-1])
+    reach = np.r_[ndtr(_DEPTHS) / share, 1 - _LEFT_OVER]
+    reach = reach[reach < 1]
+    depths = ndtri(reach * share)
     sds = radii[-1] / (ndtri(reach) - depths)
     masses = np.diff(ndtr(depths[:, None] + np.r_[0, radii] / sds[:, None]), axis=1)
     expected = np.maximum(cells[-1] * masses / masses.sum(axis=1, keepdims=True), 1e-300)
@@ -109,10 +123,13 @@ def beyond_limit(near: Neighbours, count: float) -> tuple[float, float]:
     median = float(ndtri((count + others / 2) / (count + others)))
     widest = _excess(depth, near.radius(others / 2) / (median - depth))
 
-    radii, cells = near.windows(max(count, _FIRST_WINDOW))
-    for size in range(len(radii), 0, -1):
-        depth, sd, deviance = _fit_window(radii[:size], cells[:size], count)
-        degrees = max(size - 1, 1)
+    radii, _ = near.windows(max(count, _FIRST_WINDOW))
+    # On a coarse grid, the first few steps can hold all of the cluster that is in view.
+    first_steps = near.distances[:_BINS][near.running[:_BINS] >= _FIRST_WINDOW]
+    for radius in np.union1d(radii, first_steps)[::-1]:
+        edges, cells = near.bins(radius)
+        depth, sd, deviance = _fit_window(edges, cells, count)
+        degrees = max(len(edges) - 1, 1)
         if deviance < degrees + 3 * math.sqrt(2 * degrees):  # Three sds above a chi-squared's mean.
             return min(_excess(depth, sd), widest)
     return widest

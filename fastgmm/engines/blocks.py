@@ -38,7 +38,7 @@ def discounted(parameters: Parameters, terms: Terms) -> Parameters:
     if not len(terms.steps):
         return parameters
     log_masses, _ = grid_masses(parameters.roots, terms.steps)
-    return parameters._replace(log_weights=parameters.log_weights - log_masses)
+    return parameters._replace(log_weights=parameters.log_weights - log_masses.sum(axis=2))
 
 
 def _sum_rows(
@@ -52,7 +52,7 @@ def _sum_rows(
     sweep: int,
     threads: int | None,
 ) -> Array:
-    model = (*parameters, terms.piled, terms.background)
+    model = (*parameters, *terms)
     tiled = kernels is passes
     size = block_tiles(n_rows) if tiled else 4
     blocks = -(-n_rows // (size * TILE))
@@ -108,7 +108,7 @@ def score_all(
 def score_irregular(
     rows: Array,
     draws: Parameters,
-    piled: Array,
+    terms: Terms,
     memberships: bool,
     threads: int | None,
     filled: Array | None = None,
@@ -119,9 +119,11 @@ def score_irregular(
     filled = np.empty((0, 0)) if filled is None else filled
     with team(1 if len(rows) * draws.means.size < _PARALLEL_FROM else threads) as workers:
         if workers == 1:
-            imputation.score_rows(rows, *draws, piled, keys, 0, len(rows), out, filled)
+            imputation.score_rows(rows, *draws, terms.piled, terms.steps, keys, 0, len(rows), out, filled)
         else:
-            imputation.score_rows_in_parallel(rows, *draws, piled, keys, workers, out, filled)
+            imputation.score_rows_in_parallel(
+                rows, *draws, terms.piled, terms.steps, keys, workers, out, filled
+            )
     return out
 
 
@@ -139,11 +141,11 @@ def _lowest_places(values: Array, count: int) -> Array:
 
 
 def least_likely_in(
-    parameters: Parameters, piled: Array, count: int, shard: Shard, threads: int | None
+    parameters: Parameters, terms: Terms, count: int, shard: Shard, threads: int | None
 ) -> tuple[Array, Array]:
     parts = []
     if shard.n_rows:
-        packed, charges = pack_draws(*parameters, piled, shard.tiles)
+        packed, charges = pack_draws(*parameters, terms.piled, shard.tiles)
         width = parameters.roots.shape[-1]
         densities = score_all(shard.tiles, packed, charges, width, False, threads)[
             LOG_DENSITY, : shard.n_rows
@@ -151,7 +153,7 @@ def least_likely_in(
         places = _lowest_places(densities, count)
         parts.append((shard.tiles[places // TILE, :, places % TILE].astype(np.float64), densities[places]))
     if len(shard.irregular):
-        densities = score_irregular(shard.irregular, parameters, piled, False, threads)[LOG_DENSITY]
+        densities = score_irregular(shard.irregular, parameters, terms, False, threads)[LOG_DENSITY]
         places = _lowest_places(densities, count)
         ends = np.minimum(shard.irregular[places, -1].cumsum(), count).astype(int)
         places = places.repeat(np.diff(ends, prepend=0))

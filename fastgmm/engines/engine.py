@@ -107,7 +107,7 @@ class Engine:
     def least_likely(self, parameters: Parameters, count: int) -> Rows:
         """The standardised rows that the components explain worst; worst first."""
         self.passes += 1
-        job = functools.partial(least_likely_in, discounted(parameters, self.terms), self.terms.piled, count)
+        job = functools.partial(least_likely_in, discounted(parameters, self.terms), self.terms, count)
         rows, _ = functools.reduce(lambda worst, part: lowest([worst, part], count), self._each(job))
         return Rows.of_lines(np.ascontiguousarray(rows.T), parameters.means.shape[2])
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from fastgmm.data.encoding import PLAIN, Encoding
 from fastgmm.data.rows import Rows
@@ -45,7 +46,7 @@ class RowScorer:
             places, incomplete = _incomplete(lines)
             results = self._score_complete(np.nan_to_num(lines), memberships)
             results[:, places] = score_irregular(
-                incomplete, self._draws, self._terms.piled, memberships, self._threads
+                incomplete, self._draws, self._terms, memberships, self._threads
             )
         if memberships:
             results[MEMBERSHIP:] /= results[MEMBERSHIP:].sum(axis=0)
@@ -63,7 +64,7 @@ class RowScorer:
         places, incomplete = _incomplete(rows.lines)
         filled = np.zeros((len(places), len(rows.values)))
         if len(places):
-            score_irregular(incomplete, self._draws, self._terms.piled, False, self._threads, filled, keys)
+            score_irregular(incomplete, self._draws, self._terms, False, self._threads, filled, keys)
         return places, filled
 
     def _score_complete(self, lines: Array, memberships: bool) -> Array:
@@ -123,6 +124,7 @@ class Scorer:
         rows = self._encoding.spread(values)
         background = self._encoding.background
         far_scores = None if background is None else background.log_density(rows.values)
+        within_range = background is not None and background.covers(rows.values)
         results = self._scorer.score(self._encoding.standardised(rows, self._units), memberships)
         if np.isnan(rows.values.min()):
             gaps = np.isnan(rows.values)
@@ -132,10 +134,13 @@ class Scorer:
         results[_LEVELS] -= self._units.log_volume
         if far_scores is None:
             return results, np.zeros(len(rows))
+        # A row beyond the background's range is a stray all the same, but has no density from it.
+        far_proba = expit(far_scores - results[LOG_DENSITY])
+        far_scores = np.where(within_range, far_scores, -np.inf)
         results[LOG_DENSITY] = np.logaddexp(results[LOG_DENSITY], far_scores)
-        far_proba = np.exp(far_scores - results[LOG_DENSITY])
+        far_share = np.exp(far_scores - results[LOG_DENSITY])
         # The background's share of a density does not vary over draws. This is the delta method.
-        results[LOG_VARIANCE] = np.where(far_proba < 1, results[LOG_VARIANCE], 0) * (1 - far_proba) ** 2
+        results[LOG_VARIANCE] = np.where(far_share < 1, results[LOG_VARIANCE], 0) * (1 - far_share) ** 2
         return results, far_proba
 
     def impute(self, values: Array, keys: Array = NO_KEYS) -> Array:

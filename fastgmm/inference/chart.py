@@ -6,7 +6,7 @@ What curvature they show beyond that is the information that the assignments wou
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array, Parameters, log_likelihood, moments
+from fastgmm.kernels.layout import Array, Parameters, log_likelihood, moments, observed_counts
 from fastgmm.kernels.rounding import grid_masses
 from fastgmm.model.family import diagonals, factor_roots
 from fastgmm.model.model import Model
@@ -127,17 +127,10 @@ class Chart:
         by_diagonal = diagonals(by_triangles)
         by_diagonal += (observations[..., None] + self._powers) / diagonal
         if len(model.steps):
-            # Each row's density is divided by its component's grid mass.
-            rows = (
-                counts.sum(axis=1, keepdims=True)
-                if model.family.tied_across_components
-                else counts[:, self.moving]
-            )
-            by_diagonal -= (
-                rows[..., None, None]
-                * grid_masses(parameters.roots, model.steps)[1][:, self._owners]
-                / diagonal
-            )
+            # Each observed cell's density is divided by its component's grid mass.
+            slopes = grid_masses(parameters.roots, model.steps)[1] * observed_counts(sums, self._features)
+            blocks = slopes.reshape(*counts.shape, -1, self._width, 1)
+            by_diagonal -= model.family.pool(counts, blocks)[1][..., 0][:, self._owners] / diagonal
         by_diagonal[:] = 1 - 0.5 * by_diagonal * excess * diagonal**3
         return value, self._join(
             by_weights, self._to_means.swapaxes(-1, -2) @ by_means, by_triangles * self._steps

@@ -74,7 +74,7 @@ class Problem:
             transform=self.statement.transform,
             ties=encoding.ties,
             background=encoding.background,
-            dependent=encoding.dependent,
+            relations=encoding.relations,
             init=self._init_outline(),
             **details,
         )

@@ -83,6 +83,7 @@ def _update_roots(
     features: int,
     spread: Array,
     steps: Array,
+    rows: Array,
     scale: Array,
     factor: Array,
     stream: Array,
@@ -96,13 +97,11 @@ def _update_roots(
             scale[j] = _variance_scale(roots, c, j, spread, stream, drawing)
         for owner in range(owners):
             degrees = spread[DEGREES, c, 0]
-            rows = 0.0
             for i in range(width):
                 for j in range(i + 1):
                     factor[i, j] = 2 * scale[i] if i == j else 0.0
             # Pool over the components and the blocks that share this root.
             for k in range(owner, owner + len(sums) // owners):
-                rows += sums[k, COUNT]
                 for block in range(c, c + sharing):
                     degrees += sums[k, COUNT]
                     for i in range(width):
@@ -124,7 +123,12 @@ def _update_roots(
                     shape = degrees / 2
                     square = degrees if degrees < bound else bound
                 if len(steps):
-                    own_steps = steps[c * width + i : c * width + i + sharing]
+                    first = c * width + i
+                    own_steps = steps[first : first + sharing]
+                    for place in range(sharing):
+                        rows[place] = 0.0
+                        for k in range(owner, owner + len(sums) // owners):
+                            rows[place] += sums[k, COUNT] - sums[k, sums.shape[1] - features + first + place]
                     precision = square / scatter
                     if drawing:
                         precision = rounding.move_precision(
@@ -219,13 +223,16 @@ def update(
     width, drawing = roots.shape[4], len(keys) > 0
     stream = zeros((4,), uint64(0))
     factor, shift = zeros((width, width), means), zeros((features,), means)
+    rows = zeros((features,), means)
     worst = 0.0
     for chain in range(chains):
         if drawing:
             random.open_stream(stream, keys[chain], 0, sweep, random.FOR_PARAMETERS)
         _update_weights(log_weights[chain], sums[chain], concentration, stream, drawing)
         if drawing:
-            _update_roots(roots[chain], sums[chain], features, spread, steps, shift, factor, stream, drawing)
+            _update_roots(
+                roots[chain], sums[chain], features, spread, steps, rows, shift, factor, stream, drawing
+            )
         for k in range(components):
             root = roots[chain, k % roots.shape[1]]
             _mean_shift(means[chain, k], root, sums[chain, k], location, factor, stream, drawing, shift)
@@ -234,7 +241,9 @@ def update(
             if not drawing:
                 recentre(sums[chain, k], shift, width)
         if not drawing:
-            _update_roots(roots[chain], sums[chain], features, spread, steps, shift, factor, stream, drawing)
+            _update_roots(
+                roots[chain], sums[chain], features, spread, steps, rows, shift, factor, stream, drawing
+            )
         for k in range(components):
             coarseness = _coarseness(means[chain, k], roots[chain, k % roots.shape[1]])
             if sums[chain, k, COUNT] >= 0.5 and coarseness > worst:

@@ -21,6 +21,7 @@ def score_rows(
     means: Array,
     roots: Array,
     piled: Array,
+    steps: Array,
     keys: Array,
     start: int,
     stop: int,
@@ -35,7 +36,7 @@ def score_rows(
     draws, components = log_weights.shape
     work, stream = marginals.make_work(means, roots, piled), zeros((4,), uint64(0))
     for draw in range(draws):
-        marginals.set_mixture(work, log_weights[draw], means[draw], roots[draw], piled)
+        marginals.set_mixture(work, log_weights[draw], means[draw], roots[draw], piled, steps)
         missing = 0
         for row in range(start, stop):
             if row == start or not marginals.same_gaps(work, rows, row):
@@ -83,6 +84,7 @@ def score_rows_in_parallel(
     means: Array,
     roots: Array,
     piled: Array,
+    steps: Array,
     keys: Array,
     workers: int,
     out: Array,
@@ -90,4 +92,4 @@ def score_rows_in_parallel(
 ) -> None:
     for index in prange(workers):
         start, stop = len(rows) * int(index) // workers, len(rows) * (int(index) + 1) // workers
-        score_rows(rows, log_weights, means, roots, piled, keys, start, stop, out, filled)
+        score_rows(rows, log_weights, means, roots, piled, steps, keys, start, stop, out, filled)

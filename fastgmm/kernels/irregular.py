@@ -91,6 +91,8 @@ def _end_pattern(
             continue
         gathered[_IN_PATTERN, k] = 0.0
         gathered[COUNT, k] += count
+        for a in range(missing):
+            gathered[len(gathered) - features + work.gaps[a], k] += count
         if len(work.basis):
             if not drawing:
                 _add_scatter(work, missing, k, count, drawing, stream, line, gathered)
@@ -124,6 +126,7 @@ def sum_blocks(
     means: Array,
     roots: Array,
     piled: Array,
+    steps: Array,
     background: Array,
     keys: Array,
     sweep: int,
@@ -140,7 +143,7 @@ def sum_blocks(
     for task in range(start, stop):
         block, chain = task // chains, task % chains
         first = block * block_tiles * TILE
-        marginals.set_mixture(work, log_weights[chain], means[chain], roots[chain], piled)
+        marginals.set_mixture(work, log_weights[chain], means[chain], roots[chain], piled, steps)
         if drawing:
             index = (first_tile + block * block_tiles) << 32
             random.open_stream(stream, keys[chain], index, sweep, random.FOR_IRREGULAR)
@@ -208,6 +211,7 @@ def sum_blocks_in_parallel(
     means: Array,
     roots: Array,
     piled: Array,
+    steps: Array,
     background: Array,
     keys: Array,
     sweep: int,
@@ -226,6 +230,7 @@ def sum_blocks_in_parallel(
             means,
             roots,
             piled,
+            steps,
             background,
             keys,
             sweep,

@@ -9,7 +9,8 @@ one block of width D. Where components or blocks share their W, that axis has le
 
 A pass returns one line of sums per component: a share of the log likelihood, a share of the count of
 rows in the background, the component's count of rows, then the first and second moments about its
-mean, the second as (blocks, width, width) with only the lower triangles filled.
+mean, the second as (blocks, width, width) with only the lower triangles filled, and last how many of its
+rows miss each feature.
 """
 
 from typing import Any, NamedTuple
@@ -77,16 +78,21 @@ class Parameters(NamedTuple):
     @property
     def sums_shape(self) -> tuple[int, int, int]:
         batch, components, features = self.means.shape
-        return batch, components, FIRST + features * (1 + self.roots.shape[-1])
+        return batch, components, FIRST + features * (2 + self.roots.shape[-1])
 
 
 def moments(sums: Array, features: int) -> tuple[Array, Array, Array]:
     """Split sums into counts, first moments and symmetric second moments."""
-    width = (sums.shape[-1] - FIRST) // features - 1
-    second = sums[..., FIRST + features :].reshape(*sums.shape[:-1], -1, width, width)
+    width = (sums.shape[-1] - FIRST) // features - 2
+    second = sums[..., FIRST + features : -features].reshape(*sums.shape[:-1], -1, width, width)
     if width > 1:
         second = np.tril(second) + np.tril(second, -1).swapaxes(-1, -2)
     return sums[..., COUNT], sums[..., FIRST : FIRST + features], second
+
+
+def observed_counts(sums: Array, features: int) -> Array:
+    """How many of each component's rows have each feature."""
+    return sums[..., COUNT, None] - sums[..., -features:]
 
 
 def log_likelihood(sums: Array) -> Array:

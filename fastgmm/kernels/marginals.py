@@ -8,7 +8,7 @@ marginal density, and the projection gives the gaps' conditional mean. Their pre
 import math
 from typing import NamedTuple
 
-from fastgmm.kernels import random, spreads
+from fastgmm.kernels import random, rounding, spreads
 from fastgmm.kernels.elementary import LN2, LOG2E, exp2, log2
 from fastgmm.kernels.jit import helper, inlined, kernel
 from fastgmm.kernels.layout import Array
@@ -46,6 +46,7 @@ class Work(NamedTuple):
     gaps: Array  # The missing features, in order.
     absent: Array  # Whether each feature is missing.
     charges: Array  # What a unit of spread in each piled column takes from a score.
+    log_grid_masses: Array  # Of each feature. The weights have paid them, but a missing cell owes none.
 
 
 @kernel
@@ -65,11 +66,14 @@ def make_work(means: Array, roots: Array, piled: Array) -> Work:
         zeros((features,), features),
         zeros((features,), features),
         zeros((len(piled), size), means),
+        zeros((features, size), means),
     )
 
 
 @helper
-def set_mixture(work: Work, log_weights: Array, means: Array, roots: Array, piled: Array) -> None:
+def set_mixture(
+    work: Work, log_weights: Array, means: Array, roots: Array, piled: Array, steps: Array
+) -> None:
     width = roots.shape[3]
     for lane in range(work.lines.shape[1]):
         k = lane if lane < len(means) else 0
@@ -80,6 +84,10 @@ def set_mixture(work: Work, log_weights: Array, means: Array, roots: Array, pile
             for j in range(i + 1):
                 work.entries[feature, j, lane] = root[i, j]
             constant += math.log(root[i, i]) - _HALF_LOG_2PI
+        for feature in range(len(steps)):
+            work.log_grid_masses[feature, lane] = rounding.feature_grid_mass(
+                roots, k, feature, steps[feature]
+            )[0]
         for p in range(len(piled)):
             work.charges[p, lane] = spreads.half_precision(roots, k, piled[p])
         work.lines[_WHOLE, lane], work.lines[_LABELS, lane] = constant, lane
@@ -130,6 +138,7 @@ def set_gaps(work: Work, rows: Array, row: int) -> int:
             else:
                 length = load_narrow(work.entries, (work.gaps[a], 0, lane))
             constant += _HALF_LOG_2PI - LN2 * log2(length)
+            constant += load_narrow(work.log_grid_masses, (work.gaps[a], lane))
         store(work.lines, (_MARGINAL, lane), constant)
     return missing
 

@@ -42,49 +42,54 @@ def log_grid_mass(sharpness: float) -> tuple[float, float]:
 
 
 @helper
-def _over_steps(precision: float, steps: Array) -> tuple[float, float]:
-    """`log_grid_mass`, summed over the features that share one precision."""
+def _over_cells(precision: float, rows: Array, steps: Array) -> tuple[float, float]:
+    """`log_grid_mass`, summed over the cells that share one precision: `rows[i]` with step `steps[i]`."""
     value = slope = 0.0
     for feature in range(len(steps)):
         own_value, own_slope = log_grid_mass(precision * steps[feature] * steps[feature])
-        value += own_value
-        slope += own_slope
+        value += rows[feature] * own_value
+        slope += rows[feature] * own_slope
     return value, slope
+
+
+@helper
+def feature_grid_mass(roots: Array, k: int, feature: int, step: float) -> tuple[float, float]:
+    """`log_grid_mass` of one feature of component k. `roots` are those of one mixture."""
+    width = roots.shape[3]
+    entry = roots[k % roots.shape[0], feature // width % roots.shape[1], feature % width, feature % width]
+    return log_grid_mass(entry * entry * step * step)
 
 
 @kernel
 def grid_masses(roots: Array, steps: Array) -> tuple[Array, Array]:
-    """Each root's log grid mass, (batch, owners), and its derivative in the log of each diagonal entry."""
-    batch, owners, blocks, width, _ = roots.shape
-    sharing = len(steps) // (blocks * width)
-    values = zeros((batch, owners), roots)
-    slopes = zeros((batch, owners, blocks, width), roots)
+    """Log grid masses shaped (batch, owners, features), and their derivatives in the log of W's diagonal."""
+    batch, owners = roots.shape[:2]
+    values = zeros((batch, owners, len(steps)), roots)
+    slopes = zeros((batch, owners, len(steps)), roots)
     for n in range(batch):
         for owner in range(owners):
-            for place in range(blocks * width):
-                c, i = place // width, place % width
-                precision = roots[n, owner, c, i, i] * roots[n, owner, c, i, i]
-                value, slope = _over_steps(precision, steps[place : place + sharing])
-                values[n, owner] += value
-                slopes[n, owner, c, i] = 2 * slope
+            for feature in range(len(steps)):
+                value, slope = feature_grid_mass(roots[n], owner, feature, steps[feature])
+                values[n, owner, feature] = value
+                slopes[n, owner, feature] = 2 * slope
     return values, slopes
 
 
 @helper
-def _log_density(precision: float, shape: float, rate: float, rows: float, steps: Array) -> float:
-    """Of the log precision: a Gamma, divided by the grid mass once for each row."""
-    return shape * math.log(precision) - rate * precision - rows * _over_steps(precision, steps)[0]
+def _log_density(precision: float, shape: float, rate: float, rows: Array, steps: Array) -> float:
+    """Of the log precision: a Gamma, divided by the grid mass once for each observed cell."""
+    return shape * math.log(precision) - rate * precision - _over_cells(precision, rows, steps)[0]
 
 
 @helper
-def best_precision(plain: float, shape: float, rate: float, rows: float, steps: Array) -> float:
+def best_precision(plain: float, shape: float, rate: float, rows: Array, steps: Array) -> float:
     """The top of `_log_density`, given `plain`, the best that is allowed without the grid mass."""
-    if _over_steps(plain, steps)[1] == 0:
+    if _over_cells(plain, rows, steps)[1] == 0:
         return plain
     low, high = 0.0, plain
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        if shape - rate * middle - rows * _over_steps(middle, steps)[1] > 0:
+        if shape - rate * middle - _over_cells(middle, rows, steps)[1] > 0:
             low = middle
         else:
             high = middle
@@ -98,7 +103,7 @@ def move_precision(
     shape: float,
     rate: float,
     most: float,
-    rows: float,
+    rows: Array,
     steps: Array,
     stream: Array,
 ) -> float:
@@ -106,8 +111,8 @@ def move_precision(
     current = current if current < most else most
     centre = shape / rate if shape / rate < most else most
     # The choice between the two steps must not depend on `current`.
-    if rows * _over_steps(centre, steps)[0] < _SLIGHT:
-        loss = rows * (_over_steps(plain, steps)[0] - _over_steps(current, steps)[0])
+    if _over_cells(centre, rows, steps)[0] < _SLIGHT:
+        loss = _over_cells(plain, rows, steps)[0] - _over_cells(current, rows, steps)[0]
         return plain if loss <= 0 or math.log(random.uniform_pair(stream)[0]) < -loss else current
     # Slice sampling by shrinkage (Neal 2003), in the log of the precision over `current`.
     height, offset = random.uniform_pair(stream)

@@ -14,6 +14,7 @@ import numpy as np
 
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations
+from fastgmm.data.relations import Relation, recover
 from fastgmm.data.survey import Survey
 from fastgmm.data.units import Units
 from fastgmm.kernels.layout import COUNT, FAR, LOG_LIKELIHOOD, Array, Parameters
@@ -53,37 +54,25 @@ class Idle(NamedTuple):
         blocks = blocks[..., active[:, None], active] if self.family.triangular else blocks[:, active]
         return Mixture.of_draw(mixture.weights, mixture.means[:, active], blocks, self.family)
 
-    def recover(self, values: Array) -> Array:
-        """Fill the gaps of feature-major values that the relations determine, in place.
+    @property
+    def relations(self) -> tuple[Relation, ...]:
+        """Those of the idle columns that are not constant."""
+        centre, scale = self.units
+        relations = []
+        for column, standard_slopes in zip(self.idle.tolist(), self.slopes, strict=True):
+            slopes = np.zeros(len(scale))
+            slopes[self.active] = standard_slopes * scale[column] / scale[self.active]
+            intercept = float(centre[column] - slopes @ centre)
+            parts = tuple(self.active[np.abs(standard_slopes) > 1].tolist())
+            if parts:
+                relations.append(
+                    Relation(column, intercept, tuple(slopes.tolist()), float(scale[column]), parts)
+                )
+        return tuple(relations)
 
-        Returns which rows still have an idle cell that says something of their gaps.
-        """
-        untold = np.zeros(values.shape[1], bool)
-        rows = np.flatnonzero(np.isnan(values[self.active]).any(axis=0))
-        standard = self.units.standardise(values[:, rows])
-        active = standard[self.active]
-        gaps_before = np.isnan(active)
-        # One relation can fill a gap that another needs, so go round once for each.
-        for _ in self.idle:
-            untold[:] = False
-            for slopes, idle in zip(self.slopes, standard[self.idle], strict=True):
-                # A term that moves the idle column by less than its noise cannot be read back from it.
-                unknown = np.isnan(active) & (np.abs(slopes) > 1)[:, None] & ~np.isnan(idle)
-                feature, place = np.nonzero(unknown & (unknown.sum(axis=0) == 1))
-                rest = idle[place] - slopes @ np.nan_to_num(active[:, place])
-                active[feature, place] = rest / slopes[feature]
-                untold[rows[unknown.sum(axis=0) > 1]] = True
-            if (np.isnan(active) == gaps_before).all():
-                break
-            gaps_before = np.isnan(active)
-        centre, scale = (part[self.active, None] for part in self.units)
-        cells = np.ix_(self.active, rows)
-        values[cells] = np.where(np.isnan(values[cells]), centre + scale * active, values[cells])
-        return untold
-
-    def active_values(self, values: Array) -> Array:
+    def active_values(self, anchors: list[Array], values: Array) -> Array:
         """The active columns of feature-major values, with what the idle ones say of their gaps."""
-        self.recover(values)
+        recover(self.relations, anchors, values)
         return values[self.active]
 
     def complete(self, values: Array) -> Array:
@@ -103,7 +92,7 @@ class Idle(NamedTuple):
         return Encoding(
             ties=encoding.ties and encoding.ties.among(self.active, features),
             background=encoding.background and encoding.background.among(self.active, log_widths),
-            dependent=tuple(self.idle[self.slopes.any(axis=1)].tolist()),
+            relations=self.relations,
         )
 
     def expand(self, parameters: Parameters, sums: Array) -> tuple[Parameters, Array]:
@@ -130,7 +119,7 @@ def _worst_residuals(candidates: Idle, values: Array) -> Array:
 
 
 def _count_untold(candidates: Idle, values: Array) -> int:
-    return int(candidates.recover(values).sum())
+    return int(recover(candidates.relations, [np.empty(0)] * len(values), values).sum())
 
 
 def _hides_too_much(observations: Observations, candidates: Idle) -> bool:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastgmm.data.encoding import PLAIN, Encoding
-from fastgmm.data.transform import untransformed
 from fastgmm.data.units import Units
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_count
@@ -61,8 +60,10 @@ def draw_labels(memberships: Array, rng: np.random.Generator) -> Array:
     return (running[:-1] < (1 - rng.random(running.shape[1])) * running[-1]).sum(axis=0)
 
 
-def draw_rows(means: Array, blocks: Array, labels: Array, rng: np.random.Generator) -> Array:
-    """A row from component `labels[n]` for each n."""
+def draw_rows(
+    means: Array, blocks: Array, labels: Array, rng: np.random.Generator, encoding: Encoding = PLAIN
+) -> Array:
+    """A row from component `labels[n]` for each n, ready for `encoding` to round it."""
     rows = rng.standard_normal((len(labels), means.shape[1]))
     order = np.argsort(labels, kind="stable")
     present, starts = np.unique(labels[order], return_index=True)
@@ -72,6 +73,11 @@ def draw_rows(means: Array, blocks: Array, labels: Array, rng: np.random.Generat
             rows[members] = means[k] + rows[members] * np.sqrt(block).ravel()
         else:
             rows[members] = means[k] + rows[members] @ np.linalg.inv(factor_roots(block)[0]).T
+    spacings = np.array([column.support.spacing for column in encoding.ties.columns] if encoding.ties else [])
+    if spacings.any():
+        # The fitted variance has the twelfth of a step squared that rounding will add once more (Sheppard).
+        kept_share = np.maximum(1 - spacings**2 / 12 / variances_of(blocks, *means.shape), 0)
+        rows = means[labels] + (rows - means[labels]) * np.sqrt(kept_share)[labels]
     return rows
 
 
@@ -135,11 +141,14 @@ class Mixture:
     def parameters(self, units: Units) -> Parameters:
         return standardised(self.weights[None], self.means[None], self.blocks[None], units)
 
+    def scorer(self) -> Scorer:
+        draws = self.weights[None], self.means[None], self.encoding.scored_blocks(self.blocks)[None]
+        units = units_of(*draws)
+        return Scorer(standardised(*draws, units), units, "float64", encoding=self.encoding)
+
     def _results(self, X: Any, lines: int | slice, memberships: bool) -> Array:
         table = self.encoding.table(X, self.n_features)
-        units = units_of(self.weights[None], self.means[None], self.blocks[None])
-        scorer = Scorer(self.parameters(units), units, "float64", encoding=self.encoding)
-        return scorer.collect(table, memberships, lambda results: results[lines].T)
+        return self.scorer().collect(table, memberships, lambda results: results[lines].T)
 
     def log_prob(self, X: Any) -> Array:
         """Each row's log density, with its assignment summed out."""
@@ -153,14 +162,12 @@ class Mixture:
         """Simulate n rows; return them and their components."""
         rng = as_generator(rng)
         labels = rng.choice(self.n_components, check_count("n", n, 0), p=self.weights)
-        rows = draw_rows(self.means, self.blocks, labels, rng)
+        rows = draw_rows(self.means, self.blocks, labels, rng, self.encoding)
         return self.as_recorded(rows, rng), labels
 
     def as_recorded(self, rows: Array, rng: np.random.Generator) -> Array:
         """Rows that components drew, as the user's file would hold them. They are overwritten."""
-        if self.encoding.ties is not None:
-            self.encoding.ties.gather(rows, self._marginal_density, rng)
-        return untransformed(rows, self.encoding.transform)
+        return self.encoding.as_recorded(rows, self._marginal_density, rng)
 
     def _marginal_density(self, feature: int, values: Array) -> Array:
         variances = variances_of(self.blocks, *self.means.shape)[:, feature]

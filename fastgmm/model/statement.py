@@ -1,5 +1,6 @@
 """What is to be fitted: which columns, in which units, under which prior."""
 
+import functools
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -72,8 +73,8 @@ def _notes(given: Observations, found: Survey, idle: Idle | None) -> list[str]:
 def _background(found: Survey, ties: Ties | None, n_rows: int) -> Background:
     """It covers every row, those on piles too."""
     low, high = found.low.copy(), found.high.copy()
-    for feature, piles in enumerate(ties.piles if ties else ()):
-        centres = [pile.centre for pile in piles]
+    for feature, column in enumerate(ties.columns if ties else ()):
+        centres = [pile.centre for pile in column.piles]
         low[feature] = min([low[feature], *centres])
         high[feature] = max([high[feature], *centres])
     return Background.over(low, high, n_rows)
@@ -108,7 +109,8 @@ def state(
 
     observations, fitted_prior = given, prior
     if idle is not None:
-        observations = Observations(table.then(idle.active_values, idle.active), given.counts)
+        active_values = functools.partial(idle.active_values, found.repeated_values())
+        observations = Observations(table.then(active_values, idle.active), given.counts)
         found = survey(observations)
         fitted_prior = prior.select(idle.active)
     units = found.units(family.tied_across_features)

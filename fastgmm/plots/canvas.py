@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.observations import Observations, check_counts
-from fastgmm.data.ties import Pile
+from fastgmm.data.ties import CEILING, FLOOR, Pile
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 from fastgmm.posterior.posterior import Posterior, check_posterior
@@ -61,8 +61,8 @@ def sample_of(posterior: Posterior, X: Any, counts: Any) -> Array:
 
 def limits_of(posterior: Posterior, feature: int) -> list[Pile]:
     """A column's floor and ceiling, where its piles stand for values beyond them."""
-    piles = posterior.run.ties.piles[feature] if posterior.run.ties else ()
-    return [pile for pile in piles if pile.centre != pile.value]
+    piles = posterior.run.ties.columns[feature].piles if posterior.run.ties else ()
+    return [pile for pile in piles if pile.kind in (FLOOR, CEILING)]
 
 
 def beyond_limits(posterior: Posterior, rows: Array) -> Array:
@@ -73,7 +73,7 @@ def beyond_limits(posterior: Posterior, rows: Array) -> Array:
     rows, rng = rows.copy(), np.random.default_rng(0)
     for feature, column in enumerate(rows):
         for pile in limits_of(posterior, feature):
-            on_limit = np.abs(column - pile.value) <= pile.reach
+            on_limit = column == pile.value
             half_normal = np.abs(rng.standard_normal(on_limit.sum())) * np.sqrt(np.pi / 2)  # Its mean is 1.
             column[on_limit] = pile.value + (pile.centre - pile.value) * half_normal
     return rows

@@ -8,8 +8,10 @@ import numpy as np
 from fastgmm.data.table import Table
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import DataWarning
-from fastgmm.kernels.prediction import LOG_DENSITY
-from fastgmm.model.mixture import draw_rows
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
+from fastgmm.model.family import variances_of
+from fastgmm.model.mixture import Mixture, draw_rows
 from fastgmm.posterior.trace import Draws
 
 DRAWS = 8
@@ -22,6 +24,9 @@ _TAIL = 0.01
 _MARGIN = np.log(10)
 # Real rows have heavier tails than the model's, so it takes this share of poor rows to raise a warning.
 _ALARMING_SHARE = 1 / 3
+# Shrunken rows have a high density. They show as this share in one component, with under half its sds.
+_IN_ONE_COMPONENT = 0.9
+_SHRUNKEN = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,10 @@ class MisfitCheck:
     poor: float  # The log density below which a complete row is poorly explained.
     poor_for_any: float  # The same, by the standard of the thinnest component.
     n_fitted: int
+    typical: Mixture
 
     @classmethod
-    def of(cls, scorer: Scorer, draws: Draws, n_fitted: int) -> "MisfitCheck":
+    def of(cls, scorer: Scorer, draws: Draws, n_fitted: int, typical: Mixture) -> "MisfitCheck":
         """Learn the levels from rows that `draws` simulate, as many for each component."""
         rng = np.random.default_rng(0)
         filled = np.flatnonzero((draws.counts >= 0.5).all(axis=0) | (np.arange(draws.counts.shape[1]) == 0))
@@ -43,7 +49,7 @@ class MisfitCheck:
         weights = draws.weights[:, labels].ravel()
         overall = np.quantile(densities, _TAIL, weights=weights, method="inverted_cdf")
         by_component = np.quantile(densities.reshape(len(rows), len(filled), each), _TAIL, axis=(0, 2))
-        return cls(scorer, overall - _MARGIN, min(overall, by_component.min()) - _MARGIN, n_fitted)
+        return cls(scorer, overall - _MARGIN, min(overall, by_component.min()) - _MARGIN, n_fitted, typical)
 
     def warn(self, table: Table) -> None:
         """Judge some rows from across the table's first part, which is all of an array."""
@@ -52,14 +58,38 @@ class MisfitCheck:
         complete = values[:, ~np.isnan(values).any(axis=0)]
         if complete.shape[1] < FEWEST_ROWS:
             return
-        # So few rows may be one rare cluster of the fit's own.
-        level = self.poor_for_any if part.n_rows <= _TAIL * self.n_fitted else self.poor
-        poor = self.scorer.score(complete, False)[LOG_DENSITY] < level
-        if poor.sum() >= FEWEST_ROWS and poor.mean() >= _ALARMING_SHARE:
+        if symptom := self._too_far(complete, part.n_rows) or self._too_close(complete):
             warnings.warn(
-                f"These rows fit far worse than the fit's own: {poor.mean():.0%} of them lie where the model "
-                "expects almost none, so their labels may mean little. Check their units and the order of "
-                "their columns, and that they have not been transformed already.",
+                f"These rows fit far worse than the fit's own: {symptom}, so their labels may mean little. "
+                "Check their units and the order of their columns, and that they have not been transformed "
+                "already.",
                 DataWarning,
                 stacklevel=5,
             )
+
+    def _too_far(self, values: Array, n_rows: int) -> str | None:
+        # So few rows may be one rare cluster of the fit's own.
+        level = self.poor_for_any if n_rows <= _TAIL * self.n_fitted else self.poor
+        poor = self.scorer.score(values.copy(), False)[LOG_DENSITY] < level
+        if poor.sum() < FEWEST_ROWS or poor.mean() < _ALARMING_SHARE:
+            return None
+        return f"{poor.mean():.0%} of them lie where the model expects almost none"
+
+    def _too_close(self, values: Array) -> str | None:
+        mixture, encoding = self.typical, self.typical.encoding
+        sizes = np.bincount(mixture.scorer().score(values.copy(), True)[MEMBERSHIP:].argmax(axis=0))
+        if sizes.max() < _IN_ONE_COMPONENT * sizes.sum():
+            return None
+        # A column that is constant here, or that the fit's floor holds up, says nothing of scale.
+        own = variances_of(mixture.blocks, *mixture.means.shape)[sizes.argmax()]
+        telling = np.ptp(values, axis=1) > 0
+        if encoding.ties is not None:
+            telling &= own > encoding.ties.steps**2 / 4
+        rows = encoding.spread(values.copy())
+        variances = rows.values.var(axis=1)
+        variances[encoding.piled] += rows.spreads.mean(axis=1)
+        ratios = np.sqrt(variances / own)[telling & ~np.isnan(variances)]
+        # The log of an sd from n rows has a noise of 1 / sqrt(2 n).
+        if not len(ratios) or np.median(ratios) > _SHRUNKEN * np.exp(-3 / np.sqrt(2 * len(rows))):
+            return None
+        return f"they crowd into component {sizes.argmax()}, with {np.median(ratios):.2g} of its spread"

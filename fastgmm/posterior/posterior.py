@@ -125,7 +125,9 @@ class Posterior:
 
     def scorer(self, draws: Draws, weights: Array | None = None) -> Scorer:
         units = units_of(*draws[:3])
-        parameters = standardised(*draws[:3], units)
+        parameters = standardised(
+            draws.weights, draws.means, self.run.encoding.scored_blocks(draws.blocks), units
+        )
         # These units are not those of the fit, so float32 must be judged again.
         coarse = coarseness_of(parameters)[(draws.weights > 0).any(axis=0)].max() > COARSEST
         return Scorer(
@@ -152,7 +154,9 @@ class Posterior:
     def _misfit_check(self) -> misfit.MisfitCheck:
         # Other draws simulate the rows than score them, which allows for the posterior's own uncertainty.
         simulating = self.trace.spread_evenly(misfit.DRAWS - 1)
-        return misfit.MisfitCheck.of(self.density_scorer(misfit.DRAWS), simulating, self.run.n_observations)
+        return misfit.MisfitCheck.of(
+            self.density_scorer(misfit.DRAWS), simulating, self.run.n_observations, self.mean()
+        )
 
     def check_fit(self, table: Table) -> None:
         """Warn if the rows of `table`, as a whole, fit far worse than the model's own."""
@@ -248,7 +252,7 @@ class Posterior:
                 order[ends[place] - sizes[place] : ends[place]],
             )
             labels[members] = rng.choice(components, len(members), p=draw.weights)
-            rows[members] = draw_rows(draw.means, draw.blocks, labels[members], rng)
+            rows[members] = draw_rows(draw.means, draw.blocks, labels[members], rng, self.run.encoding)
         if n and self.whole is not self.trace:
             labels = self.membership_scorer().collect(
                 ArrayTable(rows), True, lambda results: draw_labels(results[MEMBERSHIP:], rng)

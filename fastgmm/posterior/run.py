@@ -5,6 +5,7 @@ from typing import Any
 
 from fastgmm.data.background import Background
 from fastgmm.data.encoding import Encoding
+from fastgmm.data.relations import Relation
 from fastgmm.data.ties import Ties
 from fastgmm.data.transform import NO_TRANSFORM, Transform
 
@@ -46,11 +47,11 @@ class Run:
     transform: Transform = NO_TRANSFORM
     ties: Ties | None = None
     background: Background | None = None
-    dependent: tuple[int, ...] = ()  # Columns that were left out because the others determine them.
+    relations: tuple[Relation, ...] = ()  # Columns that were left out because the others determine them.
     start: StartReport = StartReport()
     # The means and variances of the components of the user's `init`.
     init: dict[str, list[list[float]]] | None = None
 
     @property
     def encoding(self) -> Encoding:
-        return Encoding(self.columns, self.transform, self.ties, self.background, self.dependent)
+        return Encoding(self.columns, self.transform, self.ties, self.background, self.relations)

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from fastgmm.data.background import Background
+from fastgmm.data.relations import Relation
 from fastgmm.data.ties import Ties
 from fastgmm.data.transform import Transform
 from fastgmm.files import PathLike
@@ -89,7 +90,10 @@ def _run(fields: dict[str, Any]) -> Run:
         "ties": fields.get("ties") and Ties.of_fields(fields["ties"]),
         "background": fields.get("background") and Background.of_fields(fields["background"]),
         "start": dataclasses.replace(start, next_door=next_door, far_rows=tuple(start.far_rows)),
-        "dependent": tuple(fields.get("dependent", ())),
+        "relations": tuple(
+            Relation(column, intercept, tuple(slopes), noise, tuple(parts))
+            for column, intercept, slopes, noise, parts in fields.get("relations", ())
+        ),
     }
     return Run(**fields | restored)
 

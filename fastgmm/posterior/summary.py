@@ -135,13 +135,16 @@ def tie_notes(draws: Draws, run: Run) -> list[str]:
     if run.ties is None:
         return []
     notes = []
-    piled = [f"{column_label(run.columns, i)} ({_describe_piles(run.ties.piles[i])})" for i in run.ties.piled]
+    piled = [
+        f"{column_label(run.columns, i)} ({_describe_piles(run.ties.columns[i].piles)})"
+        for i in run.ties.piled
+    ]
     if piled:
         notes.append(f"Piled-up values are spread over what they stand for: {_listed(piled)}.")
     some = draws.spread_evenly(8)
     narrowest = np.sqrt(np.median(variances_of(some.blocks, *some.means.shape[1:]), axis=0).min(axis=0))
-    coarse = np.flatnonzero(np.array(run.ties.steps) > _COARSE_STEP * narrowest)
-    rounded = [f"{column_label(run.columns, i)} (steps of {run.ties.steps[i]:.3g})" for i in coarse]
+    coarse = np.flatnonzero(run.ties.steps > _COARSE_STEP * narrowest)
+    rounded = [f"{column_label(run.columns, i)} (steps of {run.ties.columns[i].step:.3g})" for i in coarse]
     if rounded:
         notes.append(f"Rounded values stand for their whole step: {_listed(rounded)}.")
     return notes

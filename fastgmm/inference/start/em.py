@@ -77,10 +77,10 @@ def from_partition(model: Model, values: Array, labels: Array, components: int) 
         parameters.means[0, k] = members.mean(axis=1)
         offsets = (members - parameters.means[0, k, :, None]).reshape(features // width, width, -1)
         sums[0, k, COUNT] = members.shape[1]
-        sums[0, k, FIRST + features :] = (offsets @ offsets.swapaxes(1, 2)).ravel()
+        sums[0, k, FIRST + features : -features] = (offsets @ offsets.swapaxes(1, 2)).ravel()
 
     # The estimate learns the variance scale from the roots that it is given, so give it the pooled variances.
-    second = sums[0, :, FIRST + features :].sum(axis=0).reshape(-1, width, width)
+    second = sums[0, :, FIRST + features : -features].sum(axis=0).reshape(-1, width, width)
     variances = diagonals(second) / rows
     if model.family.tied_across_features:
         variances = variances.mean(keepdims=True)
