@@ -80,17 +80,27 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         ties: str | bool = "auto",
         outliers: str | bool = "auto",
     ) -> None:
-        self.n_components, self.covariance_type, self.random_state = (
-            n_components,
-            covariance_type,
-            random_state,
-        )
-        self.tol, self.reg_covar, self.max_iter = tol, reg_covar, max_iter
-        self.n_init, self.init_params, self.warm_start = n_init, init_params, warm_start
-        self.weights_init, self.means_init, self.precisions_init = weights_init, means_init, precisions_init
-        self.verbose, self.verbose_interval = verbose, verbose_interval
-        self.prior, self.method, self.draws, self.warmup = prior, method, draws, warmup
-        self.chains, self.threads, self.precision = chains, threads, precision
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.random_state = random_state
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.warm_start = warm_start
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.prior = prior
+        self.method = method
+        self.draws = draws
+        self.warmup = warmup
+        self.chains = chains
+        self.threads = threads
+        self.precision = precision
         self.ties = ties
         self.outliers = outliers
 
@@ -135,7 +145,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             return None
         size = self.n_components if isinstance(self.n_components, numbers.Integral) else len(self.means_init)
         shape = check_count("n_components", size), X.shape[1]
-        means, weights = _shaped("means_init", self.means_init, shape), np.full(shape[0], 1 / shape[0])
+        means = _shaped("means_init", self.means_init, shape)
+        weights = np.full(shape[0], 1 / shape[0])
         if self.weights_init is not None:
             weights = _shaped("weights_init", self.weights_init, shape[:1])
         if self.precisions_init is None:
@@ -147,8 +158,10 @@ class GaussianMixture(DensityMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """`sample_weight` counts the repeats of each row."""
-        X, family = self._rows(X, reset=True), family_named(self.covariance_type)
-        init, names = self._start(X, family), getattr(self, "feature_names_in_", None)
+        X = self._rows(X, reset=True)
+        family = family_named(self.covariance_type)
+        init = self._start(X, family)
+        names = getattr(self, "feature_names_in_", None)
         options = {
             name: getattr(self, name)
             for name in ("method", "draws", "warmup", "chains", "threads", "precision", "ties", "outliers")
@@ -170,17 +183,18 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             # As in scikit-learn, components keep the order in which they were given.
             order = np.asarray(self.posterior_.init_order)
         blocks = mixture.blocks if family.tied_across_components else mixture.blocks[order]
-        roots, shape = factor_roots(blocks), mixture.covariances.shape
-        self.component_order_, self.n_components_ = order, mixture.n_components
-        self.weights_, self.means_, self.covariances_ = (
-            mixture.weights[order],
-            mixture.means[order],
-            blocks.reshape(shape),
-        )
+        roots = factor_roots(blocks)
+        shape = mixture.covariances.shape
+        self.component_order_ = order
+        self.n_components_ = mixture.n_components
+        self.weights_ = mixture.weights[order]
+        self.means_ = mixture.means[order]
+        self.covariances_ = blocks.reshape(shape)
         self.precisions_cholesky_ = roots.swapaxes(-1, -2).reshape(shape)
         self.precisions_ = (roots.swapaxes(-1, -2) @ roots).reshape(shape)
         self._fitted = copy.deepcopy((self.weights_, self.means_, self.covariances_))
-        self.converged_, self.n_iter_ = self.posterior_.converged, self.posterior_.whole.sizes.shape[1]
+        self.converged_ = self.posterior_.converged
+        self.n_iter_ = self.posterior_.whole.sizes.shape[1]
         self.lower_bound_ = float(
             self.posterior_.whole.log_likelihood.mean() / self.posterior_.run.n_observations
         )
@@ -200,14 +214,16 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         return self._point(), np.arange(len(self.weights_))
 
     def predict(self, X: Any) -> Array:
-        rows, (model, order) = self._rows(X), self._model()
+        rows = self._rows(X)
+        model, order = self._model()
         labels = (
             model.predict(rows) if isinstance(model, Posterior) else model.predict_proba(rows).argmax(axis=1)
         )
         return order.argsort()[labels]
 
     def predict_proba(self, X: Any) -> Array:
-        rows, (model, order) = self._rows(X), self._model()
+        rows = self._rows(X)
+        model, order = self._model()
         return model.predict_proba(rows)[:, slice(None) if (np.diff(order) > 0).all() else order]
 
     def score_samples(self, X: Any) -> Array:

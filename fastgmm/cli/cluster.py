@@ -34,7 +34,8 @@ def _read_part(path: Path, reader: Reader, start: int, stop: int, group: int | N
 
 def on_cluster(table: Table, path: Path | None, reader: Reader) -> DaskTable:
     """Workers read .npy and Parquet files themselves. Other rows are sent to them."""
-    dask, arrays = import_extra("dask", "dask"), import_extra("dask.array", "dask")
+    dask = import_extra("dask", "dask")
+    arrays = import_extra("dask.array", "dask")
     suffix = path.suffix.lower() if path else None
     if path is None or suffix not in (".npy", ".parquet", ".pq"):
         held = table.source if isinstance(table, ArrayTable) else None
@@ -45,7 +46,8 @@ def on_cluster(table: Table, path: Path | None, reader: Reader) -> DaskTable:
     else:
         metadata = pyarrow.parquet.read_metadata(path)
         sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-    blocks, start = [], 0
+    blocks = []
+    start = 0
     for group, size in enumerate(sizes):
         read = functools.partial(
             _read_part, path.resolve(), reader, start, start + size, None if suffix == ".npy" else group

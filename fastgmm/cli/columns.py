@@ -79,7 +79,8 @@ class _Census:
             self.head = np.r_[self.head, present[: 10_000 - len(self.head)]]
         self.total += present.sum()
         self.last = present[-1] if len(present) else self.last
-        self.rows, self.numbers = self.rows + len(values), self.numbers + len(present)
+        self.rows = self.rows + len(values)
+        self.numbers = self.numbers + len(present)
 
     def reason_to_leave_out(self, first: bool) -> str | None:
         if self.numbers + self.words == 0:
@@ -131,8 +132,10 @@ def choose_columns(
     source: Source, wanted: list[str] | None, excluded: list[str], check_totals: bool
 ) -> Choice:
     """The wanted columns, or else every column of numbers that is not an index or an identifier."""
-    labels, decimal = source.labels, source.decimal
-    wanted, excluded = wanted and _split_names(wanted, labels), _split_names(excluded, labels)
+    labels = source.labels
+    decimal = source.decimal
+    wanted = wanted and _split_names(wanted, labels)
+    excluded = _split_names(excluded, labels)
     for name in (wanted or []) + excluded:
         if name not in labels:
             raise ValueError(f"no column named {name!r}; the columns are {', '.join(labels):.300}")
@@ -140,15 +143,14 @@ def choose_columns(
             raise ValueError(f"the name {name!r} is given to more than one column")
     places = [labels.index(name) for name in wanted or labels if name not in excluded]
     census = {place: _Census(source.names[place]) for place in places}
-    rows, last = 0, []
+    rows = 0
+    last = []
     with np.errstate(invalid="ignore", over="ignore"):
         for batch in filter(len, source.batches()):
             for place, entry in census.items():
                 entry.add(batch.column(place), decimal)
-            rows, last = (
-                rows + len(batch),
-                [column[-1].as_py() for column in batch.columns if _is_text(column)],
-            )
+            rows = rows + len(batch)
+            last = [column[-1].as_py() for column in batch.columns if _is_text(column)]
     if rows == 0:
         raise ValueError("the file has no rows")
 

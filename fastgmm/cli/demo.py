@@ -44,7 +44,8 @@ def _million_rows() -> None:
     fastgmm.sample(X[:100_000], 5, rng=0)  # Keeps compilation out of the timing.
     start = time.perf_counter()
     posterior = fastgmm.sample(X, 5, rng=0)
-    seconds, passes = time.perf_counter() - start, posterior.run.passes
+    seconds = time.perf_counter() - start
+    passes = posterior.run.passes
     print(posterior.summary())
     print(f"\n{passes:,} passes in {seconds:.1f} s: {passes / seconds:,.0f} million rows per second.")
 

@@ -37,7 +37,8 @@ class FileTable(Table):
             len(choice.places),
             choice.names if source.named or choice.places != list(range(len(choice.places))) else None,
         )
-        self._source, self._reader = source, reader
+        self._source = source
+        self._reader = reader
 
     def batches(self) -> Iterator[tuple[int, Any, ArrayTable]]:
         """Where each batch starts, its cells as they are in the file, and its features."""
@@ -51,7 +52,8 @@ class FileTable(Table):
 
 
 def read_features(source: Source, reader: Reader) -> Table:
-    table, places = FileTable(source, reader), reader.choice.places
+    table = FileTable(source, reader)
+    places = reader.choice.places
     if source.array is not None:
         whole = places == list(range(source.array.shape[1]))
         return ArrayTable(source.array if whole else [source.array[:, p] for p in places], table.columns, 1)

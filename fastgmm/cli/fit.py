@@ -126,11 +126,13 @@ def run(options: argparse.Namespace) -> None:
         )
         table = read_features(source, reader)
         counts = read_counts(source, options.counts) if options.counts else None
-    about, aside = describe_input(source, choice), sys.stderr if options.json else sys.stdout
+    about = describe_input(source, choice)
+    aside = sys.stderr if options.json else sys.stdout
     print(*about, sep="\n", file=aside, flush=True)
 
     posterior = _sample(options, table, reader, counts, len(source.names))
-    merged, merges = merged_as_asked(posterior, options.merge), []
+    merged = merged_as_asked(posterior, options.merge)
+    merges = []
     if merged:
         merges = [
             f"Cluster {cluster} (weight {weight:.4g}): components {', '.join(map(str, group))}"

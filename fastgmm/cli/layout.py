@@ -123,7 +123,8 @@ def _looks_like_names(first: list[str], others: list[list[str]]) -> bool:
 def detect_layout(lines: list[str], delimiter: str | None, decimal: str | None, header: int | None) -> Layout:
     """Settle what the user's options leave open. `header` is a line number, or 0 for none."""
     if lines and (declared := re.fullmatch(r"sep=(.)\s*", lines[0])):
-        delimiter, lines = delimiter or declared[1], ["\n", *lines[1:]]
+        delimiter = delimiter or declared[1]
+        lines = ["\n", *lines[1:]]
     guessed = delimiter is None
     delimiter = delimiter or _choose_delimiter(lines)
     records = _records(lines, delimiter)

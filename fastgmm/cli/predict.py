@@ -17,7 +17,8 @@ from fastgmm.posterior.summary import preparation_notes
 
 def _choose(options: argparse.Namespace, source: Source, posterior: fastgmm.Posterior) -> Choice:
     """By name if both files have names, else by the places that the fit used, else all that hold numbers."""
-    remembered, wanted = posterior.run.preparation, options.columns
+    remembered = posterior.run.preparation
+    wanted = options.columns
     if not wanted and posterior.columns and source.named:
         wanted = list(posterior.columns)
     elif not wanted and remembered.get("width") == len(source.names):
@@ -32,7 +33,8 @@ def _choose(options: argparse.Namespace, source: Source, posterior: fastgmm.Post
 
 
 def run(options: argparse.Namespace) -> None:
-    path, out = options.posterior, options.out
+    path = options.posterior
+    out = options.out
     posterior = fastgmm.load(path, threads=options.threads)
     if not posterior.run.complete:
         print(f"fastgmm: warning: {path} is of a run that was cut short", file=sys.stderr)

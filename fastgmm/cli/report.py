@@ -45,7 +45,8 @@ def _picture(
     title: str, caption: str, shape: tuple[int, int], inches: tuple[float, float], draw: Callable[[Any], Any]
 ) -> str:
     size = shape[1] * inches[0] + 0.6, shape[0] * inches[1] + 0.5
-    figure, image = import_extra("matplotlib.figure", "plot").Figure(size, layout="constrained"), io.BytesIO()
+    figure = import_extra("matplotlib.figure", "plot").Figure(size, layout="constrained")
+    image = io.BytesIO()
     draw(figure.subplots(*shape, squeeze=False))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The tables show the names that the font lacks.
@@ -55,7 +56,8 @@ def _picture(
 
 
 def _pictures(posterior: Posterior, rows: Table) -> list[str]:
-    features, pictures = posterior.n_features, []
+    features = posterior.n_features
+    pictures = []
     has_limits = any(limits_of(posterior, feature) for feature in range(features))
     limits = " Cells on a dotted limit are drawn beyond it, where they would have been." if has_limits else ""
     if side := min(features, scatter.MOST_FEATURES) - 1:
@@ -89,7 +91,9 @@ def _pictures(posterior: Posterior, rows: Table) -> list[str]:
 
 
 def report(title: str, about: list[str], posterior: Posterior, table: Table, counts: Array | None) -> str:
-    trace, run, verdict = posterior.trace, posterior.run, posterior.verdict
+    trace = posterior.trace
+    run = posterior.run
+    verdict = posterior.verdict
     first, judged, *notes = summary.heading(trace, posterior.whole, run, verdict, posterior.covariance)
     tables = {"Components": summary.component_table(trace, run, verdict)}
     tables |= summary.feature_tables(trace, run, verdict, posterior.n_features)

@@ -22,7 +22,8 @@ _FORMULA = r"^\s*(=|[-+@].*([(|!=&*^]|[^eE][-+]\d))"
 
 
 def _labelled(source: Source, reader: Reader, posterior: Posterior, merged: Merged | None) -> Iterator[Any]:
-    scorer, components = posterior.membership_scorer(), posterior.trace.weights.shape[2]
+    scorer = posterior.membership_scorer()
+    components = posterior.trace.weights.shape[2]
     added = ["cluster", "probability", *(["component"] if merged else [])]
     names = source.names + [unused_name(name, source.labels) for name in added]
 
@@ -44,7 +45,9 @@ def _labelled(source: Source, reader: Reader, posterior: Posterior, merged: Merg
 
 def _write_lines(columns: list[Any], names: list[str], dialect: tuple[str, str], file: BinaryIO) -> int:
     """Write cells with this delimiter and decimal mark. Returns how many had to be marked as text."""
-    (delimiter, decimal), cells, marked = dialect, [], 0
+    delimiter, decimal = dialect
+    cells = []
+    marked = 0
     for column, name in zip(columns, names, strict=True):
         try:
             text = column.cast(pa.string()).fill_null("")
@@ -55,10 +58,8 @@ def _write_lines(columns: list[Any], names: list[str], dialect: tuple[str, str],
         if pa.types.is_floating(column.type):
             text = pc.replace_substring(text, ".", decimal)
         elif found := pc.sum(formulas := pc.match_substring_regex(text, _FORMULA)).as_py():
-            text, marked = (
-                pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text),
-                marked + found,
-            )
+            text = pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
+            marked = marked + found
         # A spreadsheet may split on either separator, whichever this file uses.
         special = rf'["\r\n\t;\x{{{ord(delimiter):x}}}]|,\s*[-+=@]'
         if pc.any(needs_quotes := pc.match_substring_regex(text, special)).as_py():

@@ -136,7 +136,8 @@ def open_array(array: Array, names: list[str] | None) -> Source:
             f"the array must hold rows of real numbers, not shape {array.shape} of {array.dtype}"
         )
     array = array[:, None] if array.ndim == 1 else array
-    keys, step = _numbered(array.shape[1]), max(1024, _BATCH_CELLS // max(1, array.shape[1]))
+    keys = _numbered(array.shape[1])
+    step = max(1024, _BATCH_CELLS // max(1, array.shape[1]))
 
     def batches() -> Iterator[Any]:
         for start in range(0, len(array), step):

@@ -41,7 +41,8 @@ class _RunningMean:
         rows = counts.sum()
         mean = (values * counts).sum() / rows
         squares = (np.square(values - mean) * counts).sum() if values.ndim else np.nan
-        shift, self._rows = mean - self._mean, self._rows + rows
+        shift = mean - self._mean
+        self._rows = self._rows + rows
         self._mean += shift * rows / self._rows
         self._squares += squares + shift**2 * rows * (1 - rows / self._rows)
 
@@ -50,7 +51,8 @@ class _RunningMean:
             raise ValueError("X has nothing observed: every cell is missing")
         score = Score(self._mean)
         variance = self._squares / (self._rows - 1) if self._rows > 1 else np.nan
-        score.standard_error, score.rows = float(np.sqrt(variance / self._rows)), float(self._rows)
+        score.standard_error = float(np.sqrt(variance / self._rows))
+        score.rows = float(self._rows)
         return score
 
 
@@ -102,7 +104,8 @@ def _measured(
         raise ValueError(
             "a fit that spreads piled-up values cannot be compared with one that does not; see ties"
         )
-    table, measures = first.table(X), [_measure(posterior, metric, draws) for posterior in posteriors]
+    table = first.table(X)
+    measures = [_measure(posterior, metric, draws) for posterior in posteriors]
     counts = check_counts(counts, table.n_rows)
     for rows, values in table.chunks(max(posterior.whole.weights.shape[2] for posterior in posteriors)):
         repeats = np.where(np.isnan(values).all(axis=0), 0.0, 1.0 if counts is None else counts[rows])
@@ -149,7 +152,8 @@ def compare(
     named = dict(posteriors if isinstance(posteriors, Mapping) else enumerate(posteriors))
     if not named:
         raise ValueError("posteriors is empty")
-    metric, places = _checked(metric), range(len(named))
+    metric = _checked(metric)
+    places = range(len(named))
     running = {(a, b): _RunningMean() for a in places for b in (None, *places)}
     for values, repeats in _measured(list(named.values()), X, metric, counts, draws):
         for (a, b), mean in running.items():

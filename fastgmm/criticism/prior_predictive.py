@@ -49,7 +49,8 @@ def _covariances(model: Model, components: int, rng: np.random.Generator) -> Arr
     """Bartlett's decomposition. b and the diagonal are drawn given that variances are above the floor."""
     owners, *_ = shape = model.family.block_shape(components, model.location.shape[1])
     half = _half_degrees(model)
-    scale, floor = model.spread[HYPER_RATE].copy(), model.floor + _TINY**2
+    scale = model.spread[HYPER_RATE].copy()
+    floor = model.floor + _TINY**2
     pending = model.spread[HYPER_SHAPE] > 0
     for attempt in range(16):
         if not pending.any():
@@ -87,20 +88,18 @@ def prior_predictive(
 
     X sets only the width and the fields that the prior leaves out. `n_rows` is that of X, up to 1,000.
     """
-    family, sizes, rng, table = (
-        family_named(covariance),
-        Sizes.of(n_components),
-        as_generator(rng),
-        as_table(X),
-    )
+    family = family_named(covariance)
+    sizes = Sizes.of(n_components)
+    rng = as_generator(rng)
+    table = as_table(X)
     n_rows = min(table.n_rows, 1000) if n_rows is None else check_count("n_rows", n_rows)
     size = 8 * check_count("n_samples", n_samples) * n_rows * table.n_features
     check_fits_in_memory(size, f"{n_samples:,} data sets of {n_rows:,} rows", "lower n_samples or n_rows")
-    statement, sets = (
-        state(table, counts, family, prior, transform, ties),
-        np.empty((n_samples, n_rows, table.n_features)),
-    )
-    model, idle, chances = statement.model, statement.idle, _size_chances(statement.model, sizes)
+    statement = state(table, counts, family, prior, transform, ties)
+    sets = np.empty((n_samples, n_rows, table.n_features))
+    model = statement.model
+    idle = statement.idle
+    chances = _size_chances(statement.model, sizes)
     centre, scale = statement.units if idle is None else idle.units
     for rows in sets:
         components = rng.choice(sizes.values, p=chances)

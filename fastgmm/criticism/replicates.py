@@ -63,7 +63,8 @@ def ppc(
     if counts is not None or max_rows is not None:
         size = _COUNTED_ROWS if max_rows is None else check_count("max_rows", max_rows)
         table = ArrayTable(Observations(table, check_counts(counts, table.n_rows)).sample(size, rng).T)
-    rows, gaps = spool((table.n_rows, table.n_features), np.float64), []
+    rows = spool((table.n_rows, table.n_features), np.float64)
+    gaps = []
     for place, values in table.chunks():
         rows[place] = values.T
         if (missing := np.isnan(values.T)).any():
@@ -78,7 +79,8 @@ def ppc(
             )
         return value
 
-    observed, replicated = measure()[()], []
+    observed = measure()[()]
+    replicated = []
     typical = posterior.mean()
     chains, length = posterior.whole.sizes.shape
     for pick in np.resize(rng.permutation(chains * length), n_samples):

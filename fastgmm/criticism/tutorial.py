@@ -12,7 +12,8 @@ from fastgmm.posterior.posterior import Posterior, check_posterior
 
 
 def _per_row(posterior: Posterior, X: Any, draws: int, pick: Callable[[Array], Array]) -> Array:
-    some, scorers = check_posterior(posterior).trace.spread_evenly(check_count("draws", draws)), []
+    some = check_posterior(posterior).trace.spread_evenly(check_count("draws", draws))
+    scorers = []
     for k in range(some.weights.shape[1]):
         blocks = some.blocks[:, [k % some.blocks.shape[1]]]
         alone = some._replace(weights=np.ones((len(blocks), 1)), means=some.means[:, [k]], blocks=blocks)

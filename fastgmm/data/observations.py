@@ -56,7 +56,8 @@ class Ends(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, repeats: Array | None = None) -> "Ends":
-        low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        low = np.fmin.reduce(values, axis=1)
+        high = np.fmax.reduce(values, axis=1)
         matches = (values == end[:, None] for end in (low, high))
         if repeats is None:
             return cls(
@@ -67,7 +68,8 @@ class Ends(NamedTuple):
     @classmethod
     def joined(cls, parts: "tuple[Ends, ...]") -> "Ends":
         lows, highs, at_lows, at_highs = np.swapaxes(parts, 0, 1)
-        low, high = np.fmin.reduce(lows), np.fmax.reduce(highs)
+        low = np.fmin.reduce(lows)
+        high = np.fmax.reduce(highs)
         return cls(
             low, high, at_lows.sum(axis=0, where=lows == low), at_highs.sum(axis=0, where=highs == high)
         )
@@ -119,7 +121,8 @@ class Observations:
     """Irregular rows are those that are incomplete or repeated."""
 
     def __init__(self, table: Table, counts: Array | None = None) -> None:
-        self.table, self.counts = table, counts
+        self.table = table
+        self.counts = counts
         found = _total(self.map_parts(_tally))
         self.ends, self.missing, self.n_incomplete, self.n_irregular, self._dropped = found
         self.n_kept = table.n_rows - len(self._dropped)

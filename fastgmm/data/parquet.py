@@ -29,7 +29,8 @@ class ParquetTable(Table):
         kinds = import_extra("pyarrow.types", "cli")
         try:
             with import_extra("pyarrow.parquet", "cli").ParquetFile(path) as file:
-                schema, n_rows = file.schema_arrow, file.metadata.num_rows
+                schema = file.schema_arrow
+                n_rows = file.metadata.num_rows
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
         index = (schema.pandas_metadata or {}).get("index_columns", [])

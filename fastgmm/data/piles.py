@@ -173,7 +173,8 @@ class _Column:
         heaviest = candidates[np.argsort(-self.counts[candidates], kind="stable")[:_MOST_PILES]]
         for place in {*heaviest, *np.intersect1d(candidates, outermost).astype(int)} - set(found):
             if uneven[place]:
-                value, half = float(self.levels[place]), float(widths[place]) / 2
+                value = float(self.levels[place])
+                half = float(widths[place]) / 2
                 share = float(self.counts[place] / self.size)
                 found[place] = Pile(
                     value, GRID, share, value, half / math.sqrt(3), value - half, value + half
@@ -184,7 +185,8 @@ class _Column:
 
     def support(self, piles: tuple[Pile, ...]) -> Support:
         """The values that a new cell may take."""
-        low, high = float(self.levels[0]), float(self.levels[-1])
+        low = float(self.levels[0])
+        high = float(self.levels[-1])
         closed = self.counts[[0, -1]] >= max(_LEAST_COPIES, _BOUND_SHARE * self.size)
         closed |= np.isin([low, high], [pile.value for pile in piles])
         spacing = 0.0

@@ -78,7 +78,8 @@ def _join_strays(first: dict[int, Array], second: dict[int, Array]) -> dict[int,
 
 def _steps(observations: Observations, sample: Array) -> Array:
     """A sample can miss the values that would narrow a wide gap, so those are sought in all rows."""
-    low, high = observations.ends.low, observations.ends.high
+    low = observations.ends.low
+    high = observations.ends.high
     steps = np.zeros(len(sample))
     levels = {}
     for feature, column in enumerate(sample):
@@ -119,7 +120,9 @@ def _dependent(sample: Array) -> Array:
 
 
 def survey(observations: Observations) -> Survey:
-    table, low, high = observations.table, observations.ends.low, observations.ends.high
+    table = observations.table
+    low = observations.ends.low
+    high = observations.ends.high
     for feature in np.flatnonzero(np.isnan(low))[:1]:
         raise ValueError(f"{table.column_label(feature)} has nothing observed: every cell is missing")
     for feature in np.flatnonzero((high > low) & (high - low < 1 / LARGEST_VALUE))[:1]:

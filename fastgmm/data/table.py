@@ -41,7 +41,8 @@ class Table:
             raise ValueError("X has no columns")
         if n_rows == 0:
             raise ValueError("X has no rows")
-        self.n_rows, self.n_features = n_rows, n_features
+        self.n_rows = n_rows
+        self.n_features = n_features
         self.columns = None if columns is None else tuple(columns)
         self.preparation: dict[str, Any] = {}  # How the command line made these values.
 

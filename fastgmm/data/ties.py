@@ -13,7 +13,10 @@ from fastgmm.data.table import LARGEST_VALUE
 from fastgmm.kernels.layout import Array
 
 # Kinds of pile.
-FLOOR, CEILING, GRID, LONE = "floor", "ceiling", "grid", "lone"
+FLOOR = "floor"
+CEILING = "ceiling"
+GRID = "grid"
+LONE = "lone"
 _ROOT_2PI = math.sqrt(2 * math.pi)
 
 

@@ -37,7 +37,8 @@ def write_tiles(values: Array, out: Array, start: int = 0) -> None:
     """Copy feature-major values into `out` from row `start` on, padding the last tile with zeros."""
     if head := min(-start % TILE, values.shape[1]):
         out[start // TILE, :, start % TILE : start % TILE + head] = values[:, :head]
-    values, out = values[:, head:], out[tile_count(start) :]
+    values = values[:, head:]
+    out = out[tile_count(start) :]
     whole, rest = divmod(values.shape[1], TILE)
     out[:whole] = values[:, : whole * TILE].reshape(len(values), whole, TILE).swapaxes(0, 1)
     if rest:

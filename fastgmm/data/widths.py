@@ -30,7 +30,8 @@ class Neighbours(NamedTuple):
     @classmethod
     def of(cls, distances: Array, counts: Array, step: float) -> "Neighbours":
         order = distances.argsort(kind="stable")
-        distances, running = distances[order], counts[order].cumsum()
+        distances = distances[order]
+        running = counts[order].cumsum()
         last = np.diff(distances, append=np.inf) > step / 4  # Equal distances count together.
         return cls(distances[last], running[last], step)
 

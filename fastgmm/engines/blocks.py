@@ -69,7 +69,8 @@ def _sum_rows(
         slots = np.empty((1 + wave, *shape))
         slots[0] = 0
         for block in range(0, blocks, wave):
-            out, tile = slots[1 : 1 + min(wave, blocks - block)], block * size
+            out = slots[1 : 1 + min(wave, blocks - block)]
+            tile = block * size
             rest = rows[tile if tiled else tile * TILE :], n_rows - tile * TILE, first_tile + tile
             if workers == 1:
                 kernels.sum_blocks(*rest, size, *model, keys, sweep, 0, len(out) * shape[0], out)

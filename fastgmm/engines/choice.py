@@ -16,7 +16,8 @@ from fastgmm.engines.streamed import StreamedEngine
 def open_engine(
     observations: Observations, encoding: Encoding, units: Units, precision: str, threads: int | None
 ) -> Engine:
-    table, kind = observations.table, Engine
+    table = observations.table
+    kind = Engine
     size = shard_bytes(observations, encoding, "float64" if precision == "float64" else "float32")
     if isinstance(table, DaskTable) and current_client() is not None:
         kind = ClusterEngine

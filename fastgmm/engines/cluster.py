@@ -48,7 +48,8 @@ def _on_one_thread(job: ShardJob[Result], shard: Shard) -> Result:
 
 class ClusterEngine(Engine):
     def _load(self) -> None:
-        observations, self._client = self.observations, current_client()
+        observations = self.observations
+        self._client = current_client()
         table: Any = observations.table
         edges = [
             0,
@@ -56,7 +57,8 @@ class ClusterEngine(Engine):
             table.n_rows,
         ]
         blocks = table.array.rechunk({0: tuple(np.diff(edges).tolist())}, method="tasks").to_delayed().ravel()
-        tasks, name = [], uuid.uuid4().hex
+        tasks = []
+        name = uuid.uuid4().hex
         for place, block in enumerate(blocks):
             counts = (
                 None if observations.counts is None else observations.counts[edges[place] : edges[place + 1]]

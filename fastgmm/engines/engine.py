@@ -51,7 +51,9 @@ class Engine:
         threads: int | None,
         encoding: Encoding = PLAIN,
     ) -> None:
-        self.observations, self.units, self.threads = observations, units, threads
+        self.observations = observations
+        self.units = units
+        self.threads = threads
         self.encoding = encoding
         self.terms = encoding.terms(units)
         self.n_rows = observations.total
@@ -76,7 +78,8 @@ class Engine:
     def widen(self) -> None:
         """Move to float64 for good, if the user left the choice open."""
         if self._may_widen:
-            self.dtype, self._may_widen = "float64", False
+            self.dtype = "float64"
+            self._may_widen = False
             self._load()
 
     def resolve(self, coarseness: float) -> None:
@@ -91,7 +94,8 @@ class Engine:
         if not (len(keys) and self.n_rows > 100_000 and parameters.log_weights.min() < _SLIGHT):
             return self._sum(parameters, keys, sweep)
         # float32 resolves a tiny probability only at the start of a running sum, so the lightest go first.
-        chains, order = np.arange(len(keys))[:, None], parameters.log_weights.argsort(axis=1, kind="stable")
+        chains = np.arange(len(keys))[:, None]
+        order = parameters.log_weights.argsort(axis=1, kind="stable")
         ascending = Parameters(*(part[chains, order] if part.shape[1] > 1 else part for part in parameters))
         return np.ascontiguousarray(self._sum(ascending.copy(), keys, sweep)[chains, order.argsort(axis=1)])
 

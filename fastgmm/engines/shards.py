@@ -35,7 +35,8 @@ def _pieces(observations: Observations) -> Iterator[tuple[Array, Array | None, b
             seen += size
             last = seen % SHARD_ROWS == 0 or seen == observations.n_kept
             yield values[:, :size], None if counts is None else counts[:size], last
-            values, counts = values[:, size:], None if counts is None else counts[size:]
+            values = values[:, size:]
+            counts = None if counts is None else counts[size:]
 
 
 def _shapes(observations: Observations, encoding: Encoding) -> tuple[tuple[int, int, int], tuple[int, int]]:
@@ -71,18 +72,22 @@ def build_shards(
             counts = np.ones(values.shape[1]) if counts is None else counts
             odd = np.isnan(values).any(axis=0) | (counts > 1)
             irregular[others : others + odd.sum()] = np.vstack([values[:, odd], counts[odd]]).T
-            values, others = values[:, ~odd], others + int(odd.sum())
+            values = values[:, ~odd]
+            others = others + int(odd.sum())
         write_tiles(values, tiles, tiled)
         tiled += values.shape[1]
         if last:
-            own, irregular = irregular[:others], irregular[others:]
+            own = irregular[:others]
+            irregular = irregular[others:]
             own[:] = own[by_pattern(own)]
             volume = np.einsum(
                 "nd,n,d->", np.isnan(own[:, : len(units.scale)]), own[:, -1], np.log(units.scale)
             )
             first_tile = (first_shard + len(shards)) * SHARD_TILES
             shards.append(Shard(tiles[: tile_count(tiled)], tiled, first_tile, own, float(volume)))
-            tiles, tiled, others = tiles[tile_count(tiled) :], 0, 0
+            tiles = tiles[tile_count(tiled) :]
+            tiled = 0
+            others = 0
     return shards
 
 

@@ -13,8 +13,10 @@ class Chains:
     """The whole state is the parameters, the keys and the clock: assignments are never stored."""
 
     def __init__(self, engine: Engine, model: Model, parameters: Parameters, keys: Array) -> None:
-        self.engine, self.model = engine, model
-        self.parameters, self.keys = parameters, keys
+        self.engine = engine
+        self.model = model
+        self.parameters = parameters
+        self.keys = keys
         self.clock = 0  # Counts moves, so that no two share their random numbers.
         self._expected: tuple[str, Array] | None = None
 

@@ -20,11 +20,15 @@ class Chart:
     """
 
     def __init__(self, model: Model, mode: Parameters, counts: Array) -> None:
-        self.model, self.mode, self.counts = model, mode, counts
+        self.model = model
+        self.mode = mode
+        self.counts = counts
         self.moving = np.flatnonzero(counts >= min(0.5, counts.max()))
         self._owners = np.arange(1) if model.family.tied_across_components else self.moving
-        log_weights, self._means = mode.log_weights[0, self.moving], mode.means[0, self.moving]
-        roots, counts = mode.roots[0, self._owners], counts[self.moving]
+        log_weights = mode.log_weights[0, self.moving]
+        self._means = mode.means[0, self.moving]
+        roots = mode.roots[0, self._owners]
+        counts = counts[self.moving]
         size, self._features = self._means.shape
         self._width = width = roots.shape[-1]
 
@@ -32,11 +36,9 @@ class Chart:
         strength = np.sqrt(counts + model.concentration)
         mirror = strength / np.linalg.norm(strength) + np.eye(size)[0]
         basis = (np.eye(size) - np.outer(mirror, mirror) / mirror[0])[1:]
-        self._log_weights, self._to_weights, self._from_weights = (
-            log_weights,
-            basis / strength,
-            basis * strength,
-        )
+        self._log_weights = log_weights
+        self._to_weights = basis / strength
+        self._from_weights = basis * strength
 
         prior = model.location[1].reshape(-1, width, 1) * np.eye(width)
         information = counts[:, None, None, None] * (roots.swapaxes(-1, -2) @ roots) + prior
@@ -72,7 +74,8 @@ class Chart:
         return np.maximum(diagonal**-2.0 - self.model.floor, 1e-16 * self.model.floor)
 
     def read(self, parameters: Parameters) -> Array:
-        log_weights, means = parameters.log_weights[:, self.moving], parameters.means[:, self.moving]
+        log_weights = parameters.log_weights[:, self.moving]
+        means = parameters.means[:, self.moving]
         roots = parameters.roots[:, self._owners]
         triangles = roots @ self._from_unit
         diagonals(triangles)[:] = np.log(self._excess(diagonals(roots))) - self._log_excess
@@ -83,7 +86,8 @@ class Chart:
 
     def write(self, points: Array, base: Parameters) -> Parameters:
         """A copy of `base`, with the moving components at `points`."""
-        result, batch = base.copy(), len(points)
+        result = base.copy()
+        batch = len(points)
         weights, means, entries = np.split(points, self._ends, axis=1)
         logits = self._log_weights + np.einsum("jk,nj->nk", self._to_weights, weights)
         total = np.logaddexp.reduce(base.log_weights[:, self.moving], axis=1) - np.logaddexp.reduce(
@@ -104,7 +108,8 @@ class Chart:
         """The log density, up to a constant, and its gradient, from an expect pass at `parameters`."""
         model = self.model
         counts, first, second = moments(sums, self._features)
-        log_weights, means = parameters.log_weights[:, self.moving], parameters.means[:, self.moving]
+        log_weights = parameters.log_weights[:, self.moving]
+        means = parameters.means[:, self.moving]
         roots = parameters.roots[:, self._owners]
         diagonal = diagonals(roots)
         excess = self._excess(diagonal)

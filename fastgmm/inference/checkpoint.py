@@ -47,7 +47,8 @@ class Checkpoint:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"checkpoint must be a path, not {type(path).__name__}")
         check_writable(path, size)
-        self._path, self._due = path, 0.0
+        self._path = path
+        self._due = 0.0
         self._stored = storage.read(path) if os.path.exists(path) else None
         if self._stored is not None and self._stored.resume is None:
             raise ValueError(f"{path} is a saved posterior, not a checkpoint; choose another path")
@@ -77,7 +78,9 @@ class Checkpoint:
 
     def resume(self, problem: Problem, settings: dict[str, Any]) -> Sampler | None:
         """The sampler as it was last saved, if it was."""
-        engine, model, table = problem.engine, problem.model, problem.statement.given.table
+        engine = problem.engine
+        model = problem.model
+        table = problem.statement.given.table
         self._settings = settings | {
             "n_components": problem.sizes.name,
             "covariance": model.family.name,
@@ -89,7 +92,8 @@ class Checkpoint:
             and fingerprint(*problem.statement.idle.units, problem.statement.idle.slopes),
             "the data's columns": table.columns and list(table.columns),
         }
-        stored, self._stored = self._stored, None
+        stored = self._stored
+        self._stored = None
         if stored is None:
             remove_partials(self._path)
             return None
@@ -106,13 +110,12 @@ class Checkpoint:
         self._check(saved, {"data": self._data(engine)})
         remove_partials(self._path)
 
-        engine.passes, move = run.passes, None
+        engine.passes = run.passes
+        move = None
         if saved["trajectory"] is not None:
             chart = Chart(model, _parameters("mode", state), state["mode_counts"])
-            gaussian, ridge = (
-                Gaussian(state["directions"], state["curvatures"]),
-                Ridge(state["slow"], state["bends"]),
-            )
+            gaussian = Gaussian(state["directions"], state["curvatures"])
+            ridge = Ridge(state["slow"], state["bends"])
             move = Collapsed(chart, gaussian, ridge, *saved["trajectory"])
         chains = chains_for(
             engine, model, _parameters("chains", state), state["keys"], problem.sizes, saved["clock"]
@@ -124,7 +127,8 @@ class Checkpoint:
 
     def note(self, sampler: Sampler) -> None:
         """Remember a sampler that is between iterations, and save it if that is due."""
-        chains, move = sampler.chains, sampler.plan.collapsed
+        chains = sampler.chains
+        move = sampler.plan.collapsed
         state = {"keys": chains.keys, **_named("chains", chains.parameters.copy())}
         if move is not None:
             state |= _named("mode", move.chart.mode) | {"mode_counts": move.chart.counts}

@@ -26,11 +26,16 @@ class Collapsed:
 
     def move(self, chains: Chains) -> Array:
         """One transition of every chain. Returns the probabilities of acceptance."""
-        chart, gaussian, ridge, rng = self.chart, self.gaussian, self.ridge, chains.generator()
-        start, start_sums = chains.parameters, chains.expected()
+        chart = self.chart
+        gaussian = self.gaussian
+        ridge = self.ridge
+        rng = chains.generator()
+        start = chains.parameters
+        start_sums = chains.expected()
         batch = len(start.means)
         turn = self.angle / self.steps * rng.uniform(0.85, 1.15, (batch, 1))
-        cosine, sine = np.cos(turn), np.sin(turn)
+        cosine = np.cos(turn)
+        sine = np.sin(turn)
         momentum = rng.standard_normal((batch, chart.size))
         # A trajectory that overflows ends in NaN, and is rejected.
         with np.errstate(all="ignore"):

@@ -46,7 +46,8 @@ def _ascent(
     gradient: Array, history: list[tuple[Array, Array]], precondition: Callable[[Array], Array]
 ) -> Array:
     """The two-loop recursion of L-BFGS."""
-    direction, factors = gradient.copy(), []
+    direction = gradient.copy()
+    factors = []
     for step, fall in reversed(history):
         factors.append(_dot(step, direction) / _dot(step, fall))
         direction -= factors[-1] * fall
@@ -61,7 +62,8 @@ def summit(engine: Engine, chart: Chart, passes: int, guide: Gaussian | None = N
     point = np.zeros(chart.size)
     value, gradient, counts = (part[0] for part in _evaluate(engine, chart, point[None]))
     history: list[tuple[Array, Array]] = []
-    length, quiet = 1.0, 0
+    length = 1.0
+    quiet = 0
     for _ in range(passes):
         direction = _ascent(
             gradient, history, lambda v: v if guide is None else guide.stretch(v[None], -1)[0]
@@ -75,12 +77,17 @@ def summit(engine: Engine, chart: Chart, passes: int, guide: Gaussian | None = N
         if not new_value > value + 1e-4 * length * promise - _ROUNDING:
             length /= 4
             continue
-        step, fall = trial - point, gradient - new_gradient
+        step = trial - point
+        fall = gradient - new_gradient
         if _dot(step, fall) > 1e-6 * _dot(step, step):
-            history, length = [*history[1 - _MEMORY :], (step, fall)], 1.0
+            history = [*history[1 - _MEMORY :], (step, fall)]
+            length = 1.0
         else:
             length *= 2  # The slope has not eased, so the top is further on.
-        point, value, gradient, counts = trial, new_value, new_gradient, new_counts
+        point = trial
+        value = new_value
+        gradient = new_gradient
+        counts = new_counts
     return Chart(chart.model, chart.write(point[None], chart.mode), counts)
 
 
@@ -92,7 +99,8 @@ def _lanczos(engine: Engine, chart: Chart, rank: int, rng: np.random.Generator) 
     """An orthonormal basis in which the curvature is tridiagonal, and those diagonals."""
     basis = np.zeros((min(rank, chart.size), chart.size))
     diagonal, beside = np.zeros((2, len(basis)))
-    vector, slope = rng.standard_normal(chart.size), gradients_at(engine, chart, np.zeros(chart.size))[0]
+    vector = rng.standard_normal(chart.size)
+    slope = gradients_at(engine, chart, np.zeros(chart.size))[0]
     for j in range(len(basis)):
         for attempt in (vector, rng.standard_normal(chart.size)):
             for _ in range(2):

@@ -50,7 +50,9 @@ class Gibbs:
         threads: int | None = None,
         precision: str = "auto",
     ) -> None:
-        table, family, rng = as_table(X), family_named(covariance), as_generator(rng)
+        table = as_table(X)
+        family = family_named(covariance)
+        rng = as_generator(rng)
         sizes = Sizes.of(n_components)
         check_trace_fits(family, sizes.least_for(1), table.n_features, 1, 16)
         self._problem = problem = set_up(
@@ -60,9 +62,11 @@ class Gibbs:
         keys = chain_keys(rng, 1)
         if problem.init is None:
             found = find_modes(problem, rng)
-            start, self._report = with_empty_components(problem, found.modes[0]), found.report
+            start = with_empty_components(problem, found.modes[0])
+            self._report = found.report
         else:
-            start, self._report = problem.init, choose_background(problem, problem.init)
+            start = problem.init
+            self._report = choose_background(problem, problem.init)
         self._chains = chains_for(problem.engine, problem.model, start, keys, sizes)
         self._trace = problem.new_trace(1, start.means.shape[1], 16)
 
@@ -75,7 +79,8 @@ class Gibbs:
     @property
     def state(self) -> Mixture:
         """The current parameters, with the chain's own labels."""
-        parameters, family = self._chains.parameters, self._problem.model.family
+        parameters = self._chains.parameters
+        family = self._problem.model.family
         single = self._problem.new_trace(1, parameters.means.shape[1], 1)
         single.add(parameters, np.zeros(parameters.sums_shape))
         return Mixture.of_draw(

@@ -49,7 +49,10 @@ class Problem:
         }
 
     def describe(self, method: str, warmup: int, **details: Any) -> Run:
-        found, engine, given, idle = self.survey, self.engine, self.statement.given, self.statement.idle
+        found = self.survey
+        engine = self.engine
+        given = self.statement.given
+        idle = self.statement.idle
         floor = np.zeros(given.table.n_features)
         floor[slice(None) if idle is None else idle.active] = (
             self.model.floor.ravel() * engine.units.scale**2 * ~(found.constant | found.dependent)
@@ -107,14 +110,13 @@ def set_up(
         threads = check_count("threads", threads)
     if init is not None:
         _check_init(init, family, sizes, table.n_features)
-        theirs, ours = init.encoding.columns or (), table.columns or ()
+        theirs = init.encoding.columns or ()
+        ours = table.columns or ()
         if theirs != ours and set(theirs) == set(ours):
             raise ValueError(f"init has the columns {list(theirs)}; put those of X in that order")
     statement = state(table, counts, family, prior, transform, ties, outliers)
-    engine, start = (
-        open_engine(statement.observations, statement.encoding, statement.units, precision, threads),
-        None,
-    )
+    engine = open_engine(statement.observations, statement.encoding, statement.units, precision, threads)
+    start = None
     if init is not None:
         start = (statement.idle.reduce(init) if statement.idle else init).parameters(statement.units)
         # Only padding has a log weight of minus infinity.

@@ -49,7 +49,8 @@ def trace_ridge(engine: Engine, chart: Chart, gaussian: Gaussian) -> Ridge:
     slow = gaussian.directions[order[gaussian.curvatures[order] < _SLOW]]
     if not len(slow):
         return Ridge.straight(chart.size)
-    centre, bends = gradients_at(engine, chart, np.zeros(chart.size)), np.zeros((len(slow), *slow.shape))
+    centre = gradients_at(engine, chart, np.zeros(chart.size))
+    bends = np.zeros((len(slow), *slow.shape))
 
     def bend(direction: Array) -> Array:
         end = gaussian.stretch(_STEP * direction[None])[0]

@@ -31,8 +31,11 @@ def _keep_draws(
     sampler: Sampler, draws: int | None, checkpoint: Checkpoint | None, bar: Progress
 ) -> Posterior:
     """A resumed run is judged at the same lengths as an unbroken one, so it stops at the same draw."""
-    chains, family, trace = len(sampler.chains.keys), sampler.chains.model.family, sampler.trace
-    threads, length = sampler.chains.engine.threads, draws or first_length(chains)
+    chains = len(sampler.chains.keys)
+    family = sampler.chains.model.family
+    trace = sampler.trace
+    threads = sampler.chains.engine.threads
+    length = draws or first_length(chains)
     try:
         if checkpoint:
             checkpoint.note(sampler)
@@ -55,7 +58,8 @@ def _keep_draws(
             checkpoint.finish(complete=False)
         if not trace.length:
             raise
-        kept, run = trace.draws, sampler.describe(complete=False)
+        kept = trace.draws
+        run = sampler.describe(complete=False)
         raise Interrupted(
             f"stopped after {trace.length:,} draws a chain, which this exception holds as .posterior",
             lambda: Posterior.of_draws(kept, family, run, threads),
@@ -104,9 +108,12 @@ def sample(
     checkpoint: PathLike | None = None,
 ) -> Posterior:
     """Sample the posterior of a Gaussian mixture. docs/api.md describes every option."""
-    family, seeded, rng = family_named(covariance), rng is not None, as_generator(rng)
+    family = family_named(covariance)
+    seeded = rng is not None
+    rng = as_generator(rng)
     check_choice("method", method, METHODS)
-    sizes, chains = Sizes.of(n_components), check_count("chains", chains)
+    sizes = Sizes.of(n_components)
+    chains = check_count("chains", chains)
     draws = None if draws is None else check_count("draws", draws)
     warmup = None if warmup is None else check_count("warmup", warmup, 0)
     table = as_table(X)

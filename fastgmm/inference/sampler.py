@@ -45,10 +45,12 @@ def warm_up(
     rng: np.random.Generator,
     progress: Progress,
 ) -> Sampler:
-    engine, model = problem.engine, problem.model
+    engine = problem.engine
+    model = problem.model
     if problem.init is not None and method == "gibbs":
         report = choose_background(problem, problem.init)
-        chains, plan = chains_for(engine, model, problem.init.repeat(len(keys)), keys, problem.sizes), Plan()
+        chains = chains_for(engine, model, problem.init.repeat(len(keys)), keys, problem.sizes)
+        plan = Plan()
         progress.stage("warming up")
         for _ in range(_WARMUP_FROM_INIT if warmup is None else warmup):
             chains.sweep()
@@ -58,11 +60,10 @@ def warm_up(
         progress.stage("warming up")
         stage = Warmup(problem, found, keys, rng)
         plan = stage.burn_in(stage.choose(method), warmup)
-        chains, start = (
-            stage.chains,
-            problem.describe(plan.name, stage.iterations, rival_gaps=found.gaps[1:], start=found.report),
-        )
-    components, features = chains.parameters.means.shape[1], problem.statement.given.table.n_features
+        chains = stage.chains
+        start = problem.describe(plan.name, stage.iterations, rival_gaps=found.gaps[1:], start=found.report)
+    components = chains.parameters.means.shape[1]
+    features = problem.statement.given.table.n_features
     check_trace_fits(model.family, components, features, len(keys), draws or first_length(len(keys)))
     work = plan.work(Costs.of(chains.parameters, engine.load))
     cap = draw_cap(len(keys), work, draw_bytes(model.family, components, features), problem.sizes.fixed)

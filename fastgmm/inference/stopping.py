@@ -5,7 +5,8 @@ import math
 from fastgmm.posterior.convergence import Verdict
 from fastgmm.posterior.diagnostics import TARGET_ESS
 
-MOST_DRAWS, FEWEST_CAP = 20_000, 2_000  # Per chain.
+MOST_DRAWS = 20_000
+FEWEST_CAP = 2_000  # Per chain.
 MOST_DRAWS_OF_K = 100_000  # K mixes slowly, even on a few rows.
 _WORK_BUDGET = 4e12
 _TRACE_BUDGET = 2e9  # Bytes.

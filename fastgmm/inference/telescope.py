@@ -45,17 +45,20 @@ class OpenChains(Chains):
         empty = rng.permutation(size) >= len(filled)
         sources = np.zeros(size, int)
         sources[~empty] = filled
-        proposal, resized = self.model.family.select(mixture, sources), sums[sources]
+        proposal = self.model.family.select(mixture, sources)
+        resized = sums[sources]
         resized[empty] = 0
         if size > len(filled) and not self.model.family.tied_across_components:
-            born, key = proposal.roots[0, empty], self.keys[chain : chain + 1]
+            born = proposal.roots[0, empty]
+            key = self.keys[chain : chain + 1]
             if not propose_roots(proposal.roots[0, ~empty], self.model.spread, key, self.clock, born):
                 return mixture, sums
             proposal.roots[0, empty] = born
         return proposal, resized
 
     def sweep(self) -> Array:
-        drawn, rng = self.engine.draw(self.parameters, self.keys, self.clock), self.generator()
+        drawn = self.engine.draw(self.parameters, self.keys, self.clock)
+        rng = self.generator()
         resized = [self._resize(chain, sums, rng) for chain, sums in enumerate(drawn)]
         result = np.zeros((len(drawn), max(len(sums) for _, sums in resized), drawn.shape[2]))
         for chain, (mixture, sums) in enumerate(resized):

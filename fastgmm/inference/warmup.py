@@ -18,7 +18,8 @@ from fastgmm.kernels.layout import Array, Parameters
 from fastgmm.kernels.vector import has_fused_multiply_add
 from fastgmm.model.family import coarseness_of
 
-_FIRST_RANK, _MOST_RANK = 8, 600
+_FIRST_RANK = 8
+_MOST_RANK = 600
 _ACCEPTANCE = 0.65
 _STEP_LADDER = (1, 2, 3, 4, 6, 8, 12, 16)
 _PILOT_DRAWS = 160  # Over all chains.
@@ -48,8 +49,11 @@ def _rounding_error(problem: Problem, chart: Chart) -> float:
 
 class Warmup:
     def __init__(self, problem: Problem, start: Start, keys: Array, rng: np.random.Generator) -> None:
-        self.problem, self.engine, self.rng = problem, problem.engine, rng
-        self.start, self.keys = start, keys
+        self.problem = problem
+        self.engine = problem.engine
+        self.rng = rng
+        self.start = start
+        self.keys = keys
         mode = with_empty_components(problem, start.modes[0])
         self.costs = Costs.of(mode, self.engine.load)
         counts = np.pad(start.modes[0].counts, (0, mode.means.shape[1] - start.modes[0].size))
@@ -69,7 +73,8 @@ class Warmup:
 
     def _size_wanders(self) -> bool:
         """Whether K changes so often that components do not keep the places that a chart gives them."""
-        sizes, size = self.problem.sizes, len(self.chart.moving)
+        sizes = self.problem.sizes
+        size = len(self.chart.moving)
         return (
             not sizes.fixed
             and sizes.given_partition(size, self.engine.n_rows, self.chart.model.concentration).max() < 0.95
@@ -148,7 +153,8 @@ class Warmup:
         if (tuned := self._tune(thin, optional=method == "auto")) is None:
             return Plan()
         move, acceptance = tuned
-        blend, alone = Plan(True, move), Plan(False, move)
+        blend = Plan(True, move)
+        alone = Plan(False, move)
         needs_sweeps = thin or not self.problem.sizes.fixed
         if method == "collapsed":
             return blend if needs_sweeps else alone
@@ -169,7 +175,8 @@ class Warmup:
         mixtures = [self.chains.parameters.take([chain]) for chain in range(len(self.keys))]
         for chain, fit in enumerate(rivals[: len(self.keys) // 2], start=1):
             mixtures[-chain] = with_empty_components(self.problem, fit)
-        model, sizes = self.problem.model, self.problem.sizes
+        model = self.problem.model
+        sizes = self.problem.sizes
         self.chains = chains_for(
             self.engine, model, Parameters.stack(mixtures), self.keys, sizes, self.chains.clock + 1
         )

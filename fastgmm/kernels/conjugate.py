@@ -61,7 +61,8 @@ def propose_roots(filled: Array, spread: Array, keys: Array, sweep: int, out: Ar
 
     Returns whether all of them are above the floor.
     """
-    width, stream = filled.shape[2], zeros((4,), uint64(0))
+    width = filled.shape[2]
+    stream = zeros((4,), uint64(0))
     random.open_stream(stream, keys[0], 0, sweep, random.FOR_BIRTHS)
     for c in range(filled.shape[1]):
         for j in range(width):
@@ -160,10 +161,12 @@ def _mean_shift(
     shift: Array,
 ) -> None:
     """How far one component's mean moves, given its covariance."""
-    width, count = roots.shape[1], line[COUNT]
+    width = roots.shape[1]
+    count = line[COUNT]
     per_row = 1 / count if count > 0 else 0.0
     for block in range(len(mean) // width):
-        c, start = block % roots.shape[0], block * width
+        c = block % roots.shape[0]
+        start = block * width
         for i in range(width):
             for j in range(i + 1):
                 factor[i, j] = location[PRECISION, start + i] if i == j else 0.0
@@ -190,10 +193,13 @@ def _mean_shift(
 @helper
 def _coarseness(mean: Array, roots: Array) -> float:
     """By how many standard deviations a unit relative error in a typical row can move it."""
-    worst, width = 0.0, roots.shape[1]
+    worst = 0.0
+    width = roots.shape[1]
     for feature in range(len(mean)):
-        block, i = feature // width, feature % width
-        c, reach = block % roots.shape[0], 0.0
+        block = feature // width
+        i = feature % width
+        c = block % roots.shape[0]
+        reach = 0.0
         for j in range(i + 1):
             reach += abs(roots[c, i, j]) * (abs(mean[block * width + j]) + 1 / roots[c, j, j])
         if reach > worst:
@@ -220,9 +226,11 @@ def update(
     restated about the new means.
     """
     chains, components, features = means.shape
-    width, drawing = roots.shape[4], len(keys) > 0
+    width = roots.shape[4]
+    drawing = len(keys) > 0
     stream = zeros((4,), uint64(0))
-    factor, shift = zeros((width, width), means), zeros((features,), means)
+    factor = zeros((width, width), means)
+    shift = zeros((features,), means)
     rows = zeros((features,), means)
     worst = 0.0
     for chain in range(chains):

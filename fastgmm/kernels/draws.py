@@ -35,7 +35,8 @@ def record(
     for i in range(features):
         log_volume += math.log(scale[i])
     for chain in range(chains):
-        log_likelihood, size = 0.0, 0
+        log_likelihood = 0.0
+        size = 0
         for k in range(kept_means.shape[2]):
             kept_counts[chain, draw, k] = kept_weights[chain, draw, k] = 0.0
             for i in range(features):
@@ -46,7 +47,8 @@ def record(
             kept_counts[chain, draw, k] = sums[chain, k, COUNT]
             kept_weights[chain, draw, k] = math.exp(log_weights[chain, k])
             size += log_weights[chain, k] > -math.inf
-        kept_log_likelihood[chain, draw], kept_sizes[chain, draw] = log_likelihood, size
+        kept_log_likelihood[chain, draw] = log_likelihood
+        kept_sizes[chain, draw] = size
         for k in range(kept_covariances.shape[2]):
             for c in range(roots.shape[2]):
                 linalg.invert(roots[chain, k % roots.shape[1], c], factor)
@@ -84,7 +86,8 @@ def matching_costs(
                 loss = 0.0
                 for block in range(features // width):
                     c = block % covariances.shape[2]
-                    owner, pivot_owner = k % covariances.shape[1], j % precisions.shape[0]
+                    owner = k % covariances.shape[1]
+                    pivot_owner = j % precisions.shape[0]
                     for a in range(width):
                         offset[a] = means[draw, k, block * width + a] - centres[j, block * width + a]
                         for b in range(a + 1):

@@ -39,7 +39,8 @@ def exp2(_: Any, x: Any, cutoff: Any) -> Any:
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
         power, floor = values
-        real, bits = power.type, ir.VectorType(ir.IntType(x.dtype.bitwidth), x.lanes)
+        real = power.type
+        bits = ir.VectorType(ir.IntType(x.dtype.bitwidth), x.lanes)
         # Adding this leaves the nearest integer in the low bits of the mantissa.
         rounder = real(1.5 * 2.0**form.mantissa_bits)
         rounded = builder.fadd(power, rounder)
@@ -59,7 +60,8 @@ def log2(_: Any, x: Any) -> Any:
     form = _FORMATS[x.dtype.bitwidth]
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        real, bits = values[0].type, ir.VectorType(ir.IntType(x.dtype.bitwidth), x.lanes)
+        real = values[0].type
+        bits = ir.VectorType(ir.IntType(x.dtype.bitwidth), x.lanes)
         shift = bits(form.mantissa_bits)
         # Split into 2 ** exponent times a mantissa between sqrt(1/2) and sqrt(2).
         root_half = int((form.bias - 2 + math.sqrt(2)) * 2**form.mantissa_bits)

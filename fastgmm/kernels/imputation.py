@@ -34,7 +34,8 @@ def score_rows(
     if there is a key, of a draw.
     """
     draws, components = log_weights.shape
-    work, stream = marginals.make_work(means, roots, piled), zeros((4,), uint64(0))
+    work = marginals.make_work(means, roots, piled)
+    stream = zeros((4,), uint64(0))
     for draw in range(draws):
         marginals.set_mixture(work, log_weights[draw], means[draw], roots[draw], piled, steps)
         missing = 0
@@ -62,7 +63,8 @@ def score_rows(
                 for k in range(components):
                     work.lines[SHARES, k] = mass if k == label else 0.0
                 for a in range(missing):
-                    z, i = random.normal(stream), work.gaps[a]
+                    z = random.normal(stream)
+                    i = work.gaps[a]
                     if len(work.basis):
                         work.along[a, label] += z
                     else:
@@ -91,5 +93,6 @@ def score_rows_in_parallel(
     filled: Array,
 ) -> None:
     for index in prange(workers):
-        start, stop = len(rows) * int(index) // workers, len(rows) * (int(index) + 1) // workers
+        start = len(rows) * int(index) // workers
+        stop = len(rows) * (int(index) + 1) // workers
         score_rows(rows, log_weights, means, roots, piled, steps, keys, start, stop, out, filled)

@@ -48,7 +48,8 @@ def _add_row(
     for i in range(1, width):
         weighted = load_narrow(work.offsets, (i, lane)) * share
         for j in range(i):
-            place, other = FIRST + features + i * width + j, load_narrow(work.offsets, (j, lane))
+            place = FIRST + features + i * width + j
+            other = load_narrow(work.offsets, (j, lane))
             store(gathered, (place, lane), fma(weighted, other, load_narrow(gathered, (place, lane))))
 
 
@@ -98,7 +99,8 @@ def _end_pattern(
                 _add_scatter(work, missing, k, count, drawing, stream, line, gathered)
             continue
         for a in range(missing):
-            i, squares = work.gaps[a], count
+            i = work.gaps[a]
+            squares = count
             if drawing:
                 z = random.normal(stream)
                 gathered[FIRST + i, k] += z * math.sqrt(count) / work.entries[i, 0, k]
@@ -136,18 +138,25 @@ def sum_blocks(
 ) -> None:
     """As `passes.sum_blocks`."""
     chains, components, features = means.shape
-    drawing, work = len(keys) > 0, marginals.make_work(means, roots, piled)
-    lines, size = work.lines, work.lines.shape[1]
-    gathered, line = zeros((out.shape[3], size), means), zeros((features,), means)
-    uniforms, stream = zeros((TILE,), means), zeros((4,), uint64(0))
+    drawing = len(keys) > 0
+    work = marginals.make_work(means, roots, piled)
+    lines = work.lines
+    size = work.lines.shape[1]
+    gathered = zeros((out.shape[3], size), means)
+    line = zeros((features,), means)
+    uniforms = zeros((TILE,), means)
+    stream = zeros((4,), uint64(0))
     for task in range(start, stop):
-        block, chain = task // chains, task % chains
+        block = task // chains
+        chain = task % chains
         first = block * block_tiles * TILE
         marginals.set_mixture(work, log_weights[chain], means[chain], roots[chain], piled, steps)
         if drawing:
             index = (first_tile + block * block_tiles) << 32
             random.open_stream(stream, keys[chain], index, sweep, random.FOR_IRREGULAR)
-        missing, log_likelihood, product = marginals.set_gaps(work, rows, first), 0.0, 1.0
+        missing = marginals.set_gaps(work, rows, first)
+        log_likelihood = 0.0
+        product = 1.0
         far_score = _far_score(work, background)
         far_rows = 0.0
         for row in range(
@@ -163,12 +172,11 @@ def sum_blocks(
             count = item(rows, (row, features + len(piled)))
             # One logarithm serves many single rows.
             if count == 1 and product < 1e250:
-                log_likelihood, product = log_likelihood + top, product * mass
+                log_likelihood = log_likelihood + top
+                product = product * mass
             else:
-                log_likelihood, product = (
-                    log_likelihood + count * (top + math.log(mass)) + math.log(product),
-                    1.0,
-                )
+                log_likelihood = log_likelihood + count * (top + math.log(mass)) + math.log(product)
+                product = 1.0
             if drawing and count == 1:
                 uniform = item(uniforms, row & (TILE - 1))
                 if uniform * mass <= far_mass:
@@ -196,7 +204,8 @@ def sum_blocks(
         _end_pattern(work, missing, components, drawing, stream, line, gathered)
         for k in range(components):
             for place in range(len(gathered)):
-                out[block, chain, k, place], gathered[place, k] = gathered[place, k], 0.0
+                out[block, chain, k, place] = gathered[place, k]
+                gathered[place, k] = 0.0
         out[block, chain, 0, LOG_LIKELIHOOD] = log_likelihood + math.log(product)
         out[block, chain, 0, FAR] = far_rows
 
@@ -220,7 +229,8 @@ def sum_blocks_in_parallel(
 ) -> None:
     tasks = out.shape[0] * out.shape[1]
     for index in prange(workers):
-        start, stop = tasks * int(index) // workers, tasks * (int(index) + 1) // workers
+        start = tasks * int(index) // workers
+        stop = tasks * (int(index) + 1) // workers
         sum_blocks(
             rows,
             n_rows,

@@ -24,12 +24,15 @@ def _reduce_segments(values: Array, length: int, inner: int, start: int, stop: i
     """Reduce flat (outer, length, inner) values to flat (outer, segments, inner). Lanes are segments."""
     segments = (length + _SEGMENT - 1) // _SEGMENT
     depth = length if length < _SEGMENT else _SEGMENT
-    terms, lines = zeros((depth, PITCH), out), zeros((3, PITCH), out)
+    terms = zeros((depth, PITCH), out)
+    lines = zeros((3, PITCH), out)
     floor = fill(out, -125.0 if out.itemsize == 4 else -1021.0)
     for tile in range(start, stop):
         first = tile * TILE
         count = TILE if first + TILE < len(out) else len(out) - first
-        outer, segment, place = first // inner // segments, first // inner % segments, first % inner
+        outer = first // inner // segments
+        segment = first // inner % segments
+        place = first % inner
         for lane in range(count):
             origin = (outer * length + segment * _SEGMENT) * inner + place
             left = length - segment * _SEGMENT
@@ -37,16 +40,19 @@ def _reduce_segments(values: Array, length: int, inner: int, start: int, stop: i
                 terms[j, lane] = item(values, origin + j * inner) if j < left else -math.inf
             place += 1
             if place == inner:
-                place, segment = 0, segment + 1
+                place = 0
+                segment = segment + 1
                 if segment == segments:
-                    segment, outer = 0, outer + 1
+                    segment = 0
+                    outer = outer + 1
         for vector in range((count + lanes(out) - 1) // lanes(out)):
             row = vector * lanes(out)
             top = fill(out, -math.inf)
             for j in range(depth):
                 top = maximum(load(terms, (j, row)), top)
             # Terms at the top are counted apart, so that log1p keeps what the small ones add.
-            ties, rest = fill(out, -1.0), fill(out, 0.0)
+            ties = fill(out, -1.0)
+            rest = fill(out, 0.0)
             for j in range(depth):
                 term = load(terms, (j, row))
                 rest += where_less(term, top, exp2((term - top) * LOG2E, floor), 0.0)
@@ -105,7 +111,8 @@ def logsumexp(a: ArrayLike, axis: int | tuple[int, ...] | None = None, *, keepdi
     if len(axes) == 1:
         inner = math.prod(array.shape[axes[0] + 1 :])
     else:
-        array, inner = np.moveaxis(array, axes, range(-len(axes), 0)), 1
+        array = np.moveaxis(array, axes, range(-len(axes), 0))
+        inner = 1
     values = _reduce_round(np.require(array, dtype, ["C", "A"]).reshape(-1), length, inner)
     while (length := -(-length // _SEGMENT)) > 1:
         values = _reduce_round(values, length, inner)

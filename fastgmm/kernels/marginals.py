@@ -51,7 +51,8 @@ class Work(NamedTuple):
 
 @kernel
 def make_work(means: Array, roots: Array, piled: Array) -> Work:
-    features, width = means.shape[2], roots.shape[4]
+    features = means.shape[2]
+    width = roots.shape[4]
     size = (means.shape[1] + NARROW - 1) // NARROW * NARROW
     deep = features if width > 1 else 0
     return Work(
@@ -79,7 +80,8 @@ def set_mixture(
         k = lane if lane < len(means) else 0
         constant = log_weights[k] if lane == k else -math.inf
         for feature in range(means.shape[1]):
-            root, i = roots[k % roots.shape[0], feature // width % roots.shape[1]], feature % width
+            root = roots[k % roots.shape[0], feature // width % roots.shape[1]]
+            i = feature % width
             work.centres[feature, lane] = means[k, feature]
             for j in range(i + 1):
                 work.entries[feature, j, lane] = root[i, j]
@@ -90,7 +92,8 @@ def set_mixture(
             )[0]
         for p in range(len(piled)):
             work.charges[p, lane] = spreads.half_precision(roots, k, piled[p])
-        work.lines[_WHOLE, lane], work.lines[_LABELS, lane] = constant, lane
+        work.lines[_WHOLE, lane] = constant
+        work.lines[_LABELS, lane] = lane
 
 
 @inlined
@@ -104,7 +107,8 @@ def same_gaps(work: Work, rows: Array, row: int) -> bool:
 @helper
 def _orthonormalise(work: Work, a: int, lane: int) -> None:
     """One step of modified Gram-Schmidt, on W's column for gap `a`."""
-    basis, features = work.basis, len(work.absent)
+    basis = work.basis
+    features = len(work.absent)
     for i in range(features):
         store(basis, (a, i, lane), load_narrow(work.entries, (i, work.gaps[a], lane)))
     for b in range(a + 1):
@@ -115,7 +119,8 @@ def _orthonormalise(work: Work, a: int, lane: int) -> None:
         store(work.triangle, (b, a, lane), dot)
         factor = dot if b < a else divide(1.0, dot)
         for i in range(features):
-            own, other = load_narrow(basis, (a, i, lane)), load_narrow(basis, (b, i, lane))
+            own = load_narrow(basis, (a, i, lane))
+            other = load_narrow(basis, (b, i, lane))
             store(basis, (a, i, lane), fnma(factor, other, own) if b < a else own * factor)
 
 
@@ -145,7 +150,8 @@ def set_gaps(work: Work, rows: Array, row: int) -> int:
 
 @inlined
 def _distance(work: Work, rows: Array, row: int, missing: int, lane: int):  # type: ignore[no-untyped-def]
-    features, distance = len(work.absent), fill_narrow(0.0)
+    features = len(work.absent)
+    distance = fill_narrow(0.0)
     for i in range(features):
         # The comparison fails for NaN.
         offset = item(rows, (row, i)) - load_narrow(work.centres, (i, lane))
@@ -183,7 +189,8 @@ def score_row(
 
     Returns the log of the greatest, the sum of all, and that of the background, whose score is `far_score`.
     """
-    lines, groups = work.lines, work.lines.shape[1] // NARROW
+    lines = work.lines
+    groups = work.lines.shape[1] // NARROW
     for group in range(groups):
         lane = group * NARROW
         score = fnma(_distance(work, rows, row, missing, lane), 0.5, load_narrow(lines, (_MARGINAL, lane)))
@@ -206,7 +213,8 @@ def score_row(
 
 @inlined
 def draw_label(work: Work, components: int, uniform: float) -> int:
-    threshold, label = uniform * item(work.lines, (_RUNNING, components - 1)), 0
+    threshold = uniform * item(work.lines, (_RUNNING, components - 1))
+    label = 0
     for k in range(components - 1):
         label += item(work.lines, (_RUNNING, k)) < threshold
     return label

@@ -44,7 +44,8 @@ def indicators(shares: Array, lines: Array) -> None:
     """Turn labels into shares of 0 and 1."""
     for vector in range(TILE // lanes(shares)):
         row = vector * lanes(shares)
-        label, live = load(lines, (LABEL, row)), load(lines, (LIVE, row))
+        label = load(lines, (LABEL, row))
+        live = load(lines, (LIVE, row))
         for k in range(shares.shape[0]):
             store(shares, (k, row), where_less(label * label, 0.5, live, 0.0))
             label -= 1.0
@@ -87,7 +88,8 @@ def add_shared(tile: Array, shares: Array, centres: Array, width: int, folded: A
 def drain_shared(features: int, width: int, compact: Array, sums: Array) -> None:
     """Move what `add_shared` gathered into `sums`, and clear it for the next block."""
     for k in range(len(compact)):
-        sums[k, COUNT], place = compact[k, 0], 1
+        sums[k, COUNT] = compact[k, 0]
+        place = 1
         for i in range(features):
             sums[k, FIRST + i] = compact[k, place]
             for j in range(i + 1 if width > 1 else 1):
@@ -114,8 +116,10 @@ def add_labelled(
     `padded[k]` holds the lines of the second moment and then the first, in whole vectors. Rows
     are grouped first, so that a component's sums stay in registers; `members[k, -1]` counts them.
     """
-    parts, last = rows.shape[2] // NARROW, padded.shape[1] - 1
-    transposed, offsets = rows[0], rows[1]
+    parts = rows.shape[2] // NARROW
+    last = padded.shape[1] - 1
+    transposed = rows[0]
+    offsets = rows[1]
     for part in range(parts):
         for group in range(TILE // NARROW):
             transpose_square(tile, transposed, part * NARROW, group * NARROW)
@@ -134,7 +138,8 @@ def add_labelled(
         for part in range(parts):
             j = part * NARROW
             centre = load_narrow(centres, (k, j))
-            first, second = load_narrow(padded, (k, last, j)), load_narrow(padded, (k, 0, j))
+            first = load_narrow(padded, (k, last, j))
+            second = load_narrow(padded, (k, 0, j))
             for place in range(count):
                 offset = load_narrow(transposed, (item(members, (k, place)), j)) - centre
                 first += offset

@@ -87,7 +87,8 @@ def sum_blocks(
 
     live = 0
     for task in range(start, stop):
-        block, chain = task // chains, task % chains
+        block = task // chains
+        chain = task % chains
         sums = out[block, chain]
         for k in range(components):
             for place in range(sums.shape[1]):
@@ -161,7 +162,8 @@ def sum_blocks_in_parallel(
     tasks = out.shape[0] * out.shape[1]
     for index in prange(workers):
         worker = int(index)
-        start, stop = tasks * worker // workers, tasks * (worker + 1) // workers
+        start = tasks * worker // workers
+        stop = tasks * (worker + 1) // workers
         sum_blocks(
             tiles,
             n_rows,

@@ -64,8 +64,10 @@ def score_tiles(
     features = tiles.shape[1] - charges.shape[2]
     wanted = len(out) - MEMBERSHIP
     cutoff = -100.0 if tiles.itemsize == 4 else -1000.0
-    scores, shares = zeros((components, PITCH), tiles), zeros((wanted, PITCH), tiles)
-    lines, densities = zeros((LINES + tiles.shape[1], PITCH), tiles), zeros((draws, PITCH), tiles)
+    scores = zeros((components, PITCH), tiles)
+    shares = zeros((wanted, PITCH), tiles)
+    lines = zeros((LINES + tiles.shape[1], PITCH), tiles)
+    densities = zeros((draws, PITCH), tiles)
     for t in range(start, stop):
         for draw in range(draws):
             scoring.score_tile(tiles[t, :features], packed[draw], width, scores, lines)
@@ -93,5 +95,6 @@ def score_tiles_in_parallel(
 ) -> None:
     for index in prange(workers):
         worker = int(index)
-        start, stop = len(tiles) * worker // workers, len(tiles) * (worker + 1) // workers
+        start = len(tiles) * worker // workers
+        stop = len(tiles) * (worker + 1) // workers
         score_tiles(tiles, packed, charges, width, start, stop, out)

@@ -22,13 +22,19 @@ _QUARTER = TILE // 4
 @inlined
 def philox(key: Any, index: Any, sweep: Any, purpose: Any) -> tuple[Any, Any, Any, Any]:
     """Four 32-bit words from a 64-bit key and the counter (index, sweep, purpose)."""
-    a, b = uint64(index) & _LOW, uint64(index) >> _HALF
-    c, d = uint64(sweep) & _LOW, uint64(purpose) & _LOW
-    low_key, high_key = key & _LOW, key >> _HALF
+    a = uint64(index) & _LOW
+    b = uint64(index) >> _HALF
+    c = uint64(sweep) & _LOW
+    d = uint64(purpose) & _LOW
+    low_key = key & _LOW
+    high_key = key >> _HALF
     for _ in range(10):
-        first, second = a * uint64(0xD2511F53), c * uint64(0xCD9E8D57)
-        a, b = (second >> _HALF) ^ b ^ low_key, second & _LOW
-        c, d = (first >> _HALF) ^ d ^ high_key, first & _LOW
+        first = a * uint64(0xD2511F53)
+        second = c * uint64(0xCD9E8D57)
+        a = (second >> _HALF) ^ b ^ low_key
+        b = second & _LOW
+        c = (first >> _HALF) ^ d ^ high_key
+        d = first & _LOW
         low_key = (low_key + uint64(0x9E3779B9)) & _LOW
         high_key = (high_key + uint64(0xBB67AE85)) & _LOW
     return a, b, c, d
@@ -55,14 +61,18 @@ def fill_row_uniforms(key: Any, sweep: int, first_tile: int, out: Array) -> None
 @helper
 def open_stream(stream: Array, key: Any, index: int, sweep: int, purpose: int) -> None:
     """Point four uint64 words at the numbers from `index` on."""
-    stream[0], stream[1], stream[2], stream[3] = key, index, sweep, purpose
+    stream[0] = key
+    stream[1] = index
+    stream[2] = sweep
+    stream[3] = purpose
 
 
 @helper
 def uniform_pair(stream: Array) -> tuple[float, float]:
     a, b, c, d = philox(stream[0], stream[1], stream[2], stream[3])
     stream[1] += uint64(1)
-    first, second = (a << uint64(20)) ^ (b >> uint64(12)), (c << uint64(20)) ^ (d >> uint64(12))
+    first = (a << uint64(20)) ^ (b >> uint64(12))
+    second = (c << uint64(20)) ^ (d >> uint64(12))
     return (np.int64(first) + 0.5) * 2.0**-52, (np.int64(second) + 0.5) * 2.0**-52
 
 
@@ -71,7 +81,8 @@ def normal(stream: Array) -> float:
     """Marsaglia's polar method."""
     while True:
         u, v = uniform_pair(stream)
-        u, v = 2 * u - 1, 2 * v - 1
+        u = 2 * u - 1
+        v = 2 * v - 1
         radius = u * u + v * v
         if radius < 1:
             return u * math.sqrt(-2 * math.log(radius) / radius)
@@ -123,14 +134,19 @@ def binomial(stream: Array, trials: float, chance: float) -> float:
         rank = np.floor((trials + 1) * chance)
         cut = 1 / (1 + math.exp(log_gamma(stream, trials + 1 - rank) - log_gamma(stream, rank)))
         if cut <= chance:
-            below, trials, chance = below + rank, trials - rank, (chance - cut) / (1 - cut)
+            below = below + rank
+            trials = trials - rank
+            chance = (chance - cut) / (1 - cut)
         else:
-            trials, chance = rank - 1, chance / cut
-    rare, hits = chance if chance < 0.5 else 1 - chance, 0.0
+            trials = rank - 1
+            chance = chance / cut
+    rare = chance if chance < 0.5 else 1 - chance
+    hits = 0.0
     left = uniform_pair(stream)[0]
     if left > 1 - trials * rare:
         mass = math.exp(trials * math.log1p(-rare))
         while left > mass > 0 and hits < trials:
-            left, hits = left - mass, hits + 1
+            left = left - mass
+            hits = hits + 1
             mass *= (trials - hits + 1) / hits * rare / (1 - rare)
     return below + (hits if chance < 0.5 else trials - hits)

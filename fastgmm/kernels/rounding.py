@@ -86,7 +86,8 @@ def best_precision(plain: float, shape: float, rate: float, rows: Array, steps: 
     """The top of `_log_density`, given `plain`, the best that is allowed without the grid mass."""
     if _over_cells(plain, rows, steps)[1] == 0:
         return plain
-    low, high = 0.0, plain
+    low = 0.0
+    high = plain
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         if shape - rate * middle - _over_cells(middle, rows, steps)[1] > 0:

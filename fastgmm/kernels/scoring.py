@@ -41,7 +41,8 @@ def pack(log_weights: Array, means: Array, roots: Array, packed: Array, lost: Ar
         constant = log_weights[k]
         place = 1
         for feature in range(means.shape[1]):
-            block, i = feature // width, feature % width
+            block = feature // width
+            i = feature % width
             offset = 0.0
             for j in range(i + 1):
                 entry = roots[k % roots.shape[0], block % roots.shape[1], i, j]
@@ -62,12 +63,16 @@ def score_tile(tile: Array, packed: Array, width: int, scores: Array, lines: Arr
     lowest = fill(tile, -3e38 if tile.itemsize == 4 else -1e308)
     # The next tile lies right behind this one. Fetching it a little at a time hides memory's delay.
     ahead = features * TILE * tile.itemsize
-    end, fetches = 2 * ahead, features * lanes(tile) * tile.itemsize // 64 // packed.shape[0] + 1
+    end = 2 * ahead
+    fetches = features * lanes(tile) * tile.itemsize // 64 // packed.shape[0] + 1
     for vector in range(TILE // lanes(tile)):
         row = vector * lanes(tile)
-        top, source, at = lowest, tile, row
+        top = lowest
+        source = tile
+        at = row
         if features > _CROWDED:
-            source, at = lines[LINES:], 0
+            source = lines[LINES:]
+            at = 0
             for i in range(features):
                 store(source, (i, at), load(tile, (i, row)))
         for k in range(packed.shape[0]):

@@ -142,7 +142,8 @@ def _square_folder(on_diagonal: bool) -> Any:
 # With `corner` (k, i, j), these sum share * offset[i + a] * offset[j + b] over a tile, down to one
 # register each, into the lines of `folded` that `moments.add_shared` describes. Past the tile's last
 # feature, the last is repeated.
-fold_square, fold_triangle = _square_folder(False), _square_folder(True)
+fold_square = _square_folder(False)
+fold_triangle = _square_folder(True)
 
 
 @intrinsic

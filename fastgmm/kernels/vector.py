@@ -23,7 +23,8 @@ Emitter = Callable[..., Any]
 
 class Vector(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
@@ -148,7 +149,8 @@ def divide(_: Any, a: Any, b: Any) -> Any:
 def square_root(_: Any, a: Any) -> Any:
     def emit(builder: Any, a: Any) -> Any:
         bits = 32 if isinstance(a.type.element, ir.FloatType) else 64
-        kind, name = ir.FunctionType(a.type, [a.type]), f"llvm.sqrt.v{a.type.count}f{bits}"
+        kind = ir.FunctionType(a.type, [a.type])
+        name = f"llvm.sqrt.v{a.type.count}f{bits}"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a])
 
     return _typed(emit, a)
@@ -245,7 +247,8 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 def _emit_fold(builder: Any, value: Any, left: int) -> Any:
     while value.type.count > left:
         half = value.type.count // 2
-        low, high = range(half), range(half, 2 * half)
+        low = range(half)
+        high = range(half, 2 * half)
         value = builder.fadd(shuffle(builder, value, low), shuffle(builder, value, high))
     return value
 

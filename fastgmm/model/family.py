@@ -33,9 +33,11 @@ class Family:
         """Observations and scatter per block, from counts (..., K) and second moments."""
         observations = np.broadcast_to(counts[..., None], second.shape[:-2])
         if self.tied_across_components:
-            observations, second = observations.sum(-2, keepdims=True), second.sum(-4, keepdims=True)
+            observations = observations.sum(-2, keepdims=True)
+            second = second.sum(-4, keepdims=True)
         if self.tied_across_features:
-            observations, second = observations.sum(-1, keepdims=True), second.sum(-3, keepdims=True)
+            observations = observations.sum(-1, keepdims=True)
+            second = second.sum(-3, keepdims=True)
         return observations, second
 
     def select(self, parameters: Parameters, components: Array | list[int]) -> Parameters:

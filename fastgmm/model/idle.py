@@ -50,7 +50,8 @@ class Idle(NamedTuple):
         return self._replace(units=Units(self.units.centre, scale), slopes=self.slopes * shrinking)
 
     def reduce(self, mixture: Mixture) -> Mixture:
-        blocks, active = mixture.blocks, self.active
+        blocks = mixture.blocks
+        active = self.active
         blocks = blocks[..., active[:, None], active] if self.family.triangular else blocks[:, active]
         return Mixture.of_draw(mixture.weights, mixture.means[:, active], blocks, self.family)
 
@@ -78,10 +79,8 @@ class Idle(NamedTuple):
     def complete(self, values: Array) -> Array:
         """Standardised rows or means, with the idle columns put back."""
         whole = np.empty((*values.shape[:-1], len(self.units.scale)))
-        whole[..., self.active], whole[..., self.idle] = (
-            values,
-            np.einsum("...a,ia->...i", values, self.slopes),
-        )
+        whole[..., self.active] = values
+        whole[..., self.idle] = np.einsum("...a,ia->...i", values, self.slopes)
         return whole
 
     def widen(self, encoding: Encoding) -> Encoding:
@@ -97,14 +96,16 @@ class Idle(NamedTuple):
 
     def expand(self, parameters: Parameters, sums: Array) -> tuple[Parameters, Array]:
         """A state over all columns, and sums with its counts and its log likelihood."""
-        means, (batch, owners) = self.complete(parameters.means), parameters.roots.shape[:2]
+        means = self.complete(parameters.means)
+        batch, owners = parameters.roots.shape[:2]
         roots = np.zeros((batch, *self.family.block_shape(owners, means.shape[2])))
         if self.family.triangular:
             roots[..., self.active[:, None], self.active] = parameters.roots
             roots[..., self.idle[:, None], self.active] = -self.slopes
             roots[..., self.idle, self.idle] = 1
         else:
-            roots[:, :, self.active], roots[:, :, self.idle] = parameters.roots, 1
+            roots[:, :, self.active] = parameters.roots
+            roots[:, :, self.idle] = 1
         totals = sums[..., : COUNT + 1].copy()
         rows = totals[..., COUNT] + totals[..., FAR]
         totals[..., LOG_LIKELIHOOD] -= rows * len(self.idle) * math.log(2 * math.pi) / 2
@@ -139,7 +140,8 @@ def find_idle(observations: Observations, found: Survey, family: Family) -> Idle
     flags = found.constant | (found.dependent & family.triangular)
     if family.tied_across_features or flags.all() or not flags.any():
         return None
-    active, idle = np.flatnonzero(~flags), np.flatnonzero(flags)
+    active = np.flatnonzero(~flags)
+    idle = np.flatnonzero(flags)
     # A constant gets a density of 1 at its value.
     scale = np.where(found.constant, (2 * np.pi) ** -0.5, found.span * np.where(flags, DEPENDENT_FLOOR, 1))
     candidates = Idle(

@@ -94,7 +94,8 @@ class Mixture:
         self, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike, covariance: str = "full"
     ) -> None:
         family = family_named(covariance)
-        weights, means = finite_array("weights", weights), finite_array("means", means)
+        weights = finite_array("weights", weights)
+        means = finite_array("means", means)
         covariances = finite_array("covariances", covariances)
         if weights.ndim != 1 or (weights < 0).any() or abs(weights.sum() - 1) > 1e-6:
             raise ValueError("weights must be a list of non-negative numbers that sum to 1")
@@ -109,7 +110,9 @@ class Mixture:
         _check_definite(self.blocks)
 
     def _set(self, weights: Array, means: Array, covariances: Array, family: Family) -> None:
-        self.weights, self.means, self.family = weights, means, family
+        self.weights = weights
+        self.means = means
+        self.family = family
         self.covariances = covariances.reshape(family.public_shape(*means.shape))
 
     @classmethod

@@ -49,7 +49,8 @@ class Model(NamedTuple):
         A learnt b is integrated out. The gradient of the first in W is -2 W diag(b).
         """
         power = roots.shape[1] * self.spread[DEGREES] / 2
-        shape, rate = self.spread[HYPER_SHAPE], self.spread[HYPER_RATE]
+        shape = self.spread[HYPER_SHAPE]
+        rate = self.spread[HYPER_RATE]
         precision = np.einsum("nkcij,nkcij->ncj", roots, roots)
         learnt = shape > 0
         normaliser = gammaln(shape + power) - gammaln(np.where(learnt, shape, 1)) + shape * np.log(rate)
@@ -65,7 +66,9 @@ class Model(NamedTuple):
     def log_prior(self, parameters: Parameters) -> Array:
         """The log density of weights, means and covariances, where the floor is 0."""
         log_weights, means, roots = parameters
-        alpha, components, width = self.concentration, log_weights.shape[1], roots.shape[-1]
+        alpha = self.concentration
+        components = log_weights.shape[1]
+        width = roots.shape[-1]
         weights = gammaln(components * alpha) - components * gammaln(alpha)
         if alpha != 1:
             weights = weights + (alpha - 1) * log_weights.sum(1)
@@ -80,7 +83,8 @@ class Model(NamedTuple):
         and Stutz 1996), without the terms that depend on the number of components alone.
         """
         log_weights, means, roots = estimate
-        features, width = means.shape[2], roots.shape[-1]
+        features = means.shape[2]
+        width = roots.shape[-1]
         shares = counts + self.concentration
         weights = gammaln(shares) - gammaln(self.concentration) - counts * log_weights
         conditional = np.broadcast_to(diagonals(roots), (*counts.shape, features // width, width)) ** 2

@@ -15,7 +15,8 @@ from fastgmm.model.mixture import Mixture, finite_array
 from fastgmm.model.model import Model
 
 # The least standard deviations, as shares of a column's range.
-RANGE_FLOOR, DEPENDENT_FLOOR = 1e-12, 1e-5
+RANGE_FLOOR = 1e-12
+DEPENDENT_FLOOR = 1e-5
 
 
 def _check_field(name: str, value: Any, positive: bool = True) -> None:
@@ -108,7 +109,10 @@ class Prior:
         Where values repeat, the data's floor holds under any prior, which could otherwise be improper.
         """
         features = len(units.scale)
-        mean, mean_scale, scale, floor = self.mean, self.mean_scale, self.variance_scale, np.zeros(features)
+        mean = self.mean
+        mean_scale = self.mean_scale
+        scale = self.variance_scale
+        floor = np.zeros(features)
         if self.follows_data:
             if survey is None:
                 raise ValueError("this needs a prior given in full: mean, mean_scale and variance_scale")
@@ -139,10 +143,8 @@ class Prior:
             hyper_shape = per_feature("variance_scale", scale.shape, one)
             hyper_rate = per_feature("variance_scale", scale.rate, one) * units.scale**2
         else:
-            hyper_shape, hyper_rate = (
-                np.zeros(features),
-                per_feature("variance_scale", scale, one) / units.scale**2,
-            )
+            hyper_shape = np.zeros(features)
+            hyper_rate = per_feature("variance_scale", scale, one) / units.scale**2
         spread = np.array([degrees, hyper_shape, hyper_rate, floor / units.scale**2])
         location = [
             (per_feature("mean", mean) - units.centre) / units.scale,

@@ -9,7 +9,8 @@ from scipy.special import betaln, gammaln
 from fastgmm.errors import check_count
 from fastgmm.kernels.layout import Array
 
-_AUTO_MOST, _RANGE_MOST = 100, 10_000
+_AUTO_MOST = 100
+_RANGE_MOST = 10_000
 
 
 @dataclass(frozen=True)

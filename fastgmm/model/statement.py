@@ -56,7 +56,8 @@ def _refuse_sentinels(table: Table, found: Survey) -> None:
 
 def _notes(given: Observations, found: Survey, idle: Idle | None) -> list[str]:
     table = given.table
-    left_out, notes = np.isin(range(table.n_features), () if idle is None else idle.idle), []
+    left_out = np.isin(range(table.n_features), () if idle is None else idle.idle)
+    notes = []
     harm = "this model fits such a column all the same, which distorts the others, so drop it"
     holds_gaps = ", unless it says something of missing cells" if given.n_incomplete else ""
     for flags, problem, remedy in (
@@ -72,7 +73,8 @@ def _notes(given: Observations, found: Survey, idle: Idle | None) -> list[str]:
 
 def _background(found: Survey, ties: Ties | None, n_rows: int) -> Background:
     """It covers every row, those on piles too."""
-    low, high = found.low.copy(), found.high.copy()
+    low = found.low.copy()
+    high = found.high.copy()
     for feature, column in enumerate(ties.columns if ties else ()):
         centres = [pile.centre for pile in column.piles]
         low[feature] = min([low[feature], *centres])
@@ -107,7 +109,8 @@ def state(
         idle = find_idle(given, found, family)
     notes = _notes(given, found, idle)
 
-    observations, fitted_prior = given, prior
+    observations = given
+    fitted_prior = prior
     if idle is not None:
         active_values = functools.partial(idle.active_values, found.repeated_values())
         observations = Observations(table.then(active_values, idle.active), given.counts)

@@ -70,7 +70,8 @@ def beyond_limits(posterior: Posterior, rows: Array) -> Array:
 
     Left on the limit, they would make one bright line that hides everything else.
     """
-    rows, rng = rows.copy(), np.random.default_rng(0)
+    rows = rows.copy()
+    rng = np.random.default_rng(0)
     for feature, column in enumerate(rows):
         for pile in limits_of(posterior, feature):
             on_limit = column == pile.value

@@ -22,7 +22,8 @@ from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.posterior import Posterior
 from fastgmm.posterior.trace import Draws
 
-MOST_FEATURES, ACROSS = 12, 3
+MOST_FEATURES = 12
+ACROSS = 3
 _DRAWS = 200
 
 
@@ -44,10 +45,8 @@ def draw_marginal(ax: Any, posterior: Posterior, feature: int, rows: Array | Non
         column = rows[feature]
     bins = bin_edges(column, int(np.clip(1.5 * np.sqrt(len(column)), 15, 100)))
     edges = np.linspace(bins[0], bins[-1], 301)
-    middles, total = (
-        (edges[1:] + edges[:-1]) / 2,
-        Empirical(_densities(posterior.whole, feature, edges).sum(axis=1)[None]),
-    )
+    middles = (edges[1:] + edges[:-1]) / 2
+    total = Empirical(_densities(posterior.whole, feature, edges).sum(axis=1)[None])
     ax.fill_between(
         middles, *total.interval(prob), color="0.3", alpha=0.35, linewidth=0, label=f"{prob:.0%} band"
     )

@@ -18,7 +18,8 @@ _MOST_POINTS = 2000  # Per line.
 
 def _series(posterior: Posterior, parameter: str, feature: int | str) -> tuple[Array, str]:
     """Draws shaped (chain, draw, line), and their name."""
-    trace, whole = check_posterior(posterior).trace, posterior.whole
+    trace = check_posterior(posterior).trace
+    whole = posterior.whole
     if check_choice("parameter", parameter, _PARAMETERS) in ("means", "variances"):
         (place,) = choose_features(posterior, [feature], 1)
         values = trace.means if parameter == "means" else variances_of(trace.blocks, *trace.means.shape[2:])

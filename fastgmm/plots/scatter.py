@@ -70,7 +70,8 @@ def clusters(
 
     More than two features (by default, the first six) give a square array of axes, one for each pair.
     """
-    chosen, rows = choose_features(posterior, features, MOST_FEATURES), sample_of(posterior, X, counts)
+    chosen = choose_features(posterior, features, MOST_FEATURES)
+    rows = sample_of(posterior, X, counts)
     shown = beyond_limits(posterior, rows)
     side = max(1, len(chosen) - 1)
     axes = grid(ax, side, side, (5, 4.5) if side == 1 else (2.2, 2.2), side * side)[: side * side].reshape(

@@ -46,7 +46,8 @@ class Verdict:
     def failure(self) -> str:
         if np.isnan(self.least_ess):
             return "there are too few draws to judge"
-        failures, size = [], "the number of components"
+        failures = []
+        size = "the number of components"
         if self.least_ess < TARGET_ESS:
             worst = size if self.least_ess == self.size_ess else f"component {np.nanargmin(self.ess)}"
             failures.append(f"{worst} has an ESS of {self.least_ess:.0f} (needs {TARGET_ESS})")

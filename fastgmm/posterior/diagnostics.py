@@ -38,7 +38,8 @@ def _split(series: Array) -> Array:
 
 def _normal_scores(series: Array) -> Array:
     flat = series.reshape(len(series), -1)
-    size, order = flat.shape[1], flat.argsort(axis=1)
+    size = flat.shape[1]
+    order = flat.argsort(axis=1)
     rises = np.diff(np.take_along_axis(flat, order, axis=1), axis=1) > 0
     place = np.arange(size, dtype=np.int32)
     # Tied draws, as after a rejection, share the average of their ranks.
@@ -52,7 +53,8 @@ def _normal_scores(series: Array) -> Array:
 
 def _r_hat(series: Array) -> Array:
     length = series.shape[2]
-    within, between = series.var(axis=2, ddof=1).mean(axis=1), series.mean(axis=2).var(axis=1, ddof=1)
+    within = series.var(axis=2, ddof=1).mean(axis=1)
+    between = series.mean(axis=2).var(axis=1, ddof=1)
     return np.where(within + between > 0, np.sqrt((length - 1) / length + between / within), 1.0)
 
 

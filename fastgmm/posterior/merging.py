@@ -20,7 +20,8 @@ OVERLAPPING = 0.3
 def merged_entropy(first: Array, second: Array, weights: Array | None = None) -> float:
     """The entropy of assignment that merging two components' memberships removes."""
     shared = np.minimum(first, second) > 1e-6
-    first, second = first[shared], second[shared]
+    first = first[shared]
+    second = second[shared]
     removed = xlogy(first + second, first + second) - xlogy(first, first) - xlogy(second, second)
     return float((removed if weights is None else removed * weights[shared]).sum())
 

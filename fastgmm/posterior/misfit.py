@@ -76,7 +76,8 @@ class MisfitCheck:
         return f"{poor.mean():.0%} of them lie where the model expects almost none"
 
     def _too_close(self, values: Array) -> str | None:
-        mixture, encoding = self.typical, self.typical.encoding
+        mixture = self.typical
+        encoding = self.typical.encoding
         sizes = np.bincount(mixture.scorer().score(values.copy(), True)[MEMBERSHIP:].argmax(axis=0))
         if sizes.max() < _IN_ONE_COMPONENT * sizes.sum():
             return None

@@ -45,7 +45,11 @@ class Posterior:
     def __init__(
         self, trace: Draws, whole: Draws, family: Family, run: Run, threads: int | None = None
     ) -> None:
-        self.trace, self.whole, self.family, self.run, self.threads = trace, whole, family, run, threads
+        self.trace = trace
+        self.whole = whole
+        self.family = family
+        self.run = run
+        self.threads = threads
 
     @classmethod
     def of_draws(cls, whole: Draws, family: Family, run: Run, threads: int | None = None) -> "Posterior":
@@ -187,7 +191,8 @@ class Posterior:
         self, X: Any, n_samples: int | None = None, rng: Any = None, *, draws: int = PREDICTION_DRAWS
     ) -> Array:
         """A copy of X with posterior means in its gaps; or `n_samples` copies, each with a posterior draw."""
-        table, rng = as_table(X, self.columns, self.n_features), as_generator(rng)
+        table = as_table(X, self.columns, self.n_features)
+        rng = as_generator(rng)
         order = np.arange(table.n_features)
         if table.columns and (names := column_names(X)):
             order = np.argsort([names.index(name) for name in table.columns])
@@ -200,7 +205,8 @@ class Posterior:
         check_fits_in_memory(
             8 * int(np.prod(shape, dtype=float)), f"an array of shape {shape}", "lower n_samples"
         )
-        copies, (chains, length) = np.empty(shape), self.whole.sizes.shape
+        copies = np.empty(shape)
+        chains, length = self.whole.sizes.shape
         for copy, place in zip(copies, np.resize(rng.permutation(chains * length), n_samples), strict=True):
             scorer = self.scorer(self.whole.at(*np.divmod([place], length)))
 
@@ -224,9 +230,11 @@ class Posterior:
 
     def assignments(self, X: Any, rng: Any = None) -> Empirical:
         """One draw of every row's component for each draw of the parameters: (chain, draw, N)."""
-        table, rng = self.table(X), as_generator(rng)
+        table = self.table(X)
+        rng = as_generator(rng)
         chains, length, components = self.trace.weights.shape
-        shape, dtype = (chains, length, table.n_rows), np.min_scalar_type(-components)
+        shape = (chains, length, table.n_rows)
+        dtype = np.min_scalar_type(-components)
         check_fits_in_memory(
             chains * length * table.n_rows * dtype.itemsize,
             f"an array of {chains} x {length:,} x {table.n_rows:,} assignments",
@@ -244,13 +252,13 @@ class Posterior:
         rng = as_generator(rng)
         chains, length, components = self.whole.weights.shape
         sizes = rng.multinomial(check_count("n", n, 0), np.full(chains * length, 1 / (chains * length)))
-        rows, labels = np.empty((n, self.n_features)), np.empty(n, np.int64)
-        order, ends = rng.permutation(n), sizes.cumsum()
+        rows = np.empty((n, self.n_features))
+        labels = np.empty(n, np.int64)
+        order = rng.permutation(n)
+        ends = sizes.cumsum()
         for place in np.flatnonzero(sizes):
-            draw, members = (
-                self.whole.at(*divmod(place, length)),
-                order[ends[place] - sizes[place] : ends[place]],
-            )
+            draw = self.whole.at(*divmod(place, length))
+            members = order[ends[place] - sizes[place] : ends[place]]
             labels[members] = rng.choice(components, len(members), p=draw.weights)
             rows[members] = draw_rows(draw.means, draw.blocks, labels[members], rng, self.run.encoding)
         if n and self.whole is not self.trace:

@@ -116,7 +116,8 @@ def _contents(archive: zipfile.ZipFile, header: dict[str, Any]) -> Stored:
 
 def read(path: PathLike) -> Stored:
     with open(path, "rb") as file:
-        zipped, header = file.read(2) == b"PK", {}
+        zipped = file.read(2) == b"PK"
+        header = {}
         try:
             with zipfile.ZipFile(file) as archive:
                 if "header.npy" in archive.namelist():

@@ -151,7 +151,8 @@ def tie_notes(draws: Draws, run: Run) -> list[str]:
 
 
 def start_notes(run: Run) -> list[str]:
-    start, notes = run.start, []
+    start = run.start
+    notes = []
     if start.n_far:
         more = ", ..." if start.n_far > len(start.far_rows) else ""
         notes.append(
@@ -227,7 +228,8 @@ def feature_tables(draws: Draws, run: Run, verdict: Verdict, shown: int) -> dict
 
 
 def heading(draws: Draws, whole: Draws, run: Run, verdict: Verdict, covariance: str) -> list[str]:
-    (chains, length), (components, features) = whole.sizes.shape, draws.means.shape[2:]
+    chains, length = whole.sizes.shape
+    components, features = draws.means.shape[2:]
     counted = f" ({run.n_observations:,} with repeats)" if run.n_observations > run.n_rows else ""
     first = (
         f"Mixture of {components} ({covariance} covariance) on {_several(run.n_rows, 'row')}{counted} x "

@@ -72,7 +72,9 @@ class Trace:
     def __init__(
         self, family: Family, units: Units, chains: int, components: int, room: int, idle: Idle | None
     ) -> None:
-        self._family, self._units, self._idle = family, units if idle is None else idle.units, idle
+        self._family = family
+        self._units = units if idle is None else idle.units
+        self._idle = idle
         self._store = self._allocate(chains, components, room)
         self.length = 0
 
@@ -107,9 +109,8 @@ class Trace:
             if part.ndim == 2:
                 target[:, :length] = part
             else:
-                target[:, :length, : part.shape[2]], target[:, :length, part.shape[2] :] = (
-                    part,
-                    part[:, :, :1],
-                )
+                target[:, :length, : part.shape[2]] = part
+                target[:, :length, part.shape[2] :] = part[:, :, :1]
         store.weights[:, :length, places:] = store.counts[:, :length, places:] = 0
-        self._store, self.length = store, length
+        self._store = store
+        self.length = length

@@ -42,7 +42,8 @@ def densest_crowd(white: Array, rng: np.random.Generator) -> Array:
     """The places of the rows that a standard normal explains worst by their closeness. They may be none."""
     features, rows = white.shape
     uniforms = ndtr(white[rng.permutation(features)[:_MOST_AXES]])
-    crowd, most_surprise = np.empty(0, int), 0.0
+    crowd = np.empty(0, int)
+    most_surprise = 0.0
     for _ in range(_CURVES):
         line = _along_curve(uniforms + rng.random((len(uniforms), 1)))
         order = line.argsort()
@@ -53,6 +54,7 @@ def densest_crowd(white: Array, rng: np.random.Generator) -> Array:
             expected = rows * max(stretches[start], 2.0**-_CODE_BITS)
             surprise = size * np.log(size / expected) - size + expected  # A Poisson log likelihood ratio.
             if surprise > most_surprise:
-                crowd, most_surprise = order[start : start + size + 1], surprise
+                crowd = order[start : start + size + 1]
+                most_surprise = surprise
     # Among so many stretches, chance alone reaches about the log of their number.
     return crowd if most_surprise > np.log(rows) + 3 else crowd[:0]

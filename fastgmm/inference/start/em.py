@@ -47,7 +47,8 @@ def same_mode(first: Mode, second: Mode) -> bool:
 
 def lacking(mode: Mode, other: Mode) -> list[int]:
     """The components of `mode` that have no twin in `other`."""
-    own, theirs = mode.parameters, other.parameters
+    own = mode.parameters
+    theirs = other.parameters
     without_twin = []
     for k in range(mode.size):
         root = own.roots[0, k % own.roots.shape[1]]

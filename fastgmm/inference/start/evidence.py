@@ -46,7 +46,8 @@ class Evidence:
         second power, so N e ** 4 < 1. That has a probability of N ** -(1/6 a mean + 1/4 a covariance entry),
         times the share of each mean's prior that one sd spans.
         """
-        family, features = self.model.family, self.model.location.shape[1]
+        family = self.model.family
+        features = self.model.location.shape[1]
         _, blocks, width, _ = family.block_shape(1, features)
         entries = 0 if family.tied_across_components else blocks * width * (width + 1) / 2
         power = self.model.concentration - features / 6 - entries / 4

@@ -73,7 +73,8 @@ def _independent_starts(search: Search, problem: Problem) -> list[Mode]:
 
 
 def _search_sample(problem: Problem, refiner: Refiner, rng: np.random.Generator) -> tuple[Search, list[Mode]]:
-    sizes, features = problem.sizes, len(refiner.sample.values)
+    sizes = problem.sizes
+    features = len(refiner.sample.values)
     components = sizes.most if sizes.fixed else min(sizes.most, _EXPECTED_MOST)
     size = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * components, _ROWS_PER_MEAN * components * features)
     search = Search(problem.engine, refiner.sample[:size], refiner.evidence, rng)
@@ -123,7 +124,8 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
     scaling = problem.engine.n_rows / len(search.rows)
     for gap, mode in zip(sample_gaps[close:], search.modes[close:], strict=True):
         rivals.append((rivals[leader][0] + gap * scaling, mode))
-    modes, gaps = [best], [0.0]
+    modes = [best]
+    gaps = [0.0]
     for gap, mode in sorted(rivals, key=lambda rival: rival[0]):
         if len(modes) < _MODES_REPORTED and not any(same_mode(mode, other) for other in modes):
             modes.append(mode)
@@ -134,7 +136,8 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
 
 def mode_from_init(problem: Problem, init: Parameters) -> Start:
     """The mode to which the user's mixture leads."""
-    engine, model = problem.engine, problem.model
+    engine = problem.engine
+    model = problem.model
     mode = run_em(engine, model, init, _STEPS_FROM_INIT)
     if mode.far >= 0.5:
         # The background may have taken a cluster that the components had yet to reach.

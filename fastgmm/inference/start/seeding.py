@@ -23,12 +23,15 @@ def borrow_missing(rows: Array) -> Array:
     if not gaps.any():
         return rows
     seen = 1.0 * ~gaps
-    known, sizes = np.nan_to_num(rows), np.maximum(seen.sum(axis=1, keepdims=True), 1)
+    known = np.nan_to_num(rows)
+    sizes = np.maximum(seen.sum(axis=1, keepdims=True), 1)
     centred = (known - known.sum(axis=1, keepdims=True) / sizes) * seen
     scaled = centred / np.maximum(np.sqrt(np.square(centred).sum(axis=1, keepdims=True) / sizes), 1e-150)
     for feature in np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1)):
-        donors, takers = np.flatnonzero(seen[feature])[:_DONORS], np.flatnonzero(gaps[feature])
-        ours, theirs = scaled[:, takers].T, scaled[:, donors]
+        donors = np.flatnonzero(seen[feature])[:_DONORS]
+        takers = np.flatnonzero(gaps[feature])
+        ours = scaled[:, takers].T
+        theirs = scaled[:, donors]
         squares = ours**2 @ seen[:, donors] + seen[:, takers].T @ theirs**2 - 2 * ours @ theirs
         # A donor that shares no feature counts as a typical stranger.
         distances = (squares + 0.02) / (seen[:, takers].T @ seen[:, donors] + 0.01)
@@ -120,7 +123,8 @@ def k_means(rows: Array, components: int, rng: np.random.Generator) -> Array:
         moved[:, spare] = rows[:, rng.choice(np.flatnonzero(labels == loose))]
         trial = _lloyd(rows, moved, 5)
         if trial[2].sum() < errors.sum() * (1 - 0.05 / components):
-            (centres, labels, errors), failures = trial, 0
+            centres, labels, errors = trial
+            failures = 0
         else:
             failures += 1
     return np.unique(labels, return_inverse=True)[1]
