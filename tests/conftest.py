@@ -1,3 +1,9 @@
+import os
+
+# Test workers already fill the cores, so threads that spin while they wait would only slow the others.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import numpy as np
 import pytest
 from hypothesis import settings

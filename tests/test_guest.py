@@ -107,6 +107,27 @@ def test_an_edit_to_any_kernel_file_empties_the_cache(install, tmp_path):
     assert [*hits, run_python(SMALL, **install).split()[1]] == ["0", "1", "0"]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "del caching.IndexDataCacheFile",
+        "del caching.IndexDataCacheFile._load_data, caching.IndexDataCacheFile._save_data",
+        "del caching.CacheImpl.filename_base",
+        "del cpu.CPUTargetOptions.__base__._nrt",
+    ],
+)
+def test_it_runs_if_one_of_numbas_private_attributes_goes(change, tmp_path):
+    script = f"import numba\nfrom numba.core import caching, cpu\nnumba.njit(lambda: 0)()\n{change}\n{SMALL}"
+    assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path)).split()[:2] == ["0.5", "0"]
+
+
+def test_a_truncated_cache_file_is_compiled_again(tmp_path):
+    run_python(SMALL, NUMBA_CACHE_DIR=str(tmp_path))
+    for path in tmp_path.rglob("*.nbc"):
+        path.write_bytes(path.read_bytes()[:100])
+    assert run_python(SMALL, NUMBA_CACHE_DIR=str(tmp_path)).split()[:2] == ["0.5", "0"]
+
+
 def test_four_processes_fill_one_empty_cache(tmp_path):
     script = """
         import sys, numpy as np, fastgmm
