@@ -50,15 +50,18 @@ def jax_pass(X, mixture):
     full = mixture.covariance == "full"
 
     @jax.jit
-    def draw(key, rows, means, roots):
+    def draw(key, rows, means, precision_cholesky):
         if full:
-            stacked = rows @ roots.reshape(-1, features).T - (roots @ means[..., None]).ravel()
+            stacked = (
+                rows @ precision_cholesky.reshape(-1, features).T
+                - (precision_cholesky @ means[..., None]).ravel()
+            )
             distances = jnp.square(stacked).reshape(len(rows), components, features).sum(axis=2)
         else:
             distances = (
-                rows**2 @ (roots**2).T
-                - 2 * rows @ (means * roots**2).T
-                + jnp.square(means * roots).sum(axis=1)
+                rows**2 @ (precision_cholesky**2).T
+                - 2 * rows @ (means * precision_cholesky**2).T
+                + jnp.square(means * precision_cholesky).sum(axis=1)
             )
         running = jnp.exp((distances.min(axis=1, keepdims=True) - distances) / 2).cumsum(axis=1)
         labels = (jax.random.uniform(key, (len(rows),)) * running[:, -1] > running.T).sum(axis=0)

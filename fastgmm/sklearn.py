@@ -14,7 +14,7 @@ from fastgmm.data.table import ArrayTable, filled
 from fastgmm.errors import check_count, import_extra
 from fastgmm.inference.sample import sample
 from fastgmm.kernels.layout import Array
-from fastgmm.model.family import Family, diagonals, factor_roots, family_named
+from fastgmm.model.family import Family, diagonals, family_named, precision_cholesky_of
 from fastgmm.model.mixture import Mixture, finite_array
 from fastgmm.model.prior import Prior
 from fastgmm.posterior.posterior import Posterior
@@ -183,15 +183,15 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             # As in scikit-learn, components keep the order in which they were given.
             order = np.asarray(self.posterior_.init_order)
         blocks = mixture.blocks if family.tied_across_components else mixture.blocks[order]
-        roots = factor_roots(blocks)
+        precision_cholesky = precision_cholesky_of(blocks)
         shape = mixture.covariances.shape
         self.component_order_ = order
         self.n_components_ = mixture.n_components
         self.weights_ = mixture.weights[order]
         self.means_ = mixture.means[order]
         self.covariances_ = blocks.reshape(shape)
-        self.precisions_cholesky_ = roots.swapaxes(-1, -2).reshape(shape)
-        self.precisions_ = (roots.swapaxes(-1, -2) @ roots).reshape(shape)
+        self.precisions_cholesky_ = precision_cholesky.swapaxes(-1, -2).reshape(shape)
+        self.precisions_ = (precision_cholesky.swapaxes(-1, -2) @ precision_cholesky).reshape(shape)
         self._fitted = copy.deepcopy((self.weights_, self.means_, self.covariances_))
         self.converged_ = self.posterior_.converged
         self.n_iter_ = self.posterior_.whole.sizes.shape[1]

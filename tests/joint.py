@@ -118,20 +118,24 @@ class OwnRows:
         pass
 
 
-def whole_roots(parameters):
+def whole_choleskys(parameters):
     """Each component's W as a (D, D) matrix."""
     count, components, features = parameters.means.shape
-    roots = parameters.roots
-    roots = roots[:, :, 0] if roots.shape[-1] > 1 else roots[..., 0] * np.eye(features)
-    return np.broadcast_to(roots, (count, components, features, features))
+    precision_cholesky = parameters.precision_cholesky
+    precision_cholesky = (
+        precision_cholesky[:, :, 0]
+        if precision_cholesky.shape[-1] > 1
+        else precision_cholesky[..., 0] * np.eye(features)
+    )
+    return np.broadcast_to(precision_cholesky, (count, components, features, features))
 
 
 def statistics(parameters, X):
     """They use observed cells alone, and give padding no say."""
     log_weights, means, _ = parameters
     features = X.shape[2]
-    roots, seen = whole_roots(parameters), ~np.isnan(X)[:, :, None]
-    covariances = np.linalg.inv(roots.swapaxes(2, 3) @ roots)[:, None]
+    precision_cholesky, seen = whole_choleskys(parameters), ~np.isnan(X)[:, :, None]
+    covariances = np.linalg.inv(precision_cholesky.swapaxes(2, 3) @ precision_cholesky)[:, None]
     marginal = np.where(seen[..., None] & seen[..., None, :], covariances, np.eye(features))
     offsets = np.nan_to_num(X[:, :, None] - means[:, None])
     distance = (offsets * np.linalg.solve(marginal, offsets[..., None])[..., 0]).sum(3)
@@ -139,8 +143,10 @@ def statistics(parameters, X):
     density = np.logaddexp.reduce(scores, axis=2)
     shares = np.exp(scores - density[..., None])
     weights, present = np.exp(log_weights), np.isfinite(log_weights)
-    log_diagonal = np.log(np.einsum("nkii->nik", roots))
-    tilts = [np.arctan(roots[..., i, j]) for i, j in zip(*np.tril_indices(features, -1), strict=True)]
+    log_diagonal = np.log(np.einsum("nkii->nik", precision_cholesky))
+    tilts = [
+        np.arctan(precision_cholesky[..., i, j]) for i, j in zip(*np.tril_indices(features, -1), strict=True)
+    ]
 
     def average(values):
         return (values * present).sum(1) / present.sum(1)

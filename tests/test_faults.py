@@ -32,7 +32,7 @@ def interrupt_at(length, patch):
 
     def interrupted(sampler):
         if sampler.trace.length == length:
-            sampler.plan.iterate(sampler.chains)
+            sampler.schedule.iterate(sampler.chains)
             signal.raise_signal(signal.SIGINT)
         advance(sampler)
 

@@ -5,31 +5,31 @@ import pytest
 
 from fastgmm.data.units import Units
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.chart import Chart
 from fastgmm.inference.collapsed import Collapsed
-from fastgmm.inference.curvature import Gaussian
-from fastgmm.inference.plan import Plan
+from fastgmm.inference.coordinates import Coordinates
+from fastgmm.inference.curvature import Laplace
 from fastgmm.inference.ridge import Ridge
+from fastgmm.inference.schedule import Schedule
 from fastgmm.inference.telescope import OpenChains
-from fastgmm.kernels.conjugate import DEGREES, FLOOR, propose_roots
+from fastgmm.kernels.conjugate import DEGREES, FLOOR, propose_precisions
 from fastgmm.kernels.layout import PLAIN_TERMS, moments
 from fastgmm.model.sizes import Sizes
-from tests.joint import FIXED, LEARNT, geweke, whole_roots
+from tests.joint import FIXED, LEARNT, geweke, whole_choleskys
 from tests.support import Z_LIMIT, engine_with_terms, random_mixture
 
 # The second has the form of the default: a learnt scale, and a floor that often binds.
 priors = pytest.mark.parametrize(("prior", "floor"), [(FIXED, 0.0), (LEARNT, 0.2)], ids=["fixed", "learnt"])
 
 
-def collapsed_move(chains, counts=(2.0, 1.5, 2.5), chart_type=Chart, ridge_type=Ridge):
+def collapsed_move(chains, counts=(2.0, 1.5, 2.5), coordinates_type=Coordinates, ridge_type=Ridge):
     """Tuned on nothing: exactness must not rest on the approximation."""
     rng = np.random.default_rng(1)
     features = chains.parameters.means.shape[2]
     mode = random_mixture(rng, 3, features, chains.model.family.name).parameters(Units.plain(features))
-    chart = chart_type(chains.model, mode, np.array(counts))
-    directions = np.linalg.qr(rng.normal(size=(chart.size, 3)))[0].T
+    coordinates = coordinates_type(chains.model, mode, np.array(counts))
+    directions = np.linalg.qr(rng.normal(size=(coordinates.size, 3)))[0].T
     ridge = ridge_type(directions[:2], 0.04 * np.array([[1, 1], [1, -2]])[..., None] * directions[2])
-    return Collapsed(chart, Gaussian(directions[:2], np.array([0.4, 1.5])), ridge, steps=3, angle=0.9)
+    return Collapsed(coordinates, Laplace(directions[:2], np.array([0.4, 1.5])), ridge, steps=3, angle=0.9)
 
 
 def collapsed(chains):
@@ -48,14 +48,14 @@ def test_collapsed(covariance, prior, floor):
 
 def test_a_blend_whose_collapsed_move_leaves_a_component_out(covariance):
     def blend(chains):
-        Plan(True, collapsed_move(chains, counts=(3.0, 0.0, 3.0))).iterate(chains)
+        Schedule(True, collapsed_move(chains, counts=(3.0, 0.0, 3.0))).iterate(chains)
 
     assert geweke(blend, covariance, LEARNT, 0.2, moves=2) < Z_LIMIT
 
 
 def sweep_without_log_determinant(chains):
     parameters = chains.parameters
-    log_determinant = np.log(np.einsum("nkii->nki", whole_roots(parameters))).sum(2)
+    log_determinant = np.log(np.einsum("nkii->nki", whole_choleskys(parameters))).sum(2)
     tilted = parameters._replace(log_weights=parameters.log_weights - log_determinant)
     chains.model.draw(
         parameters, chains.engine.draw(tilted, chains.keys, chains.clock), chains.keys, chains.clock
@@ -72,7 +72,7 @@ def sweep_with_wrong_shape(chains):
 def sweep_from_the_old_state(chains):
     old = chains.parameters.copy()
     counts, first, _ = moments(chains.sweep(), 2)
-    precision = whole_roots(old).swapaxes(2, 3) @ whole_roots(old)
+    precision = whole_choleskys(old).swapaxes(2, 3) @ whole_choleskys(old)
     centre, strength = chains.model.location
     spread = np.linalg.inv(counts[..., None, None] * precision + np.diag(strength))
     pull = precision @ (first + counts[..., None] * old.means)[..., None] + (strength * centre)[:, None]
@@ -89,7 +89,7 @@ def test_planted_gibbs_bugs_are_caught(covariance, bug):
     assert geweke(bug, covariance, count=10_000) > Z_LIMIT
 
 
-class WithoutJacobian(Chart):
+class WithoutJacobian(Coordinates):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self._powers = self._powers - 1
@@ -97,7 +97,9 @@ class WithoutJacobian(Chart):
 
 def test_a_planted_jacobian_bug_is_caught(covariance):
     assert (
-        geweke(lambda chains: collapsed_move(chains, chart_type=WithoutJacobian).move(chains), covariance)
+        geweke(
+            lambda chains: collapsed_move(chains, coordinates_type=WithoutJacobian).move(chains), covariance
+        )
         > Z_LIMIT
     )
 
@@ -160,9 +162,9 @@ def test_a_wrong_count_of_labellings_is_caught(covariance, monkeypatch):
 
 def test_empty_components_born_below_the_floor_are_caught(monkeypatch):
     def without_floor(filled, spread, *rest):
-        return propose_roots(filled, spread * (np.arange(4) != FLOOR)[:, None, None], *rest)
+        return propose_precisions(filled, spread * (np.arange(4) != FLOOR)[:, None, None], *rest)
 
-    monkeypatch.setattr("fastgmm.inference.telescope.propose_roots", without_floor)
+    monkeypatch.setattr("fastgmm.inference.telescope.propose_precisions", without_floor)
     assert geweke(OpenChains.sweep, "diag", LEARNT, 0.2, sizes=range(1, 6)) > Z_LIMIT
 
 

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 import fastgmm
 from benchmarks import naive
 from fastgmm.data.units import Units
-from fastgmm.inference.chart import Chart
+from fastgmm.inference.coordinates import Coordinates
 from fastgmm.kernels.layout import PLAIN_TERMS
 from tests.joint import LEARNT, all_terms, model_of
 from tests.support import Z_LIMIT, engine_with_terms, naive_arguments, random_mixture
@@ -80,14 +80,14 @@ def test_a_hyperprior_is_integrated_out(rng):
 def test_the_collapsed_gradient_is_that_of_the_density(covariance, terms, rng):
     mixture, units = random_mixture(rng, 3, 3, covariance), Units.plain(3)
     engine = engine_with_terms(mixture.sample(200, rng)[0], rng.random((200, 3)), terms)
-    chart = Chart(
+    coordinates = Coordinates(
         model_of(LEARNT, covariance, 0.1, 3, terms), mixture.parameters(units), 200 * mixture.weights
     )
-    point, steps = rng.normal(size=chart.size), 1e-5 * np.eye(chart.size)
+    point, steps = rng.normal(size=coordinates.size), 1e-5 * np.eye(coordinates.size)
     points = np.vstack([point, point + steps, point - steps])
-    parameters = chart.write(points, chart.mode.repeat(len(points)))
-    values, gradients = chart.density(parameters, engine.expect(parameters))
-    assert_allclose(chart.read(parameters), points, atol=1e-10)
+    parameters = coordinates.write(points, coordinates.mode.repeat(len(points)))
+    values, gradients = coordinates.density(parameters, engine.expect(parameters))
+    assert_allclose(coordinates.read(parameters), points, atol=1e-10)
     assert_allclose(gradients[0], np.subtract(*values[1:].reshape(2, -1)) / 2e-5, atol=1e-6)
 
 

@@ -96,4 +96,4 @@ def test_em_finds_the_most_likely_gaussian_on_a_grid(rng):
 
     best = [optimize.minimize_scalar(loss, bounds=(0.01, 9), args=(column,)).x for column in X.T]
     assert best[0] > 1.03 * X[:, 0].var()
-    assert_allclose(mode.parameters.roots.ravel() ** -2, best, rtol=0.003)
+    assert_allclose(mode.parameters.precision_cholesky.ravel() ** -2, best, rtol=0.003)

@@ -28,7 +28,7 @@ _WAVE_BYTES = 1 << 23
 _PARALLEL_FROM = 1 << 20
 
 
-def block_tiles(n_rows: int) -> int:
+def stripe_tiles(n_rows: int) -> int:
     """Enough blocks for many cores, each long enough to dwarf the cost of its sums."""
     return 32 if n_rows > 1 << 19 else 16 if n_rows > 1 << 17 else 8
 
@@ -37,7 +37,7 @@ def discounted(parameters: Parameters, terms: Terms) -> Parameters:
     """With each weight divided by its component's grid mass, as the kernels should score it."""
     if not len(terms.steps):
         return parameters
-    log_masses, _ = grid_masses(parameters.roots, terms.steps)
+    log_masses, _ = grid_masses(parameters.precision_cholesky, terms.steps)
     return parameters._replace(log_weights=parameters.log_weights - log_masses.sum(axis=2))
 
 
@@ -54,14 +54,14 @@ def _sum_rows(
 ) -> Array:
     model = (*parameters, *terms)
     tiled = kernels is passes
-    size = block_tiles(n_rows) if tiled else 4
+    size = stripe_tiles(n_rows) if tiled else 4
     blocks = -(-n_rows // (size * TILE))
     shape = parameters.sums_shape
     cells = shape[0] * shape[1] * shape[2]
     small = n_rows * cells * (1 if tiled else IRREGULAR_COST) < _PARALLEL_FROM
     if small and blocks == 1:
         out = np.empty((1, *shape))
-        kernels.sum_blocks(rows, n_rows, first_tile, size, *model, keys, sweep, 0, shape[0], out)
+        kernels.sum_stripes(rows, n_rows, first_tile, size, *model, keys, sweep, 0, shape[0], out)
         return out[0]
     with team(1 if small else threads) as workers:
         # Slot 0 carries the total from one wave of blocks to the next.
@@ -73,9 +73,9 @@ def _sum_rows(
             tile = block * size
             rest = rows[tile if tiled else tile * TILE :], n_rows - tile * TILE, first_tile + tile
             if workers == 1:
-                kernels.sum_blocks(*rest, size, *model, keys, sweep, 0, len(out) * shape[0], out)
+                kernels.sum_stripes(*rest, size, *model, keys, sweep, 0, len(out) * shape[0], out)
             else:
-                kernels.sum_blocks_in_parallel(*rest, size, *model, keys, sweep, workers, out)
+                kernels.sum_stripes_in_parallel(*rest, size, *model, keys, sweep, workers, out)
             slots[0] = total = np.add.reduce(slots[: 1 + len(out)])
     return total
 
@@ -147,7 +147,7 @@ def least_likely_in(
     parts = []
     if shard.n_rows:
         packed, charges = pack_draws(*parameters, terms.piled, shard.tiles)
-        width = parameters.roots.shape[-1]
+        width = parameters.precision_cholesky.shape[-1]
         densities = score_all(shard.tiles, packed, charges, width, False, threads)[
             LOG_DENSITY, : shard.n_rows
         ]

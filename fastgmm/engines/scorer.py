@@ -78,7 +78,7 @@ class RowScorer:
             tiles = as_tiles(lines, dtype)
         if dtype not in self._packed:
             self._packed[dtype] = pack_draws(*self._draws, self._terms.piled, tiles)
-        width = self._draws.roots.shape[-1]
+        width = self._draws.precision_cholesky.shape[-1]
         return score_all(tiles, *self._packed[dtype], width, memberships, self._threads)[:, : lines.shape[1]]
 
 

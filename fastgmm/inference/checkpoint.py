@@ -11,17 +11,18 @@ import numpy as np
 
 from fastgmm.engines.engine import Engine
 from fastgmm.files import PathLike, WriteError, check_writable, remove_partials, replacing
-from fastgmm.inference.chart import Chart
 from fastgmm.inference.collapsed import Collapsed
-from fastgmm.inference.curvature import Gaussian
-from fastgmm.inference.plan import Plan
+from fastgmm.inference.coordinates import Coordinates
+from fastgmm.inference.curvature import Laplace
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.ridge import Ridge
 from fastgmm.inference.sampler import Sampler
+from fastgmm.inference.schedule import Schedule
 from fastgmm.inference.telescope import chains_for
 from fastgmm.kernels.layout import Array, Parameters
 from fastgmm.posterior import storage
 
+_STORED_NAMES = ("log_weights", "means", "roots")
 LEAST_SECONDS = 1.0
 _WORK_PER_WRITE = 50  # So writing takes at most a fiftieth of the time.
 # Settings that are kept as digests, which mean nothing to a reader.
@@ -35,11 +36,11 @@ def fingerprint(*arrays: Array | None) -> str | None:
 
 
 def _named(prefix: str, parameters: Parameters) -> dict[str, Array]:
-    return {f"{prefix}_{name}": part for name, part in parameters._asdict().items()}
+    return {f"{prefix}_{name}": part for name, part in zip(_STORED_NAMES, parameters, strict=True)}
 
 
 def _parameters(prefix: str, state: dict[str, Array]) -> Parameters:
-    return Parameters(*(state[f"{prefix}_{name}"] for name in Parameters._fields))
+    return Parameters(*(state[f"{prefix}_{name}"] for name in _STORED_NAMES))
 
 
 class Checkpoint:
@@ -113,32 +114,32 @@ class Checkpoint:
         engine.passes = run.passes
         move = None
         if saved["trajectory"] is not None:
-            chart = Chart(model, _parameters("mode", state), state["mode_counts"])
-            gaussian = Gaussian(state["directions"], state["curvatures"])
+            coordinates = Coordinates(model, _parameters("mode", state), state["mode_counts"])
+            laplace = Laplace(state["directions"], state["curvatures"])
             ridge = Ridge(state["slow"], state["bends"])
-            move = Collapsed(chart, gaussian, ridge, *saved["trajectory"])
+            move = Collapsed(coordinates, laplace, ridge, *saved["trajectory"])
         chains = chains_for(
             engine, model, _parameters("chains", state), state["keys"], problem.sizes, saved["clock"]
         )
         n_chains, length, components = whole.weights.shape
         trace = problem.new_trace(n_chains, components, 1)
         trace.refill(whole, components, max(saved["cap"], length + 1))
-        return Sampler(chains, Plan(saved["gibbs"], move), trace, saved["cap"], run)
+        return Sampler(chains, Schedule(saved["gibbs"], move), trace, saved["cap"], run)
 
     def note(self, sampler: Sampler) -> None:
         """Remember a sampler that is between iterations, and save it if that is due."""
         chains = sampler.chains
-        move = sampler.plan.collapsed
+        move = sampler.schedule.collapsed
         state = {"keys": chains.keys, **_named("chains", chains.parameters.copy())}
         if move is not None:
-            state |= _named("mode", move.chart.mode) | {"mode_counts": move.chart.counts}
-            state |= move.gaussian._asdict() | move.ridge._asdict()
+            state |= _named("mode", move.coordinates.mode) | {"mode_counts": move.coordinates.counts}
+            state |= move.laplace._asdict() | move.ridge._asdict()
         saved = {
             "settings": self._settings,
             "data": self._data(chains.engine),
             "clock": chains.clock,
             "cap": sampler.cap,
-            "gibbs": sampler.plan.gibbs,
+            "gibbs": sampler.schedule.gibbs,
             "trajectory": move and [move.steps, move.angle],
         }
         # One assignment, so that Ctrl-C cannot leave half of one iteration and half of another.

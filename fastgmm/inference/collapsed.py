@@ -10,24 +10,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.chart import Chart
-from fastgmm.inference.curvature import Gaussian
+from fastgmm.inference.coordinates import Coordinates
+from fastgmm.inference.curvature import Laplace
 from fastgmm.inference.ridge import Ridge
 from fastgmm.kernels.layout import Array
 
 
 @dataclass(frozen=True)
 class Collapsed:
-    chart: Chart
-    gaussian: Gaussian
+    coordinates: Coordinates
+    laplace: Laplace
     ridge: Ridge
     steps: int = 1
     angle: float = np.pi / 2  # Of the whole trajectory. A quarter turn forgets the start.
 
     def move(self, chains: Chains) -> Array:
         """One transition of every chain. Returns the probabilities of acceptance."""
-        chart = self.chart
-        gaussian = self.gaussian
+        coordinates = self.coordinates
+        laplace = self.laplace
         ridge = self.ridge
         rng = chains.generator()
         start = chains.parameters
@@ -36,21 +36,21 @@ class Collapsed:
         turn = self.angle / self.steps * rng.uniform(0.85, 1.15, (batch, 1))
         cosine = np.cos(turn)
         sine = np.sin(turn)
-        momentum = rng.standard_normal((batch, chart.size))
+        momentum = rng.standard_normal((batch, coordinates.size))
         # A trajectory that overflows ends in NaN, and is rejected.
         with np.errstate(all="ignore"):
-            position = gaussian.stretch(chart.read(start), 0.5)
+            position = laplace.stretch(coordinates.read(start), 0.5)
             position -= ridge.shift(position)
-            value, gradient = chart.density(start, start_sums)
+            value, gradient = coordinates.density(start, start_sums)
             energy = np.square(momentum).sum(1) / 2 - value
-            kick = turn / 2 * (ridge.pull_back(position, gaussian.stretch(gradient)) + position)
+            kick = turn / 2 * (ridge.pull_back(position, laplace.stretch(gradient)) + position)
             for _ in range(self.steps):
                 momentum = momentum + kick
                 position, momentum = cosine * position + sine * momentum, cosine * momentum - sine * position
-                proposal = chart.write(gaussian.stretch(position + ridge.shift(position)), start)
+                proposal = coordinates.write(laplace.stretch(position + ridge.shift(position)), start)
                 sums = chains.engine.expect(proposal)
-                value, gradient = chart.density(proposal, sums)
-                kick = turn / 2 * (ridge.pull_back(position, gaussian.stretch(gradient)) + position)
+                value, gradient = coordinates.density(proposal, sums)
+                kick = turn / 2 * (ridge.pull_back(position, laplace.stretch(gradient)) + position)
                 momentum = momentum + kick
             log_ratio = energy - (np.square(momentum).sum(1) / 2 - value)
             acceptance: Array = np.where(np.isfinite(log_ratio), np.exp(np.minimum(log_ratio, 0)), 0.0)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from fastgmm.engines.engine import Engine
-from fastgmm.inference.chart import Chart
+from fastgmm.inference.coordinates import Coordinates
 from fastgmm.kernels.layout import COUNT, Array
 
 _MEMORY = 20  # Pairs that L-BFGS keeps.
@@ -19,7 +19,7 @@ _STEP = 0.5  # Of a finite difference, in standard deviations.
 _SLOW = 0.05  # Below this, a curvature needs a longer step to stand out from rounding.
 
 
-class Gaussian(NamedTuple):
+class Laplace(NamedTuple):
     """Centred on a chart's origin, with unit curvature except along a few orthonormal directions."""
 
     directions: Array
@@ -35,11 +35,11 @@ def _dot(a: Array, b: Array) -> float:
     return float(np.einsum("p,p->", a, b))
 
 
-def _evaluate(engine: Engine, chart: Chart, points: Array) -> tuple[Array, Array, Array]:
+def _evaluate(engine: Engine, coordinates: Coordinates, points: Array) -> tuple[Array, Array, Array]:
     with np.errstate(all="ignore"):
-        parameters = chart.write(points, chart.mode.repeat(len(points)))
+        parameters = coordinates.write(points, coordinates.mode.repeat(len(points)))
         sums = engine.expect(parameters)
-        return *chart.density(parameters, sums), sums[..., COUNT]
+        return *coordinates.density(parameters, sums), sums[..., COUNT]
 
 
 def _ascent(
@@ -57,10 +57,12 @@ def _ascent(
     return direction
 
 
-def summit(engine: Engine, chart: Chart, passes: int, guide: Gaussian | None = None) -> Chart:
+def find_map(
+    engine: Engine, coordinates: Coordinates, passes: int, guide: Laplace | None = None
+) -> Coordinates:
     """A chart about the top of the mode, by L-BFGS. Unguided, its first step is one of EM."""
-    point = np.zeros(chart.size)
-    value, gradient, counts = (part[0] for part in _evaluate(engine, chart, point[None]))
+    point = np.zeros(coordinates.size)
+    value, gradient, counts = (part[0] for part in _evaluate(engine, coordinates, point[None]))
     history: list[tuple[Array, Array]] = []
     length = 1.0
     quiet = 0
@@ -73,7 +75,9 @@ def summit(engine: Engine, chart: Chart, passes: int, guide: Gaussian | None = N
         if quiet >= 3 or not np.isfinite(promise) or length < 1e-6:
             break
         trial = point + length * direction
-        new_value, new_gradient, new_counts = (part[0] for part in _evaluate(engine, chart, trial[None]))
+        new_value, new_gradient, new_counts = (
+            part[0] for part in _evaluate(engine, coordinates, trial[None])
+        )
         if not new_value > value + 1e-4 * length * promise - _ROUNDING:
             length /= 4
             continue
@@ -88,48 +92,50 @@ def summit(engine: Engine, chart: Chart, passes: int, guide: Gaussian | None = N
         value = new_value
         gradient = new_gradient
         counts = new_counts
-    return Chart(chart.model, chart.write(point[None], chart.mode), counts)
+    return Coordinates(coordinates.model, coordinates.write(point[None], coordinates.mode), counts)
 
 
-def gradients_at(engine: Engine, chart: Chart, *points: Array) -> Array:
-    return np.nan_to_num(_evaluate(engine, chart, np.array(points))[1], posinf=0, neginf=0)
+def gradients_at(engine: Engine, coordinates: Coordinates, *points: Array) -> Array:
+    return np.nan_to_num(_evaluate(engine, coordinates, np.array(points))[1], posinf=0, neginf=0)
 
 
-def _lanczos(engine: Engine, chart: Chart, rank: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+def _lanczos(
+    engine: Engine, coordinates: Coordinates, rank: int, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
     """An orthonormal basis in which the curvature is tridiagonal, and those diagonals."""
-    basis = np.zeros((min(rank, chart.size), chart.size))
+    basis = np.zeros((min(rank, coordinates.size), coordinates.size))
     diagonal, beside = np.zeros((2, len(basis)))
-    vector = rng.standard_normal(chart.size)
-    slope = gradients_at(engine, chart, np.zeros(chart.size))[0]
+    vector = rng.standard_normal(coordinates.size)
+    slope = gradients_at(engine, coordinates, np.zeros(coordinates.size))[0]
     for j in range(len(basis)):
-        for attempt in (vector, rng.standard_normal(chart.size)):
+        for attempt in (vector, rng.standard_normal(coordinates.size)):
             for _ in range(2):
                 attempt = attempt - np.einsum("rp,r->p", basis[:j], np.einsum("rp,p->r", basis[:j], attempt))
             if (norm := _dot(attempt, attempt) ** 0.5) > 1e-6:
                 break
         basis[j] = attempt / norm
         beside[j] = _dot(basis[j], vector)
-        vector = (slope - gradients_at(engine, chart, _STEP * basis[j])[0]) / _STEP
+        vector = (slope - gradients_at(engine, coordinates, _STEP * basis[j])[0]) / _STEP
         diagonal[j] = _dot(basis[j], vector)
         # The latest entries bound how far from 1 the unexplored curvatures are.
         latest = slice(max(0, j - 3), j + 1)
-        if j > 3 and np.abs(1 - diagonal[latest]).max() * (chart.size - j) ** 0.5 < 0.3:
+        if j > 3 and np.abs(1 - diagonal[latest]).max() * (coordinates.size - j) ** 0.5 < 0.3:
             break
     return basis[: j + 1], diagonal[: j + 1], beside[1 : j + 1]
 
 
-def approximate(engine: Engine, chart: Chart, rank: int, rng: np.random.Generator) -> Gaussian:
+def approximate(engine: Engine, coordinates: Coordinates, rank: int, rng: np.random.Generator) -> Laplace:
     """Find up to `rank` directions whose curvature is furthest from 1, at a pass each."""
-    basis, diagonal, beside = _lanczos(engine, chart, rank, rng)
+    basis, diagonal, beside = _lanczos(engine, coordinates, rank, rng)
     curvatures, rotation = eigh_tridiagonal(diagonal, beside, lapack_driver="stev")
     directions = np.einsum("jr,jp->rp", rotation, basis)
-    least = 1 / (4 * chart.counts.sum())
+    least = 1 / (4 * coordinates.counts.sum())
 
     if len(slow := np.flatnonzero(curvatures < _SLOW)[:16]):
         steps = 0.5 / np.sqrt(np.maximum(np.abs(curvatures[slow]), max(least, 2e-4)))
-        ends = [gradients_at(engine, chart, -end, end) for end in directions[slow] * steps[:, None]]
+        ends = [gradients_at(engine, coordinates, -end, end) for end in directions[slow] * steps[:, None]]
         images = np.array([before - after for before, after in ends]) / (2 * steps[:, None])
         local = np.einsum("rp,sp->rs", directions[slow], images)
         curvatures[slow], rotation = np.linalg.eigh((local + local.T) / 2)
         directions[slow] = np.einsum("jr,jp->rp", rotation, directions[slow])
-    return Gaussian(directions, np.maximum(np.abs(curvatures), least))
+    return Laplace(directions, np.maximum(np.abs(curvatures), least))

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgmm.engines.engine import Engine
-from fastgmm.inference.chart import Chart
-from fastgmm.inference.curvature import Gaussian, gradients_at
+from fastgmm.inference.coordinates import Coordinates
+from fastgmm.inference.curvature import Laplace, gradients_at
 from fastgmm.kernels.layout import Array
 
 _MOST_DIRECTIONS = 3
@@ -43,18 +43,18 @@ class Ridge(NamedTuple):
         return gradients + np.einsum("na,ap->np", slopes, self.slow)
 
 
-def trace_ridge(engine: Engine, chart: Chart, gaussian: Gaussian) -> Ridge:
+def trace_ridge(engine: Engine, coordinates: Coordinates, laplace: Laplace) -> Ridge:
     """From second differences of the gradient."""
-    order = gaussian.curvatures.argsort()[: min(_MOST_DIRECTIONS, chart.size // 2)]
-    slow = gaussian.directions[order[gaussian.curvatures[order] < _SLOW]]
+    order = laplace.curvatures.argsort()[: min(_MOST_DIRECTIONS, coordinates.size // 2)]
+    slow = laplace.directions[order[laplace.curvatures[order] < _SLOW]]
     if not len(slow):
-        return Ridge.straight(chart.size)
-    centre = gradients_at(engine, chart, np.zeros(chart.size))
+        return Ridge.straight(coordinates.size)
+    centre = gradients_at(engine, coordinates, np.zeros(coordinates.size))
     bends = np.zeros((len(slow), *slow.shape))
 
     def bend(direction: Array) -> Array:
-        end = gaussian.stretch(_STEP * direction[None])[0]
-        return gaussian.stretch(gradients_at(engine, chart, end, -end) - centre).mean(axis=0) / _STEP**2
+        end = laplace.stretch(_STEP * direction[None])[0]
+        return laplace.stretch(gradients_at(engine, coordinates, end, -end) - centre).mean(axis=0) / _STEP**2
 
     for a, direction in enumerate(slow):
         bends[a, a] = bend(direction)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.plan import Costs, Plan
 from fastgmm.inference.problem import Problem, check_trace_fits
 from fastgmm.inference.progress import Progress
+from fastgmm.inference.schedule import Costs, Schedule
 from fastgmm.inference.start.modes import choose_background, find_modes, mode_from_init
 from fastgmm.inference.stopping import draw_cap, first_length
 from fastgmm.inference.telescope import chains_for
@@ -22,13 +22,13 @@ _WARMUP_FROM_INIT = 200
 @dataclass
 class Sampler:
     chains: Chains
-    plan: Plan
+    schedule: Schedule
     trace: Trace
     cap: int  # Draws per chain, where the user leaves them open.
     start: Run  # As sampling began.
 
     def advance(self) -> None:
-        sums = self.plan.iterate(self.chains)
+        sums = self.schedule.iterate(self.chains)
         self.trace.add(self.chains.parameters, sums)
 
     def describe(self, complete: bool) -> Run:
@@ -50,21 +50,23 @@ def warm_up(
     if problem.init is not None and method == "gibbs":
         report = choose_background(problem, problem.init)
         chains = chains_for(engine, model, problem.init.repeat(len(keys)), keys, problem.sizes)
-        plan = Plan()
+        schedule = Schedule()
         progress.stage("warming up")
         for _ in range(_WARMUP_FROM_INIT if warmup is None else warmup):
             chains.sweep()
-        start = problem.describe(plan.name, chains.clock, start=report)
+        start = problem.describe(schedule.name, chains.clock, start=report)
     else:
         found = find_modes(problem, rng) if problem.init is None else mode_from_init(problem, problem.init)
         progress.stage("warming up")
         stage = Warmup(problem, found, keys, rng)
-        plan = stage.burn_in(stage.choose(method), warmup)
+        schedule = stage.burn_in(stage.choose(method), warmup)
         chains = stage.chains
-        start = problem.describe(plan.name, stage.iterations, rival_gaps=found.gaps[1:], start=found.report)
+        start = problem.describe(
+            schedule.name, stage.iterations, rival_gaps=found.gaps[1:], start=found.report
+        )
     components = chains.parameters.means.shape[1]
     features = problem.statement.given.table.n_features
     check_trace_fits(model.family, components, features, len(keys), draws or first_length(len(keys)))
-    work = plan.work(Costs.of(chains.parameters, engine.load))
+    work = schedule.work(Costs.of(chains.parameters, engine.load))
     cap = draw_cap(len(keys), work, draw_bytes(model.family, components, features), problem.sizes.fixed)
-    return Sampler(chains, plan, problem.new_trace(len(keys), components, draws or cap), cap, start)
+    return Sampler(chains, schedule, problem.new_trace(len(keys), components, draws or cap), cap, start)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.chains import Chains
-from fastgmm.kernels.conjugate import propose_roots
+from fastgmm.kernels.conjugate import propose_precisions
 from fastgmm.kernels.layout import COUNT, FAR, LOG_LIKELIHOOD, Array, Parameters, far_count, log_likelihood
 from fastgmm.model.model import Model
 from fastgmm.model.sizes import Sizes
@@ -49,11 +49,13 @@ class OpenChains(Chains):
         resized = sums[sources]
         resized[empty] = 0
         if size > len(filled) and not self.model.family.tied_across_components:
-            born = proposal.roots[0, empty]
+            born = proposal.precision_cholesky[0, empty]
             key = self.keys[chain : chain + 1]
-            if not propose_roots(proposal.roots[0, ~empty], self.model.spread, key, self.clock, born):
+            if not propose_precisions(
+                proposal.precision_cholesky[0, ~empty], self.model.spread, key, self.clock, born
+            ):
                 return mixture, sums
-            proposal.roots[0, empty] = born
+            proposal.precision_cholesky[0, empty] = born
         return proposal, resized
 
     def sweep(self) -> Array:

@@ -6,12 +6,12 @@ import math
 import numpy as np
 
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.chart import Chart
 from fastgmm.inference.collapsed import Collapsed
-from fastgmm.inference.curvature import approximate, summit
-from fastgmm.inference.plan import Costs, Plan
+from fastgmm.inference.coordinates import Coordinates
+from fastgmm.inference.curvature import approximate, find_map
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.ridge import trace_ridge
+from fastgmm.inference.schedule import Costs, Schedule
 from fastgmm.inference.start.modes import Start, with_empty_components
 from fastgmm.inference.telescope import chains_for
 from fastgmm.kernels.layout import Array, Parameters
@@ -30,9 +30,9 @@ _THIN = 50
 _SERIOUS_GAP = 3.0
 
 
-def _rounding_error(problem: Problem, chart: Chart) -> float:
+def _rounding_error(problem: Problem, coordinates: Coordinates) -> float:
     """Roughly what float32 would add to a difference of log likelihoods, beyond random rounding."""
-    coarseness = coarseness_of(problem.model.family.select(chart.mode, chart.moving))
+    coarseness = coarseness_of(problem.model.family.select(coordinates.mode, coordinates.moving))
     # Rounding a mean moves every row alike, and copies of one row all round alike.
     sample = np.nan_to_num(problem.survey.sample)
     copies = np.unique(
@@ -43,7 +43,7 @@ def _rounding_error(problem: Problem, chart: Chart) -> float:
     # Added to a product that is already rounded, a constant loses the same digits in every row.
     repeated = repeated if has_fused_multiply_add() else problem.engine.n_rows
     return 3e-8 * float(
-        max((coarseness * np.sqrt(chart.counts[chart.moving])).max(), coarseness.max() * repeated)
+        max((coarseness * np.sqrt(coordinates.counts[coordinates.moving])).max(), coarseness.max() * repeated)
     )
 
 
@@ -57,15 +57,15 @@ class Warmup:
         mode = with_empty_components(problem, start.modes[0])
         self.costs = Costs.of(mode, self.engine.load)
         counts = np.pad(start.modes[0].counts, (0, mode.means.shape[1] - start.modes[0].size))
-        self.chart = summit(self.engine, Chart(problem.model, mode, counts), 100)
-        self.gaussian = approximate(self.engine, self.chart, _FIRST_RANK, rng)
-        self.chains = Chains(problem.engine, problem.model, self.chart.mode.repeat(len(keys)), keys)
+        self.coordinates = find_map(self.engine, Coordinates(problem.model, mode, counts), 100)
+        self.laplace = approximate(self.engine, self.coordinates, _FIRST_RANK, rng)
+        self.chains = Chains(problem.engine, problem.model, self.coordinates.mode.repeat(len(keys)), keys)
         self.iterations = 0
 
     @property
     def gibbs_time(self) -> float:
         """Sweeps per effective draw. A sweep keeps 1 - curvature of any offset (Liu 1994)."""
-        return max(1.0, 2 / float(self.gaussian.curvatures.min()) - 1)
+        return max(1.0, 2 / float(self.laplace.curvatures.min()) - 1)
 
     def _gibbs_is_good_enough(self, steps: int) -> bool:
         """Whether trajectories of this many steps would lose to it even at their best."""
@@ -74,39 +74,45 @@ class Warmup:
     def _size_wanders(self) -> bool:
         """Whether K changes so often that components do not keep the places that a chart gives them."""
         sizes = self.problem.sizes
-        size = len(self.chart.moving)
+        size = len(self.coordinates.moving)
         return (
             not sizes.fixed
-            and sizes.given_partition(size, self.engine.n_rows, self.chart.model.concentration).max() < 0.95
+            and sizes.given_partition(size, self.engine.n_rows, self.coordinates.model.concentration).max()
+            < 0.95
         )
 
     def _refine_approximation(self) -> None:
-        if _rounding_error(self.problem, self.chart) > 0.02:
+        if _rounding_error(self.problem, self.coordinates) > 0.02:
             self.engine.widen()
         # Spend on curvature at most a third of what Gibbs would need for the whole run.
         affordable = max(150 * self.gibbs_time * self.costs.sweep, _CHEAP) / self.costs.gradient
-        rank = int(max(_FIRST_RANK, min(affordable, _MOST_RANK, 1e6 / self.chart.size)))
+        rank = int(max(_FIRST_RANK, min(affordable, _MOST_RANK, 1e6 / self.coordinates.size)))
         for turn in range(3):
-            before = self.chart
-            self.chart = summit(self.engine, before, 100, self.gaussian)
-            if len(self.chart.moving) != len(before.moving) or (self.chart.moving != before.moving).any():
+            before = self.coordinates
+            self.coordinates = find_map(self.engine, before, 100, self.laplace)
+            if (
+                len(self.coordinates.moving) != len(before.moving)
+                or (self.coordinates.moving != before.moving).any()
+            ):
                 distance = math.inf
             else:
-                distance = float(np.square(self.gaussian.stretch(before.read(self.chart.mode), 0.5)).sum())
+                distance = float(
+                    np.square(self.laplace.stretch(before.read(self.coordinates.mode), 0.5)).sum()
+                )
             if turn and distance < 1:
                 break
-            self.gaussian = approximate(self.engine, self.chart, rank, self.rng)
+            self.laplace = approximate(self.engine, self.coordinates, rank, self.rng)
 
-    def _run(self, plan: Plan, iterations: int) -> None:
+    def _run(self, schedule: Schedule, iterations: int) -> None:
         for _ in range(iterations):
-            plan.iterate(self.chains)
+            schedule.iterate(self.chains)
         self.iterations += iterations
 
     def _acceptance(self, move: Collapsed, thin: bool, trials: int = 32) -> float:
         rates = []
         for _ in range(-(-trials // len(self.keys))):
             rates.append(move.move(self.chains))
-            self._run(Plan(), int(thin))
+            self._run(Schedule(), int(thin))
             self.iterations += not thin
             if np.size(rates) >= 12 and np.mean(rates) < _ACCEPTANCE / 2:
                 break
@@ -114,7 +120,9 @@ class Warmup:
 
     def _tune(self, thin: bool, optional: bool) -> tuple[Collapsed, float] | None:
         """The cheapest trajectory that is usually accepted, and how often it is."""
-        move = Collapsed(self.chart, self.gaussian, trace_ridge(self.engine, self.chart, self.gaussian))
+        move = Collapsed(
+            self.coordinates, self.laplace, trace_ridge(self.engine, self.coordinates, self.laplace)
+        )
         # Acceptance means little until the chains have spread along the slow directions.
         self._acceptance(dataclasses.replace(move, steps=2), thin, 2 * len(self.keys))
         for steps in _STEP_LADDER:
@@ -129,36 +137,36 @@ class Warmup:
                 break
         return move, rate
 
-    def _work_per_draw(self, plan: Plan) -> float:
+    def _work_per_draw(self, schedule: Schedule) -> float:
         """From the lag-one autocorrelation of the slowest coordinate in a short run."""
         points = []
         for _ in range(max(20, _PILOT_DRAWS // len(self.keys))):
-            self._run(plan, 1)
-            points.append(self.chart.read(self.chains.parameters))
+            self._run(schedule, 1)
+            points.append(self.coordinates.read(self.chains.parameters))
         jump = np.square(np.diff(points, axis=0)).mean((0, 1))
         time = float((4 * np.var(points, axis=(0, 1)) / np.maximum(jump, 1e-300) - 1).max())
-        return max(1.0, time) * plan.work(self.costs)
+        return max(1.0, time) * schedule.work(self.costs)
 
-    def choose(self, method: str) -> Plan:
+    def choose(self, method: str) -> Schedule:
         self.chains.disperse()
         if method == "gibbs" or (
             method == "auto" and (self._gibbs_is_good_enough(1) or self._size_wanders())
         ):
-            return Plan()
+            return Schedule()
         self._refine_approximation()
-        self.chains.move_to(self.chart.mode.repeat(len(self.keys)))
+        self.chains.move_to(self.coordinates.mode.repeat(len(self.keys)))
         self.chains.disperse()
-        self._run(Plan(), 5)
-        thin = bool(self.chart.counts.min() < _THIN + 2 * self.chart.mode.means.shape[2])
+        self._run(Schedule(), 5)
+        thin = bool(self.coordinates.counts.min() < _THIN + 2 * self.coordinates.mode.means.shape[2])
         if (tuned := self._tune(thin, optional=method == "auto")) is None:
-            return Plan()
+            return Schedule()
         move, acceptance = tuned
-        blend = Plan(True, move)
-        alone = Plan(False, move)
+        blend = Schedule(True, move)
+        alone = Schedule(False, move)
         needs_sweeps = thin or not self.problem.sizes.fixed
         if method == "collapsed":
             return blend if needs_sweeps else alone
-        works = [(self.gibbs_time * self.costs.sweep, Plan())]
+        works = [(self.gibbs_time * self.costs.sweep, Schedule())]
         if not needs_sweeps and move.angle == Collapsed.angle:
             # An accepted quarter turn is a fresh draw. A sweep also rescues a chain from tails where
             # trajectories fail, which a short run seldom sees, so going without must win clearly.
@@ -182,11 +190,11 @@ class Warmup:
         )
         return bool(rivals)
 
-    def burn_in(self, plan: Plan, iterations: int | None) -> Plan:
+    def burn_in(self, schedule: Schedule, iterations: int | None) -> Schedule:
         if self._visit_rivals():
-            plan = dataclasses.replace(plan, gibbs=True)
+            schedule = dataclasses.replace(schedule, gibbs=True)
         if iterations is None:
-            needed = 10 + 4 * self.gibbs_time if plan.collapsed is None else 5
-            iterations = int(min(500, max(needed, _CHEAP / plan.work(self.costs))))
-        self._run(plan, iterations)
-        return plan
+            needed = 10 + 4 * self.gibbs_time if schedule.collapsed is None else 5
+            iterations = int(min(500, max(needed, _CHEAP / schedule.work(self.costs))))
+        self._run(schedule, iterations)
+        return schedule

@@ -43,20 +43,22 @@ def _update_weights(
 
 
 @helper
-def _variance_scale(roots: Array, c: int, j: int, spread: Array, stream: Array, drawing: bool) -> float:
+def _variance_scale(
+    precision_cholesky: Array, c: int, j: int, spread: Array, stream: Array, drawing: bool
+) -> float:
     """b for feature j of block c, given these roots."""
     rate = spread[HYPER_RATE, c, j]
     if spread[HYPER_SHAPE, c, j] == 0:
         return rate
-    for k in range(len(roots)):
-        for i in range(j, roots.shape[2]):
-            rate += roots[k, c, i, j] * roots[k, c, i, j]
-    shape = spread[HYPER_SHAPE, c, j] + len(roots) * spread[DEGREES, c, j] / 2
+    for k in range(len(precision_cholesky)):
+        for i in range(j, precision_cholesky.shape[2]):
+            rate += precision_cholesky[k, c, i, j] * precision_cholesky[k, c, i, j]
+    shape = spread[HYPER_SHAPE, c, j] + len(precision_cholesky) * spread[DEGREES, c, j] / 2
     return (random.bounded_gamma(stream, shape, math.inf) + _LEAST_GAMMA if drawing else shape) / rate
 
 
 @kernel
-def propose_roots(filled: Array, spread: Array, keys: Array, sweep: int, out: Array) -> bool:
+def propose_precisions(filled: Array, spread: Array, keys: Array, sweep: int, out: Array) -> bool:
     """Draw b given the filled components' roots, then roots for empty ones from the prior with no floor.
 
     Returns whether all of them are above the floor.
@@ -78,8 +80,8 @@ def propose_roots(filled: Array, spread: Array, keys: Array, sweep: int, out: Ar
 
 
 @helper
-def _update_roots(
-    roots: Array,
+def _update_precisions(
+    precision_cholesky: Array,
     sums: Array,
     features: int,
     spread: Array,
@@ -91,11 +93,11 @@ def _update_roots(
     drawing: bool,
 ) -> None:
     """Covariances given the means about which `sums` were taken."""
-    owners, blocks, width = roots.shape[:3]
+    owners, blocks, width = precision_cholesky.shape[:3]
     sharing = features // width // blocks  # How many features have each variance.
     for c in range(blocks):
         for j in range(width):
-            scale[j] = _variance_scale(roots, c, j, spread, stream, drawing)
+            scale[j] = _variance_scale(precision_cholesky, c, j, spread, stream, drawing)
         for owner in range(owners):
             degrees = spread[DEGREES, c, 0]
             for i in range(width):
@@ -112,7 +114,7 @@ def _update_roots(
             linalg.cholesky(factor)
             # Bartlett's decomposition: W is a triangle of independent draws over the factor.
             for i in range(width):
-                line = roots[owner, c, i]
+                line = precision_cholesky[owner, c, i]
                 scatter = factor[i, i] * factor[i, i]
                 bound = scatter / spread[FLOOR, c, i]
                 for j in range(i):
@@ -152,7 +154,7 @@ def _update_roots(
 @helper
 def _mean_shift(
     mean: Array,
-    roots: Array,
+    precision_cholesky: Array,
     line: Array,
     location: Array,
     factor: Array,
@@ -161,19 +163,19 @@ def _mean_shift(
     shift: Array,
 ) -> None:
     """How far one component's mean moves, given its covariance."""
-    width = roots.shape[1]
+    width = precision_cholesky.shape[1]
     count = line[COUNT]
     per_row = 1 / count if count > 0 else 0.0
     for block in range(len(mean) // width):
-        c = block % roots.shape[0]
+        c = block % precision_cholesky.shape[0]
         start = block * width
         for i in range(width):
             for j in range(i + 1):
                 factor[i, j] = location[PRECISION, start + i] if i == j else 0.0
             for m in range(i, width):
-                weight = count * roots[c, m, i]
+                weight = count * precision_cholesky[c, m, i]
                 for j in range(i + 1):
-                    factor[i, j] += weight * roots[c, m, j]
+                    factor[i, j] += weight * precision_cholesky[c, m, j]
         linalg.cholesky(factor)
         # Solve for the prior's pull away from the rows' average, which is small and well scaled.
         for i in range(width):
@@ -191,17 +193,19 @@ def _mean_shift(
 
 
 @helper
-def _coarseness(mean: Array, roots: Array) -> float:
+def _coarseness(mean: Array, precision_cholesky: Array) -> float:
     """By how many standard deviations a unit relative error in a typical row can move it."""
     worst = 0.0
-    width = roots.shape[1]
+    width = precision_cholesky.shape[1]
     for feature in range(len(mean)):
         block = feature // width
         i = feature % width
-        c = block % roots.shape[0]
+        c = block % precision_cholesky.shape[0]
         reach = 0.0
         for j in range(i + 1):
-            reach += abs(roots[c, i, j]) * (abs(mean[block * width + j]) + 1 / roots[c, j, j])
+            reach += abs(precision_cholesky[c, i, j]) * (
+                abs(mean[block * width + j]) + 1 / precision_cholesky[c, j, j]
+            )
         if reach > worst:
             worst = reach
     return worst
@@ -211,7 +215,7 @@ def _coarseness(mean: Array, roots: Array) -> float:
 def update(
     log_weights: Array,
     means: Array,
-    roots: Array,
+    precision_cholesky: Array,
     sums: Array,
     concentration: float,
     location: Array,
@@ -226,7 +230,7 @@ def update(
     restated about the new means.
     """
     chains, components, features = means.shape
-    width = roots.shape[4]
+    width = precision_cholesky.shape[4]
     drawing = len(keys) > 0
     stream = zeros((4,), uint64(0))
     factor = zeros((width, width), means)
@@ -238,22 +242,42 @@ def update(
             random.open_stream(stream, keys[chain], 0, sweep, random.FOR_PARAMETERS)
         _update_weights(log_weights[chain], sums[chain], concentration, stream, drawing)
         if drawing:
-            _update_roots(
-                roots[chain], sums[chain], features, spread, steps, rows, shift, factor, stream, drawing
+            _update_precisions(
+                precision_cholesky[chain],
+                sums[chain],
+                features,
+                spread,
+                steps,
+                rows,
+                shift,
+                factor,
+                stream,
+                drawing,
             )
         for k in range(components):
-            root = roots[chain, k % roots.shape[1]]
-            _mean_shift(means[chain, k], root, sums[chain, k], location, factor, stream, drawing, shift)
+            cholesky = precision_cholesky[chain, k % precision_cholesky.shape[1]]
+            _mean_shift(means[chain, k], cholesky, sums[chain, k], location, factor, stream, drawing, shift)
             for i in range(features):
                 means[chain, k, i] += shift[i]
             if not drawing:
                 recentre(sums[chain, k], shift, width)
         if not drawing:
-            _update_roots(
-                roots[chain], sums[chain], features, spread, steps, rows, shift, factor, stream, drawing
+            _update_precisions(
+                precision_cholesky[chain],
+                sums[chain],
+                features,
+                spread,
+                steps,
+                rows,
+                shift,
+                factor,
+                stream,
+                drawing,
             )
         for k in range(components):
-            coarseness = _coarseness(means[chain, k], roots[chain, k % roots.shape[1]])
+            coarseness = _coarseness(
+                means[chain, k], precision_cholesky[chain, k % precision_cholesky.shape[1]]
+            )
             if sums[chain, k, COUNT] >= 0.5 and coarseness > worst:
                 worst = coarseness
     return worst

@@ -12,7 +12,7 @@ from fastgmm.kernels.scratch import zeros
 def record(
     log_weights: Array,
     means: Array,
-    roots: Array,
+    precision_cholesky: Array,
     sums: Array,
     centre: Array,
     scale: Array,
@@ -29,7 +29,7 @@ def record(
     Places for components past the last get no weight. Returns the first chain's log likelihood.
     """
     chains, components, features = means.shape
-    width = roots.shape[4]
+    width = precision_cholesky.shape[4]
     factor = zeros((width, width), means)
     log_volume = 0.0
     for i in range(features):
@@ -50,8 +50,8 @@ def record(
         kept_log_likelihood[chain, draw] = log_likelihood
         kept_sizes[chain, draw] = size
         for k in range(kept_covariances.shape[2]):
-            for c in range(roots.shape[2]):
-                linalg.invert(roots[chain, k % roots.shape[1], c], factor)
+            for c in range(precision_cholesky.shape[2]):
+                linalg.invert(precision_cholesky[chain, k % precision_cholesky.shape[1], c], factor)
                 covariance = kept_covariances[chain, draw, k, c]
                 for i in range(width):
                     for j in range(i + 1):

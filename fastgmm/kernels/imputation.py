@@ -19,7 +19,7 @@ def score_rows(
     rows: Array,
     log_weights: Array,
     means: Array,
-    roots: Array,
+    precision_cholesky: Array,
     piled: Array,
     steps: Array,
     keys: Array,
@@ -34,10 +34,10 @@ def score_rows(
     if there is a key, of a draw.
     """
     draws, components = log_weights.shape
-    work = marginals.make_work(means, roots, piled)
+    work = marginals.make_work(means, precision_cholesky, piled)
     stream = zeros((4,), uint64(0))
     for draw in range(draws):
-        marginals.set_mixture(work, log_weights[draw], means[draw], roots[draw], piled, steps)
+        marginals.set_mixture(work, log_weights[draw], means[draw], precision_cholesky[draw], piled, steps)
         missing = 0
         for row in range(start, stop):
             if row == start or not marginals.same_gaps(work, rows, row):
@@ -84,7 +84,7 @@ def score_rows_in_parallel(
     rows: Array,
     log_weights: Array,
     means: Array,
-    roots: Array,
+    precision_cholesky: Array,
     piled: Array,
     steps: Array,
     keys: Array,
@@ -95,4 +95,4 @@ def score_rows_in_parallel(
     for index in prange(workers):
         start = len(rows) * int(index) // workers
         stop = len(rows) * (int(index) + 1) // workers
-        score_rows(rows, log_weights, means, roots, piled, steps, keys, start, stop, out, filled)
+        score_rows(rows, log_weights, means, precision_cholesky, piled, steps, keys, start, stop, out, filled)

@@ -119,14 +119,14 @@ def _far_score(work: Work, background: Array) -> float:
 
 
 @kernel
-def sum_blocks(
+def sum_stripes(
     rows: Array,
     n_rows: int,
     first_tile: int,
-    block_tiles: int,
+    stripe_tiles: int,
     log_weights: Array,
     means: Array,
-    roots: Array,
+    precision_cholesky: Array,
     piled: Array,
     steps: Array,
     background: Array,
@@ -139,7 +139,7 @@ def sum_blocks(
     """As `passes.sum_blocks`."""
     chains, components, features = means.shape
     drawing = len(keys) > 0
-    work = marginals.make_work(means, roots, piled)
+    work = marginals.make_work(means, precision_cholesky, piled)
     lines = work.lines
     size = work.lines.shape[1]
     gathered = zeros((out.shape[3], size), means)
@@ -149,10 +149,10 @@ def sum_blocks(
     for task in range(start, stop):
         block = task // chains
         chain = task % chains
-        first = block * block_tiles * TILE
-        marginals.set_mixture(work, log_weights[chain], means[chain], roots[chain], piled, steps)
+        first = block * stripe_tiles * TILE
+        marginals.set_mixture(work, log_weights[chain], means[chain], precision_cholesky[chain], piled, steps)
         if drawing:
-            index = (first_tile + block * block_tiles) << 32
+            index = (first_tile + block * stripe_tiles) << 32
             random.open_stream(stream, keys[chain], index, sweep, random.FOR_IRREGULAR)
         missing = marginals.set_gaps(work, rows, first)
         log_likelihood = 0.0
@@ -160,7 +160,7 @@ def sum_blocks(
         far_score = _far_score(work, background)
         far_rows = 0.0
         for row in range(
-            first, n_rows if n_rows < first + block_tiles * TILE else first + block_tiles * TILE
+            first, n_rows if n_rows < first + stripe_tiles * TILE else first + stripe_tiles * TILE
         ):
             if not marginals.same_gaps(work, rows, row):
                 _end_pattern(work, missing, components, drawing, stream, line, gathered)
@@ -211,14 +211,14 @@ def sum_blocks(
 
 
 @parallel_kernel
-def sum_blocks_in_parallel(
+def sum_stripes_in_parallel(
     rows: Array,
     n_rows: int,
     first_tile: int,
-    block_tiles: int,
+    stripe_tiles: int,
     log_weights: Array,
     means: Array,
-    roots: Array,
+    precision_cholesky: Array,
     piled: Array,
     steps: Array,
     background: Array,
@@ -231,14 +231,14 @@ def sum_blocks_in_parallel(
     for index in prange(workers):
         start = tasks * int(index) // workers
         stop = tasks * (int(index) + 1) // workers
-        sum_blocks(
+        sum_stripes(
             rows,
             n_rows,
             first_tile,
-            block_tiles,
+            stripe_tiles,
             log_weights,
             means,
-            roots,
+            precision_cholesky,
             piled,
             steps,
             background,

@@ -46,7 +46,7 @@ class Parameters(NamedTuple):
 
     log_weights: Array  # (batch, K)
     means: Array  # (batch, K, D)
-    roots: Array  # (batch, K or 1, blocks or 1, width, width)
+    precision_cholesky: Array  # (batch, K or 1, blocks or 1, width, width)
 
     def take(self, index: Any) -> "Parameters":
         """Copy part of the batch."""
@@ -78,7 +78,7 @@ class Parameters(NamedTuple):
     @property
     def sums_shape(self) -> tuple[int, int, int]:
         batch, components, features = self.means.shape
-        return batch, components, FIRST + features * (2 + self.roots.shape[-1])
+        return batch, components, FIRST + features * (2 + self.precision_cholesky.shape[-1])
 
 
 def moments(sums: Array, features: int) -> tuple[Array, Array, Array]:

@@ -43,7 +43,7 @@ def invert(factor: Array, out: Array) -> None:
 
 
 @kernel
-def roots_of(covariances: Array, out: Array) -> None:
+def invert_choleskys(covariances: Array, out: Array) -> None:
     """W for each of a stack of covariances, which are overwritten."""
     for block in range(len(covariances)):
         cholesky(covariances[block])

@@ -50,9 +50,9 @@ class Work(NamedTuple):
 
 
 @kernel
-def make_work(means: Array, roots: Array, piled: Array) -> Work:
+def make_work(means: Array, precision_cholesky: Array, piled: Array) -> Work:
     features = means.shape[2]
-    width = roots.shape[4]
+    width = precision_cholesky.shape[4]
     size = (means.shape[1] + NARROW - 1) // NARROW * NARROW
     deep = features if width > 1 else 0
     return Work(
@@ -73,25 +73,27 @@ def make_work(means: Array, roots: Array, piled: Array) -> Work:
 
 @helper
 def set_mixture(
-    work: Work, log_weights: Array, means: Array, roots: Array, piled: Array, steps: Array
+    work: Work, log_weights: Array, means: Array, precision_cholesky: Array, piled: Array, steps: Array
 ) -> None:
-    width = roots.shape[3]
+    width = precision_cholesky.shape[3]
     for lane in range(work.lines.shape[1]):
         k = lane if lane < len(means) else 0
         constant = log_weights[k] if lane == k else -math.inf
         for feature in range(means.shape[1]):
-            root = roots[k % roots.shape[0], feature // width % roots.shape[1]]
+            cholesky = precision_cholesky[
+                k % precision_cholesky.shape[0], feature // width % precision_cholesky.shape[1]
+            ]
             i = feature % width
             work.centres[feature, lane] = means[k, feature]
             for j in range(i + 1):
-                work.entries[feature, j, lane] = root[i, j]
-            constant += math.log(root[i, i]) - _HALF_LOG_2PI
+                work.entries[feature, j, lane] = cholesky[i, j]
+            constant += math.log(cholesky[i, i]) - _HALF_LOG_2PI
         for feature in range(len(steps)):
             work.log_grid_masses[feature, lane] = rounding.feature_grid_mass(
-                roots, k, feature, steps[feature]
+                precision_cholesky, k, feature, steps[feature]
             )[0]
         for p in range(len(piled)):
-            work.charges[p, lane] = spreads.half_precision(roots, k, piled[p])
+            work.charges[p, lane] = spreads.half_precision(precision_cholesky, k, piled[p])
         work.lines[_WHOLE, lane] = constant
         work.lines[_LABELS, lane] = lane
 

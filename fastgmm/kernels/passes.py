@@ -31,14 +31,14 @@ def _log2_likelihood(lines: Array) -> float:
 
 
 @kernel
-def sum_blocks(
+def sum_stripes(
     tiles: Array,
     n_rows: int,
     first_tile: int,
-    block_tiles: int,
+    stripe_tiles: int,
     log_weights: Array,
     means: Array,
-    roots: Array,
+    precision_cholesky: Array,
     piled: Array,
     steps: Array,
     background: Array,
@@ -54,7 +54,7 @@ def sum_blocks(
     `first_tile` is the place of `tiles[0]` in the whole data, which fixes the uniforms.
     """
     chains, components, features = means.shape
-    width = roots.shape[4]
+    width = precision_cholesky.shape[4]
     drawing = len(keys) > 0
     by_row = drawing and components * scoring.packed_size(features, width) > _FEW_SUMS
     stride = (features + NARROW - 1) // NARROW * NARROW
@@ -65,8 +65,8 @@ def sum_blocks(
     centres = zeros((chains, components, stride), means)
     charges = zeros((chains, components, len(piled)), tiles)
     for chain in range(chains):
-        spreads.pack_charges(roots[chain], piled, charges[chain])
-        scoring.pack(log_weights[chain], means[chain], roots[chain], packed[chain], lost[chain])
+        spreads.pack_charges(precision_cholesky[chain], piled, charges[chain])
+        scoring.pack(log_weights[chain], means[chain], precision_cholesky[chain], packed[chain], lost[chain])
         for k in range(components):
             for i in range(features):
                 rounded[chain, k, i] = centres[chain, k, i] = means[chain, k, i]
@@ -93,7 +93,7 @@ def sum_blocks(
         for k in range(components):
             for place in range(sums.shape[1]):
                 sums[k, place] = 0.0
-        for t in range(block * block_tiles, (block + 1) * block_tiles):
+        for t in range(block * stripe_tiles, (block + 1) * stripe_tiles):
             left = n_rows - t * TILE
             if left <= 0:
                 break
@@ -133,7 +133,7 @@ def sum_blocks(
                 spreads.add_spreads(tile_spreads, scores, spread_totals)
         moments.drain_labelled(features, width, padded, sums)
         moments.drain_shared(features, width, compact, sums)
-        spreads.drain_spreads(features, roots[chain], piled, charges[chain], spread_totals, sums)
+        spreads.drain_spreads(features, precision_cholesky[chain], piled, charges[chain], spread_totals, sums)
         for k in range(components):
             sums[k, LOG_LIKELIHOOD] += sums[k, COUNT] * lost[chain, k]
             if not by_row:
@@ -143,14 +143,14 @@ def sum_blocks(
 
 
 @parallel_kernel
-def sum_blocks_in_parallel(
+def sum_stripes_in_parallel(
     tiles: Array,
     n_rows: int,
     first_tile: int,
-    block_tiles: int,
+    stripe_tiles: int,
     log_weights: Array,
     means: Array,
-    roots: Array,
+    precision_cholesky: Array,
     piled: Array,
     steps: Array,
     background: Array,
@@ -164,14 +164,14 @@ def sum_blocks_in_parallel(
         worker = int(index)
         start = tasks * worker // workers
         stop = tasks * (worker + 1) // workers
-        sum_blocks(
+        sum_stripes(
             tiles,
             n_rows,
             first_tile,
-            block_tiles,
+            stripe_tiles,
             log_weights,
             means,
-            roots,
+            precision_cholesky,
             piled,
             steps,
             background,

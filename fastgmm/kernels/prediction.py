@@ -19,16 +19,16 @@ LOG_DENSITY, LOG_MEAN, LOG_VARIANCE, MEMBERSHIP = range(4)
 
 @kernel
 def pack_draws(
-    log_weights: Array, means: Array, roots: Array, piled: Array, like: Array
+    log_weights: Array, means: Array, precision_cholesky: Array, piled: Array, like: Array
 ) -> tuple[Array, Array]:
     """The draws as `score_tiles` reads them, and their charges for spreads."""
     draws, components, features = means.shape
-    packed = zeros((draws, components, scoring.packed_size(features, roots.shape[4])), like)
+    packed = zeros((draws, components, scoring.packed_size(features, precision_cholesky.shape[4])), like)
     lost = zeros((components,), means)
     charges = zeros((draws, components, len(piled)), like)
     for draw in range(draws):
-        scoring.pack(log_weights[draw], means[draw], roots[draw], packed[draw], lost)
-        spreads.pack_charges(roots[draw], piled, charges[draw])
+        scoring.pack(log_weights[draw], means[draw], precision_cholesky[draw], packed[draw], lost)
+        spreads.pack_charges(precision_cholesky[draw], piled, charges[draw])
     return packed, charges
 
 

@@ -53,23 +53,28 @@ def _over_cells(precision: float, rows: Array, steps: Array) -> tuple[float, flo
 
 
 @helper
-def feature_grid_mass(roots: Array, k: int, feature: int, step: float) -> tuple[float, float]:
-    """`log_grid_mass` of one feature of component k. `roots` are those of one mixture."""
-    width = roots.shape[3]
-    entry = roots[k % roots.shape[0], feature // width % roots.shape[1], feature % width, feature % width]
+def feature_grid_mass(precision_cholesky: Array, k: int, feature: int, step: float) -> tuple[float, float]:
+    """`log_grid_mass` of one feature of component k. `precision_cholesky` are those of one mixture."""
+    width = precision_cholesky.shape[3]
+    entry = precision_cholesky[
+        k % precision_cholesky.shape[0],
+        feature // width % precision_cholesky.shape[1],
+        feature % width,
+        feature % width,
+    ]
     return log_grid_mass(entry * entry * step * step)
 
 
 @kernel
-def grid_masses(roots: Array, steps: Array) -> tuple[Array, Array]:
+def grid_masses(precision_cholesky: Array, steps: Array) -> tuple[Array, Array]:
     """Log grid masses shaped (batch, owners, features), and their derivatives in the log of W's diagonal."""
-    batch, owners = roots.shape[:2]
-    values = zeros((batch, owners, len(steps)), roots)
-    slopes = zeros((batch, owners, len(steps)), roots)
+    batch, owners = precision_cholesky.shape[:2]
+    values = zeros((batch, owners, len(steps)), precision_cholesky)
+    slopes = zeros((batch, owners, len(steps)), precision_cholesky)
     for n in range(batch):
         for owner in range(owners):
             for feature in range(len(steps)):
-                value, slope = feature_grid_mass(roots[n], owner, feature, steps[feature])
+                value, slope = feature_grid_mass(precision_cholesky[n], owner, feature, steps[feature])
                 values[n, owner, feature] = value
                 slopes[n, owner, feature] = 2 * slope
     return values, slopes

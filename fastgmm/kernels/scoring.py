@@ -29,14 +29,14 @@ def packed_size(features: int, width: int) -> int:
 
 
 @helper
-def pack(log_weights: Array, means: Array, roots: Array, packed: Array, lost: Array) -> None:
+def pack(log_weights: Array, means: Array, precision_cholesky: Array, packed: Array, lost: Array) -> None:
     """Lay one mixture out in the order that `score_tile` reads it, in the tiles' precision.
 
     A line holds the constant, then for each feature its offset and its row of W. The constant
     follows the rounded W, and `lost` gets what rounding took from the constant itself: a log
     likelihood would otherwise have both errors N times over.
     """
-    width = roots.shape[3]
+    width = precision_cholesky.shape[3]
     for k in range(means.shape[0]):
         constant = log_weights[k]
         place = 1
@@ -45,7 +45,9 @@ def pack(log_weights: Array, means: Array, roots: Array, packed: Array, lost: Ar
             i = feature % width
             offset = 0.0
             for j in range(i + 1):
-                entry = roots[k % roots.shape[0], block % roots.shape[1], i, j]
+                entry = precision_cholesky[
+                    k % precision_cholesky.shape[0], block % precision_cholesky.shape[1], i, j
+                ]
                 packed[k, place + 1 + j] = entry * _ROOT_SCALE
                 offset -= packed[k, place + 1 + j] * means[k, block * width + j]
             packed[k, place] = offset

@@ -13,22 +13,24 @@ from fastgmm.kernels.vector import fill, fma, fnma, item, lanes, load, maximum, 
 
 
 @helper
-def half_precision(roots: Array, k: int, feature: int) -> float:
-    """Half the diagonal entry of component k's precision matrix. `roots` are those of one mixture."""
-    width = roots.shape[3]
-    root = roots[k % roots.shape[0], feature // width % roots.shape[1]]
+def half_precision(precision_cholesky: Array, k: int, feature: int) -> float:
+    """Half the diagonal entry of component k's precision matrix. `precision_cholesky` are those of one mixture."""
+    width = precision_cholesky.shape[3]
+    cholesky = precision_cholesky[
+        k % precision_cholesky.shape[0], feature // width % precision_cholesky.shape[1]
+    ]
     precision = 0.0
     for i in range(feature % width, width):
-        precision += root[i, feature % width] * root[i, feature % width]
+        precision += cholesky[i, feature % width] * cholesky[i, feature % width]
     return precision / 2
 
 
 @helper
-def pack_charges(roots: Array, piled: Array, charges: Array) -> None:
+def pack_charges(precision_cholesky: Array, piled: Array, charges: Array) -> None:
     """Fill `charges[k, p]` with what a unit of spread in column `piled[p]` takes from a base-2 score."""
     for k in range(len(charges)):
         for p in range(len(piled)):
-            charges[k, p] = half_precision(roots, k, piled[p]) * LOG2E
+            charges[k, p] = half_precision(precision_cholesky, k, piled[p]) * LOG2E
 
 
 @helper
@@ -68,14 +70,14 @@ def square_place(features: int, width: int, feature: int) -> int:
 
 @helper
 def drain_spreads(
-    features: int, roots: Array, piled: Array, charges: Array, totals: Array, sums: Array
+    features: int, precision_cholesky: Array, piled: Array, charges: Array, totals: Array, sums: Array
 ) -> None:
     """Move what `add_spreads` gathered into `sums`, and clear it for the next block."""
     for k in range(len(totals)):
         for p in range(len(piled)):
-            sums[k, square_place(features, roots.shape[3], piled[p])] += totals[k, p]
+            sums[k, square_place(features, precision_cholesky.shape[3], piled[p])] += totals[k, p]
             # A float32 charge is rounded, and every piled row has paid the same error.
-            overcharge = charges[k, p] * LN2 - half_precision(roots, k, piled[p])
+            overcharge = charges[k, p] * LN2 - half_precision(precision_cholesky, k, piled[p])
             if totals[k, p] > 0:
                 sums[k, LOG_LIKELIHOOD] += totals[k, p] * overcharge
             totals[k, p] = 0.0

@@ -7,7 +7,7 @@ import numpy as np
 from fastgmm.data.units import Units
 from fastgmm.errors import check_choice
 from fastgmm.kernels.layout import Array, Parameters
-from fastgmm.kernels.linalg import roots_of
+from fastgmm.kernels.linalg import invert_choleskys
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,21 @@ class Family:
 
     def select(self, parameters: Parameters, components: Array | list[int]) -> Parameters:
         """Chosen components of each mixture, with the weights that they had."""
-        log_weights, means, roots = parameters
+        log_weights, means, precision_cholesky = parameters
         if not self.tied_across_components:
-            roots = roots[:, components]
-        return Parameters(log_weights[:, components], means[:, components], roots).copy()
+            precision_cholesky = precision_cholesky[:, components]
+        return Parameters(log_weights[:, components], means[:, components], precision_cholesky).copy()
 
     def join(self, first: Parameters, second: Parameters) -> Parameters:
         """The components of both, with the weights that they had."""
-        log_weights, means, roots = (np.concatenate(pair, axis=1) for pair in zip(first, second, strict=True))
-        return Parameters(log_weights, means, first.roots if self.tied_across_components else roots).copy()
+        log_weights, means, precision_cholesky = (
+            np.concatenate(pair, axis=1) for pair in zip(first, second, strict=True)
+        )
+        return Parameters(
+            log_weights,
+            means,
+            first.precision_cholesky if self.tied_across_components else precision_cholesky,
+        ).copy()
 
 
 FAMILIES = {
@@ -79,20 +85,20 @@ def variances_of(blocks: Array, components: int, features: int) -> Array:
     return np.broadcast_to(variances, (*blocks.shape[:-4], components, features))
 
 
-def factor_roots(covariances: Array) -> Array:
+def precision_cholesky_of(covariances: Array) -> Array:
     """W for each block of covariance."""
     stack = np.array(covariances, np.float64, order="C").reshape(-1, *covariances.shape[-2:])
-    roots = np.empty_like(stack)
-    roots_of(stack, roots)
-    return roots.reshape(covariances.shape)
+    precision_cholesky = np.empty_like(stack)
+    invert_choleskys(stack, precision_cholesky)
+    return precision_cholesky.reshape(covariances.shape)
 
 
 def standardised(weights: Array, means: Array, blocks: Array, units: Units) -> Parameters:
     """A batch of mixtures in the user's units, as kernels take them."""
     scale = units.scale.reshape(-1, blocks.shape[-1])[: blocks.shape[-3]]
-    roots = factor_roots(blocks / (scale[:, :, None] * scale[:, None, :]))
+    precision_cholesky = precision_cholesky_of(blocks / (scale[:, :, None] * scale[:, None, :]))
     with np.errstate(divide="ignore"):
-        return Parameters(np.log(weights), (means - units.centre) / units.scale, roots).copy()
+        return Parameters(np.log(weights), (means - units.centre) / units.scale, precision_cholesky).copy()
 
 
 def units_of(weights: Array, means: Array, blocks: Array) -> Units:
@@ -104,6 +110,8 @@ def units_of(weights: Array, means: Array, blocks: Array) -> Units:
 
 def coarseness_of(parameters: Parameters) -> Array:
     """For each component, by how many standard deviations a unit relative error can move a typical row."""
-    _, means, roots = parameters
-    reach = np.abs(means).reshape(*means.shape[:2], -1, roots.shape[-1]) + 1 / diagonals(roots)
-    return (np.abs(roots) @ reach[..., None]).max((0, 2, 3, 4))
+    _, means, precision_cholesky = parameters
+    reach = np.abs(means).reshape(*means.shape[:2], -1, precision_cholesky.shape[-1]) + 1 / diagonals(
+        precision_cholesky
+    )
+    return (np.abs(precision_cholesky) @ reach[..., None]).max((0, 2, 3, 4))

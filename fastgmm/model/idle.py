@@ -97,19 +97,19 @@ class Idle(NamedTuple):
     def expand(self, parameters: Parameters, sums: Array) -> tuple[Parameters, Array]:
         """A state over all columns, and sums with its counts and its log likelihood."""
         means = self.complete(parameters.means)
-        batch, owners = parameters.roots.shape[:2]
-        roots = np.zeros((batch, *self.family.block_shape(owners, means.shape[2])))
+        batch, owners = parameters.precision_cholesky.shape[:2]
+        precision_cholesky = np.zeros((batch, *self.family.block_shape(owners, means.shape[2])))
         if self.family.triangular:
-            roots[..., self.active[:, None], self.active] = parameters.roots
-            roots[..., self.idle[:, None], self.active] = -self.slopes
-            roots[..., self.idle, self.idle] = 1
+            precision_cholesky[..., self.active[:, None], self.active] = parameters.precision_cholesky
+            precision_cholesky[..., self.idle[:, None], self.active] = -self.slopes
+            precision_cholesky[..., self.idle, self.idle] = 1
         else:
-            roots[:, :, self.active] = parameters.roots
-            roots[:, :, self.idle] = 1
+            precision_cholesky[:, :, self.active] = parameters.precision_cholesky
+            precision_cholesky[:, :, self.idle] = 1
         totals = sums[..., : COUNT + 1].copy()
         rows = totals[..., COUNT] + totals[..., FAR]
         totals[..., LOG_LIKELIHOOD] -= rows * len(self.idle) * math.log(2 * math.pi) / 2
-        return Parameters(parameters.log_weights, means, roots), totals
+        return Parameters(parameters.log_weights, means, precision_cholesky), totals
 
 
 def _worst_residuals(candidates: Idle, values: Array) -> Array:

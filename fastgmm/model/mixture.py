@@ -14,8 +14,8 @@ from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
 from fastgmm.model.family import (
     Family,
     diagonals,
-    factor_roots,
     family_named,
+    precision_cholesky_of,
     standardised,
     units_of,
     variances_of,
@@ -72,7 +72,7 @@ def draw_rows(
         if block.shape[-1] == 1:
             rows[members] = means[k] + rows[members] * np.sqrt(block).ravel()
         else:
-            rows[members] = means[k] + rows[members] @ np.linalg.inv(factor_roots(block)[0]).T
+            rows[members] = means[k] + rows[members] @ np.linalg.inv(precision_cholesky_of(block)[0]).T
     spacings = np.array([column.support.spacing for column in encoding.ties.columns] if encoding.ties else [])
     if spacings.any():
         # The fitted variance has the twelfth of a step squared that rounding will add once more (Sheppard).

@@ -43,15 +43,15 @@ class Model(NamedTuple):
         """The M step of EM, in place. Returns the estimate's coarseness."""
         return self.draw(parameters, sums, NO_KEYS, 0)
 
-    def scale_terms(self, roots: Array) -> tuple[Array, Array]:
+    def scale_terms(self, precision_cholesky: Array) -> tuple[Array, Array]:
         """The part of the log prior that involves the variance scale b, and b's conditional mean.
 
         A learnt b is integrated out. The gradient of the first in W is -2 W diag(b).
         """
-        power = roots.shape[1] * self.spread[DEGREES] / 2
+        power = precision_cholesky.shape[1] * self.spread[DEGREES] / 2
         shape = self.spread[HYPER_SHAPE]
         rate = self.spread[HYPER_RATE]
-        precision = np.einsum("nkcij,nkcij->ncj", roots, roots)
+        precision = np.einsum("nkcij,nkcij->ncj", precision_cholesky, precision_cholesky)
         learnt = shape > 0
         normaliser = gammaln(shape + power) - gammaln(np.where(learnt, shape, 1)) + shape * np.log(rate)
         integrated = normaliser - (shape + power) * np.log(rate + precision)
@@ -65,16 +65,21 @@ class Model(NamedTuple):
 
     def log_prior(self, parameters: Parameters) -> Array:
         """The log density of weights, means and covariances, where the floor is 0."""
-        log_weights, means, roots = parameters
+        log_weights, means, precision_cholesky = parameters
         alpha = self.concentration
         components = log_weights.shape[1]
-        width = roots.shape[-1]
+        width = precision_cholesky.shape[-1]
         weights = gammaln(components * alpha) - components * gammaln(alpha)
         if alpha != 1:
             weights = weights + (alpha - 1) * log_weights.sum(1)
-        log_root = np.log(diagonals(roots)).sum(-1)
+        log_root = np.log(diagonals(precision_cholesky)).sum(-1)
         blocks = (self.degrees + width + 1) * log_root - _log_multigamma(self.degrees / 2, width)
-        return weights + self.mean_terms(means).sum(1) + blocks.sum((1, 2)) + self.scale_terms(roots)[0]
+        return (
+            weights
+            + self.mean_terms(means).sum(1)
+            + blocks.sum((1, 2))
+            + self.scale_terms(precision_cholesky)[0]
+        )
 
     def occam_factor(self, estimate: Parameters, counts: Array) -> Array:
         """What turns the log likelihood at an EM estimate into the log evidence of its mode.
@@ -82,17 +87,21 @@ class Model(NamedTuple):
         It is the log prior there less the log of the complete-data posterior's peak (Cheeseman
         and Stutz 1996), without the terms that depend on the number of components alone.
         """
-        log_weights, means, roots = estimate
+        log_weights, means, precision_cholesky = estimate
         features = means.shape[2]
-        width = roots.shape[-1]
+        width = precision_cholesky.shape[-1]
         shares = counts + self.concentration
         weights = gammaln(shares) - gammaln(self.concentration) - counts * log_weights
-        conditional = np.broadcast_to(diagonals(roots), (*counts.shape, features // width, width)) ** 2
+        conditional = (
+            np.broadcast_to(diagonals(precision_cholesky), (*counts.shape, features // width, width)) ** 2
+        )
         information = counts[..., None] * conditional.reshape(means.shape) + self.location[1]
         location = self.mean_terms(means) - 0.5 * np.log(information / (2 * np.pi)).sum(-1)
         observations = self.family.pool(counts, np.empty((*counts.shape, features // width, 0, 0)))[0]
         half = (self.degrees + observations) / 2
         peak = width * half * (np.log(half) - 1) - _log_multigamma(half, width)
-        prior = self.degrees * np.log(diagonals(roots)).sum(-1) - _log_multigamma(self.degrees / 2, width)
+        prior = self.degrees * np.log(diagonals(precision_cholesky)).sum(-1) - _log_multigamma(
+            self.degrees / 2, width
+        )
         components = (weights + location).sum(1) - gammaln(counts.sum(1))
-        return components + (prior - peak).sum((1, 2)) + self.scale_terms(roots)[0]
+        return components + (prior - peak).sum((1, 2)) + self.scale_terms(precision_cholesky)[0]

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastgmm.kernels.draws import matching_costs
 from fastgmm.kernels.layout import Array
-from fastgmm.model.family import diagonals, factor_roots, variances_of
+from fastgmm.model.family import diagonals, precision_cholesky_of, variances_of
 from fastgmm.model.mixture import Mixture
 from fastgmm.posterior.trace import Draws
 
@@ -47,10 +47,10 @@ def reorder(draws: Draws, order: Array) -> None:
 
 
 def _match(draws: Draws, weights: Array, means: Array, blocks: Array) -> Array:
-    roots = factor_roots(blocks)
-    sharing = means.shape[1] // (roots.shape[1] * roots.shape[2])
-    constants = np.log(weights + 1e-300) + sharing * np.log(diagonals(roots)).sum((1, 2))
-    precisions = np.einsum("kcmi,kcmj->kcij", roots, roots, order="C")
+    precision_cholesky = precision_cholesky_of(blocks)
+    sharing = means.shape[1] // (precision_cholesky.shape[1] * precision_cholesky.shape[2])
+    constants = np.log(weights + 1e-300) + sharing * np.log(diagonals(precision_cholesky)).sum((1, 2))
+    precisions = np.einsum("kcmi,kcmj->kcij", precision_cholesky, precision_cholesky, order="C")
     order = np.empty(draws.weights.shape, np.int32)
     for batch in _batches(draws):
         costs = np.empty((*order[batch].shape, len(weights)))

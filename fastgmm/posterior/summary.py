@@ -7,7 +7,7 @@ import numpy as np
 from fastgmm.data.table import column_label
 from fastgmm.data.ties import CEILING, FLOOR, Pile
 from fastgmm.kernels.layout import Array
-from fastgmm.model.family import diagonals, factor_roots, variances_of
+from fastgmm.model.family import diagonals, precision_cholesky_of, variances_of
 from fastgmm.posterior.convergence import Verdict
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.run import Run
@@ -44,7 +44,7 @@ def format_value(value: float, spread: float) -> str:
 def tied_features(draws: Draws, run: Run) -> Array:
     """Where, shaped (K, D), a component's variance is held up by the floor alone."""
     some = draws.spread_evenly(8)
-    conditional = np.median(diagonals(factor_roots(some.blocks)) ** -2.0, axis=0)
+    conditional = np.median(diagonals(precision_cholesky_of(some.blocks)) ** -2.0, axis=0)
     return conditional.reshape(len(conditional), -1) < 1.25 * np.broadcast_to(
         run.floor, draws.means.shape[2:]
     )

@@ -28,7 +28,7 @@ def best_birth(engine: Engine, model: Model, mode: Mode, rng: np.random.Generato
             born = model.family.select(found, [k])
             born.log_weights[:] = np.log(size / engine.n_rows)
             if model.family.tied_across_components:
-                born = born._replace(roots=mode.parameters.roots)
+                born = born._replace(precision_cholesky=mode.parameters.precision_cholesky)
             is_fine = coarseness_of(born).max() > COARSEST
             scorer_of_born = engine.scorer(born, "float64" if is_fine else None)
             added = scorer_of_born.score(rows, False)[LOG_DENSITY]

@@ -51,9 +51,9 @@ def lacking(mode: Mode, other: Mode) -> list[int]:
     theirs = other.parameters
     without_twin = []
     for k in range(mode.size):
-        root = own.roots[0, k % own.roots.shape[1]]
-        gaps = (theirs.means[0] - own.means[0, k]).reshape(other.size, -1, root.shape[-1], 1)
-        distances = np.square(root @ gaps).sum((1, 2, 3))
+        cholesky = own.precision_cholesky[0, k % own.precision_cholesky.shape[1]]
+        gaps = (theirs.means[0] - own.means[0, k]).reshape(other.size, -1, cholesky.shape[-1], 1)
+        distances = np.square(cholesky @ gaps).sum((1, 2, 3))
         distances += np.square(theirs.log_weights[0] - own.log_weights[0, k])
         if distances.min() > _TWIN_DISTANCE:
             without_twin.append(k)
@@ -69,9 +69,11 @@ def normalised(parameters: Parameters) -> Parameters:
 def from_partition(model: Model, values: Array, labels: Array, components: int) -> Parameters:
     """The estimate from complete feature-major values with known labels."""
     features, rows = values.shape
-    roots = np.zeros((1, *model.family.block_shape(components, features)))
-    width = roots.shape[-1]
-    parameters = Parameters(np.zeros((1, components)), np.zeros((1, components, features)), roots)
+    precision_cholesky = np.zeros((1, *model.family.block_shape(components, features)))
+    width = precision_cholesky.shape[-1]
+    parameters = Parameters(
+        np.zeros((1, components)), np.zeros((1, components, features)), precision_cholesky
+    )
     sums = np.zeros(parameters.sums_shape)
     for k in np.unique(labels):
         members = values[:, labels == k]
@@ -85,14 +87,14 @@ def from_partition(model: Model, values: Array, labels: Array, components: int) 
     variances = diagonals(second) / rows
     if model.family.tied_across_features:
         variances = variances.mean(keepdims=True)
-    diagonals(roots)[:] = np.maximum(variances, model.floor + 1e-20) ** -0.5
+    diagonals(precision_cholesky)[:] = np.maximum(variances, model.floor + 1e-20) ** -0.5
 
     # A scale learnt from the variances swamps a thin direction that lies askew, until it is learnt again.
     enough_rows = rows >= _ROWS_TO_LEARN_SCALE * width * components
     for _ in range(_MOST_SCALE_ROUNDS if enough_rows else 1):
-        before = diagonals(roots).copy()
+        before = diagonals(precision_cholesky).copy()
         model.estimate(parameters, sums)
-        if np.abs(diagonals(roots) / before - 1).max() < _SCALE_TOLERANCE:
+        if np.abs(diagonals(precision_cholesky) / before - 1).max() < _SCALE_TOLERANCE:
             break
     return parameters
 

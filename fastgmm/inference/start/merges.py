@@ -8,7 +8,7 @@ from fastgmm.engines.engine import Engine
 from fastgmm.inference.start.em import Mode
 from fastgmm.inference.start.repairs import Repair, shares_of
 from fastgmm.kernels.layout import Array, Parameters
-from fastgmm.model.family import diagonals, factor_roots
+from fastgmm.model.family import diagonals, precision_cholesky_of
 from fastgmm.model.model import Model
 from fastgmm.posterior.merging import merged_entropy
 
@@ -16,12 +16,12 @@ _NEIGHBOURS = 3  # Of each component. A merge with one further away loses more.
 _MEMBERSHIP_CELLS = 1 << 21  # To bound memory.
 
 
-def _neighbouring_pairs(means: Array, roots: Array) -> list[tuple[int, int]]:
+def _neighbouring_pairs(means: Array, precision_cholesky: Array) -> list[tuple[int, int]]:
     """Each component with its nearest others, by its own covariance."""
     pairs = set()
-    for k, root in enumerate(roots):
-        gaps = (means - means[k]).reshape(len(means), -1, root.shape[-1])
-        distances = np.square(np.einsum("cij,kcj->kci", root, gaps)).sum((1, 2))
+    for k, cholesky in enumerate(precision_cholesky):
+        gaps = (means - means[k]).reshape(len(means), -1, cholesky.shape[-1])
+        distances = np.square(np.einsum("cij,kcj->kci", cholesky, gaps)).sum((1, 2))
         nearest = distances.argsort()[: _NEIGHBOURS + 1].tolist()
         pairs |= {(min(k, j), max(k, j)) for j in nearest if j != k}
     return sorted(pairs)
@@ -32,18 +32,18 @@ def rank_merges(model: Model, engine: Engine, rows: Rows, mode: Mode) -> list[Re
 
     `mode.counts` must be those of `rows`.
     """
-    log_weights, means, roots = (part[0] for part in mode.parameters)
+    log_weights, means, precision_cholesky = (part[0] for part in mode.parameters)
     size, features = means.shape
-    width = roots.shape[-1]
-    roots = np.broadcast_to(roots, (size, features // width, width, width))
-    factors = np.linalg.inv(roots)
+    width = precision_cholesky.shape[-1]
+    precision_cholesky = np.broadcast_to(precision_cholesky, (size, features // width, width, width))
+    factors = np.linalg.inv(precision_cholesky)
     covariances = factors @ factors.swapaxes(-1, -2)
-    half_log_precisions = np.log(diagonals(roots)).sum((1, 2))
+    half_log_precisions = np.log(diagonals(precision_cholesky)).sum((1, 2))
 
     few = rows[: _MEMBERSHIP_CELLS // size]
     memberships = shares_of(engine, mode.parameters, few)
     merges = []
-    for pair in map(list, _neighbouring_pairs(means, roots)):
+    for pair in map(list, _neighbouring_pairs(means, precision_cholesky)):
         log_weight = np.logaddexp(*log_weights[pair])
         shares = np.exp(log_weights[pair] - log_weight)
         gap = (means[pair[0]] - means[pair[1]]).reshape(-1, width)
@@ -51,16 +51,18 @@ def rank_merges(model: Model, engine: Engine, rows: Rows, mode: Mode) -> list[Re
         blocks = within + shares.prod() * gap[:, :, None] * gap[:, None, :]
         if model.family.tied_across_features:
             blocks[:] = blocks.mean()
-        root = factor_roots(blocks)
+        cholesky = precision_cholesky_of(blocks)
 
         # With the labels known, a row gains the choice between the two, and loses the narrower fit.
-        widening = np.log(diagonals(root)).sum() - shares @ half_log_precisions[pair]
+        widening = np.log(diagonals(cholesky)).sum() - shares @ half_log_precisions[pair]
         per_row = widening - xlogy(shares, shares).sum()
         # They are not known, so the entropy of that choice was never paid.
         entropy = merged_entropy(*memberships[pair]) * len(rows) / len(few)
         gain = mode.counts[pair].sum() * per_row - entropy
 
-        root = root[: mode.parameters.roots.shape[2]]
-        merged = Parameters(np.array([[log_weight]]), (shares @ means[pair])[None, None], root[None, None])
+        cholesky = cholesky[: mode.parameters.precision_cholesky.shape[2]]
+        merged = Parameters(
+            np.array([[log_weight]]), (shares @ means[pair])[None, None], cholesky[None, None]
+        )
         merges.append(Repair(gain, tuple(pair), merged))
     return sorted(merges, key=lambda merge: -merge.gain)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from fastgmm.inference.chart import Chart
-from fastgmm.inference.curvature import summit
+from fastgmm.inference.coordinates import Coordinates
+from fastgmm.inference.curvature import find_map
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.start.births import best_birth
 from fastgmm.inference.start.em import Mode, run_em
@@ -98,8 +98,10 @@ class Refiner:
 
     def _at_top(self, mode: Mode) -> Mode:
         """Where clusters overlap EM stalls, and a needless component can pass for progress."""
-        chart = summit(self._engine, Chart(self._model, mode.parameters, mode.counts), _MOST_MAP_PASSES)
-        return run_em(self._engine, self._model, chart.mode, 1)
+        coordinates = find_map(
+            self._engine, Coordinates(self._model, mode.parameters, mode.counts), _MOST_MAP_PASSES
+        )
+        return run_em(self._engine, self._model, coordinates.mode, 1)
 
     def _with_birth(self, mode: Mode) -> Mode | None:
         birth = best_birth(self._engine, self._model, mode, self._rng)

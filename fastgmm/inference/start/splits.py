@@ -39,9 +39,9 @@ def _halvings(values: Array, rng: np.random.Generator) -> list[Array]:
 
 def _with_crowd(model: Model, values: Array, whole: Parameters, rng: np.random.Generator) -> list[Parameters]:
     """One component, and a second on the densest crowd of its rows; or nothing, if there is no crowd."""
-    root = whole.roots[0, 0]
-    offsets = (values - whole.means[0, 0, :, None]).reshape(-1, root.shape[-1], values.shape[1])
-    crowd = densest_crowd((root @ offsets).reshape(values.shape), rng)
+    cholesky = whole.precision_cholesky[0, 0]
+    offsets = (values - whole.means[0, 0, :, None]).reshape(-1, cholesky.shape[-1], values.shape[1])
+    crowd = densest_crowd((cholesky @ offsets).reshape(values.shape), rng)
     if not len(crowd):
         return []
     born = from_partition(model, values[:, crowd], np.zeros(len(crowd), int), 1)

@@ -8,11 +8,11 @@ import numpy as np
 
 from fastgmm.kernels.layout import Array, Parameters, log_likelihood, moments, observed_counts
 from fastgmm.kernels.rounding import grid_masses
-from fastgmm.model.family import diagonals, factor_roots
+from fastgmm.model.family import diagonals, precision_cholesky_of
 from fastgmm.model.model import Model
 
 
-class Chart:
+class Coordinates:
     """Covers the components that hold rows at the mode. The rest, and their total weight, stay put.
 
     A point lists weight contrasts, mean offsets, then the entries of T, where W = T U and U is the
@@ -27,10 +27,10 @@ class Chart:
         self._owners = np.arange(1) if model.family.tied_across_components else self.moving
         log_weights = mode.log_weights[0, self.moving]
         self._means = mode.means[0, self.moving]
-        roots = mode.roots[0, self._owners]
+        precision_cholesky = mode.precision_cholesky[0, self._owners]
         counts = counts[self.moving]
         size, self._features = self._means.shape
-        self._width = width = roots.shape[-1]
+        self._width = width = precision_cholesky.shape[-1]
 
         # Reflect one axis onto the direction in which log weights move without moving weights.
         strength = np.sqrt(counts + model.concentration)
@@ -41,19 +41,23 @@ class Chart:
         self._from_weights = basis * strength
 
         prior = model.location[1].reshape(-1, width, 1) * np.eye(width)
-        information = counts[:, None, None, None] * (roots.swapaxes(-1, -2) @ roots) + prior
-        self._to_means = factor_roots(information).swapaxes(-1, -2)
+        information = (
+            counts[:, None, None, None] * (precision_cholesky.swapaxes(-1, -2) @ precision_cholesky) + prior
+        )
+        self._to_means = precision_cholesky_of(information).swapaxes(-1, -2)
         self._from_means = np.linalg.inv(self._to_means)
 
-        diagonal = diagonals(roots)
-        self._unit = roots / diagonal[..., None]
+        diagonal = diagonals(precision_cholesky)
+        self._unit = precision_cholesky / diagonal[..., None]
         self._from_unit = np.linalg.inv(self._unit)
         observations = model.family.pool(counts, np.empty((size, self._features // width, 0, 0)))[0]
         degrees = (observations + model.degrees)[..., None]
         # Where the floor binds, the variance exceeds it by about this least amount.
         excess = np.maximum(diagonal**-2.0 - model.floor, 2 * model.floor / degrees)
         self._log_excess = np.log(excess)
-        self._steps = np.broadcast_to((diagonal / np.sqrt(degrees))[..., None, :], roots.shape).copy()
+        self._steps = np.broadcast_to(
+            (diagonal / np.sqrt(degrees))[..., None, :], precision_cholesky.shape
+        ).copy()
         diagonals(self._steps)[:] = np.minimum(1, np.sqrt(2 / degrees) * (1 + model.floor / excess))
         self._lower = (..., *np.tril_indices(width))
         # The Wishart density in W, and the Jacobian of W's diagonal in u.
@@ -76,9 +80,9 @@ class Chart:
     def read(self, parameters: Parameters) -> Array:
         log_weights = parameters.log_weights[:, self.moving]
         means = parameters.means[:, self.moving]
-        roots = parameters.roots[:, self._owners]
-        triangles = roots @ self._from_unit
-        diagonals(triangles)[:] = np.log(self._excess(diagonals(roots))) - self._log_excess
+        precision_cholesky = parameters.precision_cholesky[:, self._owners]
+        triangles = precision_cholesky @ self._from_unit
+        diagonals(triangles)[:] = np.log(self._excess(diagonals(precision_cholesky))) - self._log_excess
         weights = np.einsum("jk,nk->nj", self._from_weights, log_weights - self._log_weights)
         return self._join(
             weights, self._from_means @ self._in_blocks(means - self._means), triangles / self._steps
@@ -101,7 +105,7 @@ class Chart:
         triangles *= self._steps
         diagonal = diagonals(triangles)
         diagonal[:] = (self.model.floor + np.exp(self._log_excess + diagonal)) ** -0.5
-        result.roots[:, self._owners] = triangles @ self._unit
+        result.precision_cholesky[:, self._owners] = triangles @ self._unit
         return result
 
     def density(self, parameters: Parameters, sums: Array) -> tuple[Array, Array]:
@@ -110,10 +114,10 @@ class Chart:
         counts, first, second = moments(sums, self._features)
         log_weights = parameters.log_weights[:, self.moving]
         means = parameters.means[:, self.moving]
-        roots = parameters.roots[:, self._owners]
-        diagonal = diagonals(roots)
+        precision_cholesky = parameters.precision_cholesky[:, self._owners]
+        diagonal = diagonals(precision_cholesky)
         excess = self._excess(diagonal)
-        scale_term, scale = model.scale_terms(parameters.roots)
+        scale_term, scale = model.scale_terms(parameters.precision_cholesky)
         value = log_likelihood(sums) + scale_term + model.mean_terms(means).sum(1)
         value += model.concentration * log_weights.sum(1)
         value += (self._powers * np.log(diagonal) + np.log(excess)).sum((1, 2, 3))
@@ -122,18 +126,22 @@ class Chart:
         shares = np.exp(log_weights - np.logaddexp.reduce(log_weights, axis=1, keepdims=True))
         by_weights = np.einsum("jk,nk->nj", self._to_weights, pulls - shares * pulls.sum(1, keepdims=True))
 
-        by_means = roots.swapaxes(-1, -2) @ (roots @ self._in_blocks(first[:, self.moving]))
+        by_means = precision_cholesky.swapaxes(-1, -2) @ (
+            precision_cholesky @ self._in_blocks(first[:, self.moving])
+        )
         by_means += self._in_blocks(model.location[1] * (model.location[0] - means))
 
         observations, scatter = (part[:, self._owners] for part in model.family.pool(counts, second))
-        by_triangles = -(roots @ scatter + 2 * roots * scale[:, None, :, None, :]) @ self._unit.swapaxes(
-            -1, -2
-        )
+        by_triangles = -(
+            precision_cholesky @ scatter + 2 * precision_cholesky * scale[:, None, :, None, :]
+        ) @ self._unit.swapaxes(-1, -2)
         by_diagonal = diagonals(by_triangles)
         by_diagonal += (observations[..., None] + self._powers) / diagonal
         if len(model.steps):
             # Each observed cell's density is divided by its component's grid mass.
-            slopes = grid_masses(parameters.roots, model.steps)[1] * observed_counts(sums, self._features)
+            slopes = grid_masses(parameters.precision_cholesky, model.steps)[1] * observed_counts(
+                sums, self._features
+            )
             blocks = slopes.reshape(*counts.shape, -1, self._width, 1)
             by_diagonal -= model.family.pool(counts, blocks)[1][..., 0][:, self._owners] / diagonal
         by_diagonal[:] = 1 - 0.5 * by_diagonal * excess * diagonal**3

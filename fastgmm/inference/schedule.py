@@ -17,9 +17,9 @@ class Costs(NamedTuple):
     @classmethod
     def of(cls, parameters: Parameters, n_rows: int) -> "Costs":
         _, components, features = parameters.means.shape
-        terms = 1 + features * (parameters.roots.shape[-1] + 3) / 2
+        terms = 1 + features * (parameters.precision_cholesky.shape[-1] + 3) / 2
         scoring = components * (terms + 8)
-        on_parameters = components * terms * (4e3 + 60 * parameters.roots.shape[-1])
+        on_parameters = components * terms * (4e3 + 60 * parameters.precision_cholesky.shape[-1])
         # The constants stand for Python.
         return cls(
             sweep=n_rows * (scoring + 4 * terms + 50) + on_parameters + 1e6,
@@ -28,7 +28,7 @@ class Costs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     gibbs: bool = True
     collapsed: Collapsed | None = None
 
@@ -44,5 +44,5 @@ class Plan:
     def iterate(self, chains: Chains) -> Array:
         """Advance every chain once. Returns sums whose counts go with the new state."""
         if self.collapsed is not None:
-            chains.move_those_of_size(len(self.collapsed.chart.counts), self.collapsed.move)
+            chains.move_those_of_size(len(self.collapsed.coordinates.counts), self.collapsed.move)
         return chains.sweep() if self.gibbs else chains.expected()
