@@ -79,9 +79,11 @@ def dask(millions):
     def four_chains(X):
         """One iteration as `sample` makes it."""
         from fastgmm.inference.chains import Chains
+        from fastgmm.inference.moves.gibbs import GibbsSweep
 
         one = sweeper(X, MIXTURE)._chains
-        return Chains(one.engine, one.model, one.parameters.repeat(4), np.arange(4, dtype=np.uint64)).sweep
+        chains = Chains(one.engine, one.model, one.parameters.repeat(4), np.arange(4, dtype=np.uint64))
+        return lambda: GibbsSweep().step(chains)
 
     parts = [dask.delayed(million_rows)(seed) for seed in range(millions or 50)]
     lazy = dask.array.concatenate([dask.array.from_delayed(part, (MILLION, 8), np.float32) for part in parts])

@@ -5,11 +5,15 @@ import time
 import numpy as np
 
 import fastgmm
+from fastgmm.backends import backend_named
+from fastgmm.data.encoding import PLAIN
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import Engine
 from fastgmm.engines.scorer import Scorer
+from fastgmm.kernels.parameters import PLAIN_TERMS, Randomness
+from fastgmm.model.mixture import parameters_of
 
 from . import naive
 
@@ -44,12 +48,14 @@ def fast_job(job, X, mixture):
         scores = np.random.default_rng(0).normal(size=(len(X), mixture.n_components))
         return lambda: fastgmm.logsumexp(scores, axis=1)
     table, units = ArrayTable(X), Units.plain(X.shape[1])
-    parameters = mixture.parameters(units)
+    parameters = parameters_of(mixture, units)
+    backend = backend_named()
     if job == "score":
-        return lambda: Scorer(parameters, units, "float32").collect(table, False, lambda results: results[0])
-    engine = Engine(Observations(table), units, "float32", None)
+        scorer = Scorer(backend.scorer(parameters, PLAIN_TERMS, "float32"), units, PLAIN, mixture.weights)
+        return lambda: scorer.collect(table, lambda scores: scores.log_density, memberships=False)
+    engine = Engine(Observations(table), units, "float32", backend)
     if job == "draw":
-        return lambda: engine.draw(parameters, np.ones(1, np.uint64), 0)
+        return lambda: engine.draw(parameters, Randomness(np.ones(1, np.uint64), 0))
     return lambda: engine.expect(parameters)
 
 

@@ -8,11 +8,11 @@ from fastgmm.criticism.evaluation import compare, evaluate
 from fastgmm.criticism.prior_predictive import prior_predictive
 from fastgmm.criticism.replicates import ppc
 from fastgmm.criticism.tutorial import log_likelihoods, most_likely_components
-from fastgmm.data.parquet import ParquetTable
 from fastgmm.data.transform import Transform
 from fastgmm.errors import ConvergenceWarning, DataWarning, Interrupted
 from fastgmm.inference.gibbs import Gibbs
 from fastgmm.inference.sample import sample
+from fastgmm.io.parquet import ParquetTable
 from fastgmm.kernels.logsumexp import logsumexp
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.prior import Gamma, Prior

@@ -7,17 +7,33 @@ from collections.abc import Callable, Collection
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+import psutil
+
+from fastgmm.advice import Advice, Message
+
+# Asking the system for its free memory takes longer than filling this much.
+_TOO_SMALL_TO_CHECK = 1 << 26
+
 
 class ConvergenceWarning(UserWarning):
-    """The draws do not yet represent the posterior."""
+    """The draws do not yet represent the posterior. The message says what failed, and what to try."""
 
 
 class DataWarning(UserWarning):
-    """The data do not suit the model: a column is idle, or the rows want more components than allowed."""
+    """The rows do not suit the model, as when a column is constant or new rows are in other units."""
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped a run that had kept some draws."""
+    """Ctrl-C stopped a run that had kept some draws, which `posterior` holds.
+
+    Parameters
+    ----------
+    message : str
+        What was stopped.
+    conclude : callable
+        Makes the posterior, when it is first asked for.
+    """
 
     def __init__(self, message: str, conclude: Callable[[], Any]) -> None:
         super().__init__(message)
@@ -49,6 +65,32 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")
     return int(value)
+
+
+def check_fits_in_memory(size: int, what: str, *advice: Advice) -> None:
+    if size > _TOO_SMALL_TO_CHECK and size > (free := psutil.virtual_memory().available):
+        cause = f"{what} needs {size / 1e9:,.1f} GB, but {free / 1e9:.1f} GB of memory is free"
+        raise MemoryError(Message(cause, *advice))
+
+
+def finite_array(name: str, value: Any) -> Any:
+    """A float64 copy."""
+    try:
+        array = np.array(value, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold real numbers, not {value!r:.40}") from None
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite")
+    return array
+
+
+def as_generator(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"rng must be None, a whole number from 0 up or a NumPy Generator, not {rng!r}"
+        ) from None
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -9,13 +9,15 @@ from typing import Any, Self
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from fastgmm.data.observations import check_counts
+from fastgmm.data.observations import check_repeats
 from fastgmm.data.table import ArrayTable, filled
-from fastgmm.errors import check_count, import_extra
+from fastgmm.errors import check_count, finite_array, import_extra
 from fastgmm.inference.sample import sample
 from fastgmm.kernels.layout import Array
-from fastgmm.model.family import Family, diagonals, family_named, precision_cholesky_of
-from fastgmm.model.mixture import Mixture, finite_array
+from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
+from fastgmm.model.components import component_type_named
+from fastgmm.model.family import Family
+from fastgmm.model.mixture import Mixture, values_of
 from fastgmm.model.prior import Prior
 from fastgmm.posterior.posterior import Posterior
 
@@ -39,18 +41,53 @@ def _blocks_about(means: Array, X: Array, family: Family) -> Array:
     variances = np.square(rows - means[cdist(rows, means).argmin(axis=1)]).mean(axis=0)
     variances = np.where(variances > 0, variances, 1.0)
     blocks = np.zeros(family.block_shape(*means.shape))
-    diagonals(blocks)[:] = (
-        variances.mean() if family.tied_across_features else variances.reshape(blocks.shape[1:3])
-    )
+    diagonals(blocks)[:] = variances.mean() if family.one_variance else variances.reshape(blocks.shape[1:3])
     return blocks
 
 
 class GaussianMixture(DensityMixin, BaseEstimator):
-    """Fitted attributes are posterior means, and predictions average over `posterior_`.
+    """A stand-in for scikit-learn's `GaussianMixture`, with a posterior behind it.
 
-    `reg_covar` is the least variance allowed. `tol`, `max_iter`, `n_init`, `init_params` and
-    `verbose_interval` tune EM alone: they are accepted and have no effect. The
-    options from `prior` on are those of `fastgmm.sample`.
+    Parameters
+    ----------
+    n_components : int, range or "auto", default 1
+    covariance_type : {"full", "diag", "spherical", "tied"}, default "full"
+    reg_covar : float, default 0
+        The least variance allowed.
+    weights_init, means_init, precisions_init : array-like, optional
+        Where to begin, as in scikit-learn. Components keep this order. The other two need `means_init`.
+    random_state : int, Generator, RandomState or None, default None
+    warm_start : bool, default False
+        Whether to begin at the result of the last fit.
+    verbose : int, default 0
+        Any other value shows a progress bar.
+    tol, max_iter, n_init, init_params, verbose_interval
+        These tune EM alone. They are accepted, and have no effect.
+    prior, method, draws, warmup, chains, threads, precision, ties, outliers
+        As in `fastgmm.sample`.
+
+    Attributes
+    ----------
+    posterior_ : Posterior
+        Predictions average over it.
+    weights_, means_, covariances_, precisions_, precisions_cholesky_ : ndarray
+        At the posterior mean, and shaped as in scikit-learn.
+    component_order_ : ndarray
+        The label in `posterior_` of each component.
+    n_components_ : int
+    converged_ : bool
+    n_iter_ : int
+        The number of draws in each chain.
+    lower_bound_ : float
+        The log likelihood of a row, averaged over rows and draws.
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(5000, rng=0)
+    >>> model = fastgmm.sklearn.GaussianMixture(2, random_state=0).fit(X)
+    >>> model.weights_.round(1).tolist()
+    [0.6, 0.4]
     """
 
     def __init__(
@@ -154,12 +191,24 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         else:
             precisions = _shaped("precisions_init", self.precisions_init, family.public_shape(*shape))
             blocks = np.linalg.inv(precisions.reshape(family.block_shape(*shape)))
-        return Mixture(weights, means, blocks.reshape(family.public_shape(*shape)), family.name)
+        return Mixture(weights, means, blocks.reshape(family.public_shape(*shape)), self.covariance_type)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """`sample_weight` counts the repeats of each row."""
+        """Sample the posterior.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_rows,), optional
+            How often each row occurs, as whole numbers.
+
+        Returns
+        -------
+        self
+        """
         X = self._rows(X, reset=True)
-        family = family_named(self.covariance_type)
+        family = component_type_named(self.covariance_type).family
         init = self._start(X, family)
         names = getattr(self, "feature_names_in_", None)
         options = {
@@ -169,10 +218,10 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         self.posterior_ = sample(
             ArrayTable(X, names),
             self.n_components,
-            covariance=family.name,
+            covariance=self.covariance_type,
             prior=self._prior(),
             init=init,
-            counts=check_counts(sample_weight, len(X), "sample_weight"),
+            counts=check_repeats(sample_weight, len(X), "sample_weight"),
             rng=self._seed(),
             progress=bool(self.verbose),
             **options,
@@ -182,7 +231,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         if init is not None and init.n_components == mixture.n_components:
             # As in scikit-learn, components keep the order in which they were given.
             order = np.asarray(self.posterior_.init_order)
-        blocks = mixture.blocks if family.tied_across_components else mixture.blocks[order]
+        blocks = values_of(mixture).blocks
+        blocks = blocks if family.tied else blocks[order]
         precision_cholesky = precision_cholesky_of(blocks)
         shape = mixture.covariances.shape
         self.component_order_ = order
@@ -201,6 +251,19 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and label the same rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_rows,), optional
+            How often each row occurs, as whole numbers.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
     def _point(self) -> Mixture:
@@ -214,6 +277,16 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         return self._point(), np.arange(len(self.weights_))
 
     def predict(self, X: Any) -> Array:
+        """Each row's most probable component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
         rows = self._rows(X)
         model, order = self._model()
         labels = (
@@ -222,22 +295,66 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         return order.argsort()[labels]
 
     def predict_proba(self, X: Any) -> Array:
+        """Each row's probability of belonging to each component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_rows, K)
+        """
         rows = self._rows(X)
         model, order = self._model()
         return model.predict_proba(rows)[:, slice(None) if (np.diff(order) > 0).all() else order]
 
     def score_samples(self, X: Any) -> Array:
+        """Each row's log posterior predictive density.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
         rows = self._rows(X)
         return self._model()[0].log_prob(rows)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean of `score_samples`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_rows,), optional
+            How often each row occurs, as whole numbers.
+
+        Returns
+        -------
+        float
+        """
         densities = self.score_samples(X)
         return float(
-            np.average(densities, weights=check_counts(sample_weight, len(densities), "sample_weight"))
+            np.average(densities, weights=check_repeats(sample_weight, len(densities), "sample_weight"))
         )
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
-        """Rows from the posterior predictive and their components, sorted by component."""
+        """Simulate rows from the posterior predictive, sorted by component.
+
+        Parameters
+        ----------
+        n_samples : int, default 1
+            How many rows.
+
+        Returns
+        -------
+        rows : ndarray of shape (n_samples, n_features)
+        labels : ndarray of shape (n_samples,)
+        """
         check_is_fitted(self)
         model, places = self._model()
         rows, labels = model.sample(check_count("n_samples", n_samples), self._seed())
@@ -246,8 +363,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         return rows[order], labels[order]
 
     def _n_parameters(self) -> int:
-        owners, blocks, width, _ = family_named(self.covariance_type).block_shape(*self.means_.shape)
-        return int(self.weights_.size - 1 + self.means_.size + owners * blocks * width * (width + 1) // 2)
+        family = component_type_named(self.covariance_type).family
+        return int(self.weights_.size - 1 + self.means_.size + family.free_entries(*self.means_.shape))
 
     def _deviance(self, X: Any) -> tuple[float, int]:
         rows = self._rows(X)
@@ -256,10 +373,28 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         return -2 * float(point.log_prob(rows).sum()), len(rows)
 
     def bic(self, X: Any) -> float:
-        """At the posterior mean."""
+        """The Bayesian information criterion at the posterior mean. Lower is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+
+        Returns
+        -------
+        float
+        """
         deviance, rows = self._deviance(X)
         return deviance + self._n_parameters() * math.log(rows)
 
     def aic(self, X: Any) -> float:
-        """At the posterior mean."""
+        """Akaike's information criterion at the posterior mean. Lower is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_rows, n_features)
+
+        Returns
+        -------
+        float
+        """
         return self._deviance(X)[0] + 2 * self._n_parameters()

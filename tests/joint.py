@@ -8,18 +8,22 @@ Piles and rounding multiply a row's density by a factor below 1, so a replicate 
 of its factors as the probability. What is kept is then a draw from that model's joint distribution.
 """
 
+import dataclasses
+
 import numpy as np
 from scipy import stats
 
 import fastgmm
 from benchmarks import naive
 from fastgmm.data.units import Units
-from fastgmm.inference.telescope import chains_for
-from fastgmm.kernels.conjugate import FLOOR
-from fastgmm.kernels.layout import PLAIN_TERMS, Parameters, Terms
-from fastgmm.model.family import family_named, standardised
+from fastgmm.inference.chains import Chains
+from fastgmm.inference.moves.gibbs import GibbsSweep
+from fastgmm.kernels.parameters import PLAIN_TERMS, Parameters, Terms
+from fastgmm.kernels.sums import Sums
+from fastgmm.model.components import COMPONENT_TYPES
+from fastgmm.model.prior import build_model, for_features
 from fastgmm.model.sizes import Sizes
-from tests.support import engine_with_terms, matrices
+from tests.support import engine_with_terms, family_of, matrices
 
 K, N = 3, 6
 FIXED = fastgmm.Prior(1.5, [0.3, -0.2, 0.1], [1.0, 1.5, 0.8], 2.5, 1.2)
@@ -57,15 +61,32 @@ def above_floor(full, floor):
     return (np.einsum("nkii->nki", np.linalg.cholesky(full)) ** 2 >= floor).all(axis=(1, 2))
 
 
+def with_prior(model, **changes):
+    return dataclasses.replace(model, prior=dataclasses.replace(model.prior, **changes))
+
+
 def model_of(prior, covariance, floor, features=2, terms=PLAIN_TERMS):
-    model = prior.select(np.arange(features)).model(family_named(covariance), Units.plain(features))
-    model.spread[FLOOR] = floor
-    return model._replace(steps=terms.steps)
+    model = build_model(
+        for_features(prior, np.arange(features)), COMPONENT_TYPES[covariance], Units.plain(features)
+    )
+    return with_prior(model, floor=np.full_like(model.prior.floor, floor), steps=terms.steps)
+
+
+def draw_from(chains, sums):
+    """The second half of a sweep, for planting a bug in the first."""
+    chains.model.draw_in_place(chains.parameters, sums, chains.randomness)
+    chains.move_to(chains.parameters, drawn=sums)
+
+
+def sweep(chains):
+    GibbsSweep().step(chains)
 
 
 def draw_joint(prior, covariance, floor, count, rng, components, features, terms, hide):
     """Parameters as the library holds them, and rows shaped (replicate, row, feature)."""
-    prior = prior.select(np.arange(features))
+    prior = for_features(prior, np.arange(features))
+    family = family_of(covariance)
+    covariance = family.name
     covariances = prior_covariances(prior, covariance, components, count, rng, features)
     covariances = covariances[above_floor(matrices(covariances, covariance, components, features), floor)]
     count, full = len(covariances), matrices(covariances, covariance, components, features)
@@ -73,10 +94,13 @@ def draw_joint(prior, covariance, floor, count, rng, components, features, terms
     means = rng.normal(prior.mean, prior.mean_scale, (count, components, features))
     labels = (rng.random((count, N, 1)) > weights.cumsum(1)[:, None, :-1]).sum(2)
     chosen = np.arange(count)[:, None], labels
-    X = means[chosen] + (np.linalg.cholesky(full)[chosen] @ rng.normal(size=(count, N, features, 1)))[..., 0]
-    blocks = covariances.reshape(count, *family_named(covariance).block_shape(components, features))
-    parameters = standardised(weights, means, blocks, Units.plain(features))
-    if terms is PLAIN_TERMS:
+    offsets = (np.linalg.cholesky(full)[chosen] @ rng.normal(size=(count, N, features, 1)))[..., 0]
+    if terms.radial is not None:
+        offsets *= np.sqrt(terms.radial.degrees / rng.chisquare(terms.radial.degrees, (count, N, 1)))
+    X = means[chosen] + offsets
+    blocks = covariances.reshape(count, *family.block_shape(components, features))
+    parameters = family.standardised(weights, means, blocks, Units.plain(features))
+    if not terms.has_background:
         return parameters, np.where(hide(X), np.nan, X) if hide else X
     far = rng.random((count, N)) < BACKGROUND_WEIGHT / (1 + BACKGROUND_WEIGHT)
     X[far] = rng.uniform(-BACKGROUND_REACH, BACKGROUND_REACH, (far.sum(), features))
@@ -103,18 +127,21 @@ class OwnRows:
         self.keys = keys  # Of the chains that are being moved.
         self.terms = terms
 
-    def draw(self, parameters, keys, sweep):
+    def draw(self, parameters, randomness):
         sums = []
         for n, key in enumerate(self.keys):
             self._engines[key].terms = self.terms
-            own = Parameters(*(part[n : n + 1] for part in parameters))
-            sums.append(self._engines[key].draw(own, keys[n : n + 1], sweep))
-        return np.concatenate(sums)
+            own = Parameters(*(array[n : n + 1] for array in parameters.arrays), parameters.tied)
+            engine = self._engines[key]
+            sums.append(
+                engine.expect(own) if randomness is None else engine.draw(own, randomness.of_chain(n))
+            )
+        return Sums(np.concatenate([each.packed for each in sums]), parameters.n_features)
 
     def expect(self, parameters):
-        return self.draw(parameters, np.empty(0, np.uint64), 0)
+        return self.draw(parameters, None)
 
-    def resolve(self, coarseness):
+    def ensure_precision(self, coarseness):
         pass
 
 
@@ -132,7 +159,7 @@ def whole_choleskys(parameters):
 
 def statistics(parameters, X):
     """They use observed cells alone, and give padding no say."""
-    log_weights, means, _ = parameters
+    log_weights, means, _ = parameters.arrays
     features = X.shape[2]
     precision_cholesky, seen = whole_choleskys(parameters), ~np.isnan(X)[:, :, None]
     covariances = np.linalg.inv(precision_cholesky.swapaxes(2, 3) @ precision_cholesky)[:, None]
@@ -175,14 +202,15 @@ def worst_z(changes):
 
 
 def geweke(
-    move, covariance, prior=FIXED, floor=0.0, count=6000, moves=4, hide=None, sizes=K, features=2, plain=True
+    move, covariance, prior=FIXED, floor=0.0, count=6000, moves=4, hide=None, sizes=K, features=3, plain=True
 ):
     """The largest z-score among the changes that `move(chains)` makes in the statistics.
 
+    With three features, the indexing of a triangle first matters.
     Unless `plain`, the model has piles, rounding and a background.
     """
     rng, sizes = np.random.default_rng(0), Sizes.of(sizes)
-    terms = PLAIN_TERMS if plain else all_terms(features)
+    terms = Terms(radial=COMPONENT_TYPES[covariance].radial) if plain else all_terms(features)
     each = count // len(sizes.values) * (1 if plain else 40)  # Most are rejected.
     drawn = [draw_joint(prior, covariance, floor, each, rng, k, features, terms, hide) for k in sizes.values]
     X = np.concatenate([X for _, X in drawn])
@@ -196,7 +224,7 @@ def geweke(
     parameters, X = Parameters.stack([batch.take([n]) for batch, n in (members[i] for i in kept)]), X[kept]
     keys = rng.integers(2**64, size=len(X), dtype=np.uint64)
     model = model_of(prior, covariance, floor, features, terms)
-    chains = chains_for(OwnRows(X, keys, terms), model, parameters.copy(), keys, sizes)
+    chains = Chains(OwnRows(X, keys, terms), model, parameters.copy(), keys, sizes)
     for _ in range(moves):
         move(chains)
     moved = (chains.parameters.means[:, 0] != parameters.means[:, 0]).any(axis=1)

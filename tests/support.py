@@ -10,10 +10,13 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 import fastgmm
+from fastgmm.backends import backend_named
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import Engine
+from fastgmm.model.components import COMPONENT_TYPES
+from fastgmm.model.mixture import parameters_of
 
 # A standard normal passes this less than once in 100,000 times.
 Z_LIMIT = 4.5
@@ -74,6 +77,20 @@ def naive_arguments(mixture):
     )
 
 
+def family_of(covariance):
+    return COMPONENT_TYPES[covariance].family
+
+
+def as_parameters(mixture):
+    """As kernels take them, in units that change nothing."""
+    return parameters_of(mixture, Units.plain(mixture.n_features))
+
+
+def moments(sums):
+    """The counts, and the first and second moments, of the first mixture of a batch."""
+    return sums.counts[0], sums.first[0], sums.second[0]
+
+
 def run_python(code, *arguments, **environment):
     """What a script prints in a fresh interpreter."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
@@ -90,4 +107,9 @@ def engine_with_terms(X, spreads, terms, precision="float64", counts=None):
 
 
 def engine_of(X, precision="float64", units=None, threads=None, counts=None):
-    return Engine(Observations(ArrayTable(X), counts), units or Units.plain(X.shape[1]), precision, threads)
+    return Engine(
+        Observations(ArrayTable(X), counts),
+        units or Units.plain(X.shape[1]),
+        precision,
+        backend_named(threads=threads),
+    )

@@ -15,8 +15,8 @@ from numpy.testing import assert_array_equal
 
 import fastgmm
 from fastgmm.cli.main import main
+from fastgmm.data.shards import SHARD_ROWS
 from fastgmm.engines.cluster import ClusterEngine
-from fastgmm.engines.shards import SHARD_ROWS
 from fastgmm.engines.streamed import StreamedEngine
 from fastgmm.inference.sampler import Sampler
 from tests.support import blobs, short_run
@@ -155,7 +155,8 @@ def test_the_command_line_takes_a_scheduler(toy, suffix, cluster, loads, tmp_pat
     )
     command = ["fit", str(path), "-k", "2", "--seed", "0", "--draws", "5", "--json", "--transform", "arcsinh"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastgmm.inference.warmup._CHEAP", 0)
+        patch.setattr("fastgmm.inference.warmup.UNNOTICED_WORK", 0)
+        patch.setattr("fastgmm.inference.pilot.UNNOTICED_WORK", 0)
         assert main([*command, "--scheduler", cluster.scheduler_address]) == main(command) == 0
     there, here = map(json.loads, capsys.readouterr().out.splitlines())
     assert (there, loads) == (here, [ClusterEngine])

@@ -6,16 +6,14 @@ import numpy as np
 import pytest
 from scipy.special import gammaln
 
-from fastgmm.inference.chains import Chains
-from fastgmm.kernels.conjugate import DEGREES
+from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.posterior.diagnostics import diagnose
-from tests.joint import FIXED, prior_covariances
-from tests.support import Z_LIMIT, engine_of, matrices, short_run
+from tests.joint import FIXED, draw_from, prior_covariances, with_prior
+from tests.support import Z_LIMIT, engine_of, family_of, matrices, short_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastgmm.DataWarning")
-PLAIN = np.array([[-1.6, -1.0], [-1.1, -1.5], [0.9, 0.4], [2.2, 1.9]])
-IRREGULAR = np.array([[-1.6, -1.0], [1.4, np.nan], [1.4, np.nan], [1.4, np.nan]])
-PRIOR = FIXED.select(np.arange(2))
+PLAIN = np.array([[-1.6, -1.0, 0.3], [-1.1, -1.5, -0.6], [0.9, 0.4, 1.1], [2.2, 1.9, -0.2]])
+IRREGULAR = np.array([[-1.6, -1.0, 0.3], *[[1.4, np.nan, -0.6]] * 3])
 PAIRS = list(itertools.combinations(range(4), 2))
 
 
@@ -23,9 +21,9 @@ def group_evidence(rows, covariances):
     """p(observed cells | covariance) with the rows' shared mean integrated out."""
     size, seen = len(rows), ~np.isnan(rows.ravel())
     joint = np.kron(np.eye(size), covariances) + np.kron(
-        np.ones((size, size)), np.diag(np.square(PRIOR.mean_scale))
+        np.ones((size, size)), np.diag(np.square(FIXED.mean_scale))
     )
-    joint, offsets = joint[:, seen][:, :, seen], (rows - PRIOR.mean).ravel()[seen]
+    joint, offsets = joint[:, seen][:, :, seen], (rows - FIXED.mean).ravel()[seen]
     distance = np.linalg.solve(joint, offsets) @ offsets
     return np.exp(-(distance + np.linalg.slogdet(2 * np.pi * joint)[1]) / 2)
 
@@ -35,7 +33,9 @@ def enumerated(X, sizes, covariance, rng):
 
     Assignments, weights and means are summed out exactly, and covariances over prior draws.
     """
-    draws = matrices(prior_covariances(FIXED, covariance, max(sizes), 10_000, rng), covariance, max(sizes), 2)
+    draws = matrices(
+        prior_covariances(FIXED, covariance, max(sizes), 10_000, rng, 3), covariance, max(sizes), 3
+    )
     masses, events, alpha, evidence = [], [], FIXED.concentration, {}
     for size in sizes:
         for labels in map(np.array, itertools.product(range(size), repeat=len(X))):
@@ -55,11 +55,11 @@ def enumerated(X, sizes, covariance, rng):
 def worst_z(covariance, method, draws, rng, X=PLAIN, sizes=range(2, 3), counts=None):
     given = X if counts is None else X[: len(counts)]
     options = {"covariance": covariance, "method": method, "draws": draws, "counts": counts}
-    options |= {"prior": PRIOR, "ties": False}  # Repeated rows are exact numbers here.
+    options |= {"prior": FIXED, "ties": False}  # Repeated rows are exact numbers here.
     whole = short_run(given, sizes, chains=32, **options).whole
     *runs, places = whole.weights.shape
-    shape = {"full": (places, 2, 2), "tied": (2, 2), "diag": (places, 2), "spherical": (places,)}[covariance]
-    full, shares = matrices(whole.blocks.reshape(*runs, *shape), covariance, places, 2), []
+    shape = family_of(covariance).public_shape(places, 3)
+    full, shares = matrices(whole.blocks.reshape(*runs, *shape), covariance, places, 3), []
     for row in X:
         seen = ~np.isnan(row)
         offsets, marginal = (row - whole.means)[..., seen], full[..., seen, :][..., seen]
@@ -88,27 +88,26 @@ def test_with_unknown_k(covariance, rng):
 
 
 def test_enumeration_catches_a_planted_bug(covariance, rng, monkeypatch):
-    draw = Chains._draw_parameters
+    step = GibbsSweep.step
 
-    def with_wrong_shape(chains, sums):
-        chains.model.spread[DEGREES] += 1
-        draw(chains, sums)
-        chains.model.spread[DEGREES] -= 1
+    def with_wrong_shape(move, chains):
+        model = chains.model
+        chains.model = with_prior(model, degrees=model.prior.degrees + 1)
+        step(move, chains)
+        chains.model = model
 
-    monkeypatch.setattr(Chains, "_draw_parameters", with_wrong_shape)
+    monkeypatch.setattr(GibbsSweep, "step", with_wrong_shape)
     assert worst_z(covariance, "gibbs", 3000, rng) > Z_LIMIT
 
 
 def test_enumeration_catches_one_label_for_all_repeats_of_a_row(covariance, rng, monkeypatch):
     first, repeated = engine_of(IRREGULAR[:1]), engine_of(IRREGULAR[1:2])
 
-    def sweep(chains):
-        arguments = chains.parameters, chains.keys, chains.clock
+    def step(_, chains):
+        arguments = chains.parameters, chains.randomness
         first.units = repeated.units = chains.engine.units
         first._load(), repeated._load()
-        sums = first.draw(*arguments) + 3 * repeated.draw(*arguments)
-        chains._draw_parameters(sums)
-        return sums
+        draw_from(chains, first.draw(*arguments) + repeated.draw(*arguments) * 3)
 
-    monkeypatch.setattr(Chains, "sweep", sweep)
+    monkeypatch.setattr(GibbsSweep, "step", step)
     assert worst_z(covariance, "gibbs", 2000, rng, IRREGULAR, counts=[1, 3]) > Z_LIMIT

@@ -11,7 +11,7 @@ from fastgmm.data.ties import CEILING, ColumnTies, Pile, Ties
 from fastgmm.engines.engine import Engine
 from fastgmm.posterior.diagnostics import diagnose
 from tests.joint import FIXED, above_floor, prior_covariances
-from tests.support import Z_LIMIT, matrices, short_run
+from tests.support import Z_LIMIT, family_of, matrices, short_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastgmm.DataWarning")
 # The first column is rounded, and the last two rows are one row with a count of 2, at the second's ceiling.
@@ -28,7 +28,7 @@ PAIRS = list(itertools.combinations(range(4), 2))
 @pytest.fixture(autouse=True)
 def stated_model(monkeypatch):
     """Four rows show no pile and need no background, so both are put in by hand."""
-    monkeypatch.setattr("fastgmm.model.statement.find_ties", lambda *_: TIES)
+    monkeypatch.setattr("fastgmm.model.preparation.find_ties", lambda *_: TIES)
     monkeypatch.setattr("fastgmm.data.background.EXPECTED_ROWS", FAR_WEIGHT * len(X))
     monkeypatch.setattr(Engine, "drop_background", lambda _: None)
 
@@ -79,7 +79,7 @@ def worst_z(covariance, method, draws, rng, sizes=range(2, 3)):
     posterior = short_run(GIVEN, sizes, counts=[1, 1, 2], chains=32, **options)
     whole = posterior.whole
     *runs, places = whole.weights.shape
-    shape = posterior.family.public_shape(places, 3)
+    shape = family_of(covariance).public_shape(places, 3)
     full = matrices(whole.blocks.reshape(*runs, *shape), covariance, places, 3)
     shares, far = [], []
     for row, factor, far_density in zip(X, np.moveaxis(factors(full), 2, 0), FAR_DENSITIES, strict=True):
@@ -107,5 +107,5 @@ def test_with_unknown_k(covariance, rng):
 
 def test_a_pile_that_stands_for_its_centre_alone_is_caught(rng, monkeypatch):
     narrow = Ties((TIES.columns[0], ColumnTies(piles=(PILE._replace(sd=0.0),)), ColumnTies()))
-    monkeypatch.setattr("fastgmm.model.statement.find_ties", lambda *_: narrow)
+    monkeypatch.setattr("fastgmm.model.preparation.find_ties", lambda *_: narrow)
     assert worst_z("full", "gibbs", 800, rng) > Z_LIMIT

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import fastgmm
 from fastgmm.cli.main import main
-from fastgmm.inference.chains import Chains
+from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.sampler import Sampler
 from tests.support import blobs, short_run
 
@@ -22,7 +22,9 @@ X = blobs(4000)[0] + 1.5 * np.random.default_rng(1).normal(size=(4000, 2))
 
 
 def assert_same(first, second):
-    for one, other in zip((*first.trace, *first.whole), (*second.trace, *second.whole), strict=True):
+    for one, other in zip(
+        first.aligned.arrays + first.whole.arrays, second.aligned.arrays + second.whole.arrays, strict=True
+    ):
         assert_array_equal(one, other)
 
 
@@ -204,7 +206,7 @@ def test_a_full_disk_leaves_earlier_files_whole(toy_posterior, tmp_path, room, c
 
 
 def test_what_cannot_be_written_is_refused_before_the_run(tmp_path, monkeypatch):
-    monkeypatch.delattr(Chains, "sweep")
+    monkeypatch.setattr(GibbsSweep, "step", None)
     for path in (tmp_path / "no" / "folder", tmp_path):
         with pytest.raises(OSError, match="cannot write"):
             fastgmm.sample(X, 3, checkpoint=path)

@@ -25,9 +25,9 @@ def fit(_=None):
 # One small kernel, with callees in other files.
 SMALL = """
 import numpy as np, fastgmm
-from fastgmm.kernels.linalg import invert_choleskys
-from fastgmm.model.family import precision_cholesky_of
-print(*precision_cholesky_of(np.array([[4.0]]))[0], sum(invert_choleskys.stats.cache_hits.values()), fastgmm.__file__)
+from fastgmm.kernels.linalg import invert_choleskys, precision_cholesky_of
+factor = precision_cholesky_of(np.array([[4.0]]))
+print(*factor[0], sum(invert_choleskys.stats.cache_hits.values()), fastgmm.__file__)
 """
 
 

@@ -1,4 +1,4 @@
-"""Inputs that break other mixture libraries, all with default settings."""
+"""Inputs that break other mixture libraries. Settings are the defaults, except where a test names a prior."""
 
 import itertools
 
@@ -27,7 +27,7 @@ def sample_variances(X, labels):
 
 
 def assert_finite(posterior, X):
-    for values in (*posterior.trace, posterior.log_prob(X), posterior.predict_proba(X)):
+    for values in (*posterior.aligned.arrays, posterior.log_prob(X), posterior.predict_proba(X)):
         assert np.isfinite(values).all()
 
 

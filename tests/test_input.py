@@ -159,3 +159,19 @@ def test_every_table_with_names_is_matched_by_them_everywhere(table):
         with pytest.raises(ValueError, match="no column named 'b'"):
             model.log_prob(table({"a": a, "c": b}))
     assert_array_equal(posterior.impute(swapped), posterior.impute(rows)[:, ::-1])
+
+
+def test_the_path_of_a_text_file_gives_the_fit_of_its_numbers(toy, tmp_path):
+    frame = pd.DataFrame(toy, columns=["a", "b"])
+    frame.assign(name="x").to_csv(tmp_path / "rows.csv", sep=";", decimal=",", index=False)
+    frame[["b", "a"]].to_csv(tmp_path / "swapped.csv", index=False)
+    with pytest.warns(fastgmm.DataWarning, match="left out the columns 'name'"):
+        posterior = short_run(tmp_path / "rows.csv", 2)
+    assert_array_equal(posterior.means.draws, short_run(frame, 2).means.draws)
+    assert_array_equal(posterior.log_prob(tmp_path / "swapped.csv"), posterior.log_prob(frame))
+
+
+def test_an_error_in_a_text_file_gives_advice_that_python_can_follow(tmp_path):
+    (tmp_path / "rows.csv").write_text("a,b\n1.5,2\n2.5,oops\n3.5,1\n")
+    with pytest.raises(ValueError, match=r"rows.csv: row 2, column 'b' holds 'oops'.*pass the frame$"):
+        fastgmm.sample(tmp_path / "rows.csv", 1)

@@ -1,21 +1,22 @@
 """Every move leaves the posterior invariant, and the test that says so catches planted bugs."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
-from fastgmm.data.units import Units
-from fastgmm.inference.chains import Chains
-from fastgmm.inference.collapsed import Collapsed
-from fastgmm.inference.coordinates import Coordinates
-from fastgmm.inference.curvature import Laplace
-from fastgmm.inference.ridge import Ridge
-from fastgmm.inference.schedule import Schedule
-from fastgmm.inference.telescope import OpenChains
-from fastgmm.kernels.conjugate import DEGREES, FLOOR, propose_precisions
-from fastgmm.kernels.layout import PLAIN_TERMS, moments
+from fastgmm.inference.laplace import Laplace
+from fastgmm.inference.moves.base import Schedule
+from fastgmm.inference.moves.collapsed import Collapsed
+from fastgmm.inference.moves.gibbs import GibbsSweep
+from fastgmm.inference.moves.ridge import Ridge
+from fastgmm.kernels.conjugate import propose_precisions
+from fastgmm.kernels.parameters import PLAIN_TERMS
+from fastgmm.kernels.sums import Sums
+from fastgmm.model.coordinates import Coordinates
 from fastgmm.model.sizes import Sizes
-from tests.joint import FIXED, LEARNT, geweke, whole_choleskys
-from tests.support import Z_LIMIT, engine_with_terms, random_mixture
+from tests.joint import FIXED, LEARNT, draw_from, geweke, sweep, whole_choleskys, with_prior
+from tests.support import Z_LIMIT, as_parameters, engine_with_terms, random_mixture
 
 # The second has the form of the default: a learnt scale, and a floor that often binds.
 priors = pytest.mark.parametrize(("prior", "floor"), [(FIXED, 0.0), (LEARNT, 0.2)], ids=["fixed", "learnt"])
@@ -25,7 +26,7 @@ def collapsed_move(chains, counts=(2.0, 1.5, 2.5), coordinates_type=Coordinates,
     """Tuned on nothing: exactness must not rest on the approximation."""
     rng = np.random.default_rng(1)
     features = chains.parameters.means.shape[2]
-    mode = random_mixture(rng, 3, features, chains.model.family.name).parameters(Units.plain(features))
+    mode = as_parameters(random_mixture(rng, 3, features, chains.model.family.name))
     coordinates = coordinates_type(chains.model, mode, np.array(counts))
     directions = np.linalg.qr(rng.normal(size=(coordinates.size, 3)))[0].T
     ridge = ridge_type(directions[:2], 0.04 * np.array([[1, 1], [1, -2]])[..., None] * directions[2])
@@ -33,12 +34,12 @@ def collapsed_move(chains, counts=(2.0, 1.5, 2.5), coordinates_type=Coordinates,
 
 
 def collapsed(chains):
-    collapsed_move(chains).move(chains)
+    collapsed_move(chains).step(chains)
 
 
 @priors
 def test_gibbs(covariance, prior, floor):
-    assert geweke(Chains.sweep, covariance, prior, floor, count=10_000) < Z_LIMIT
+    assert geweke(sweep, covariance, prior, floor, count=10_000) < Z_LIMIT
 
 
 @priors
@@ -46,9 +47,31 @@ def test_collapsed(covariance, prior, floor):
     assert geweke(collapsed, covariance, prior, floor) < Z_LIMIT
 
 
+class MustMove:
+    """The sweep of a blend moves every chain, and would hide a collapsed move that is always rejected."""
+
+    def __init__(self, move):
+        self._move = move
+
+    def step(self, chains):
+        before = chains.parameters.means.copy()
+        self._move.step(chains)
+        assert (chains.parameters.means != before).any(axis=(1, 2)).mean() > 0.1, "it seldom moves"
+
+
+def test_a_collapsed_move_that_always_rejects_is_caught():
+    def blend(chains):
+        hopeless = dataclasses.replace(collapsed_move(chains), angle=np.nan)
+        Schedule((MustMove(hopeless), GibbsSweep())).iterate(chains)
+
+    with pytest.raises(AssertionError, match="seldom moves"):
+        geweke(blend, "diag", count=200)
+
+
 def test_a_blend_whose_collapsed_move_leaves_a_component_out(covariance):
     def blend(chains):
-        Schedule(True, collapsed_move(chains, counts=(3.0, 0.0, 3.0))).iterate(chains)
+        move = MustMove(collapsed_move(chains, counts=(3.0, 0.0, 3.0)))
+        Schedule((move, GibbsSweep())).iterate(chains)
 
     assert geweke(blend, covariance, LEARNT, 0.2, moves=2) < Z_LIMIT
 
@@ -56,24 +79,23 @@ def test_a_blend_whose_collapsed_move_leaves_a_component_out(covariance):
 def sweep_without_log_determinant(chains):
     parameters = chains.parameters
     log_determinant = np.log(np.einsum("nkii->nki", whole_choleskys(parameters))).sum(2)
-    tilted = parameters._replace(log_weights=parameters.log_weights - log_determinant)
-    chains.model.draw(
-        parameters, chains.engine.draw(tilted, chains.keys, chains.clock), chains.keys, chains.clock
-    )
-    chains.clock += 1
+    tilted = parameters.with_log_weights(parameters.log_weights - log_determinant)
+    draw_from(chains, chains.engine.draw(tilted, chains.randomness))
 
 
 def sweep_with_wrong_shape(chains):
-    chains.model.spread[DEGREES] += 1
-    chains.sweep()
-    chains.model.spread[DEGREES] -= 1
+    model = chains.model
+    chains.model = with_prior(model, degrees=model.prior.degrees + 1)
+    sweep(chains)
+    chains.model = model
 
 
 def sweep_from_the_old_state(chains):
     old = chains.parameters.copy()
-    counts, first, _ = moments(chains.sweep(), 2)
+    sweep(chains)
+    counts, first = chains.latest_sums().counts, chains.latest_sums().first
     precision = whole_choleskys(old).swapaxes(2, 3) @ whole_choleskys(old)
-    centre, strength = chains.model.location
+    centre, strength = chains.model.prior.mean, chains.model.prior.mean_precision
     spread = np.linalg.inv(counts[..., None, None] * precision + np.diag(strength))
     pull = precision @ (first + counts[..., None] * old.means)[..., None] + (strength * centre)[:, None]
     noise = np.linalg.cholesky(spread) @ chains.generator().normal(size=pull.shape)
@@ -92,13 +114,13 @@ def test_planted_gibbs_bugs_are_caught(covariance, bug):
 class WithoutJacobian(Coordinates):
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self._powers = self._powers - 1
+        self._components._powers = self._components._powers - 1
 
 
 def test_a_planted_jacobian_bug_is_caught(covariance):
     assert (
         geweke(
-            lambda chains: collapsed_move(chains, coordinates_type=WithoutJacobian).move(chains), covariance
+            lambda chains: collapsed_move(chains, coordinates_type=WithoutJacobian).step(chains), covariance
         )
         > Z_LIMIT
     )
@@ -110,7 +132,7 @@ class Stretching(Ridge):
 
 
 def test_a_bend_that_is_no_shear_is_caught():
-    assert geweke(lambda chains: collapsed_move(chains, ridge_type=Stretching).move(chains), "diag") > Z_LIMIT
+    assert geweke(lambda chains: collapsed_move(chains, ridge_type=Stretching).step(chains), "diag") > Z_LIMIT
 
 
 def missing_at_random(X):
@@ -121,33 +143,33 @@ def missing_at_random(X):
     return hidden
 
 
-@pytest.mark.parametrize("move", [Chains.sweep, collapsed])
+@pytest.mark.parametrize("move", [sweep, collapsed])
 def test_with_missing_cells(covariance, move):
     assert geweke(move, covariance, LEARNT, 0.2, hide=missing_at_random) < Z_LIMIT
 
 
 def test_filling_gaps_without_their_noise_is_caught(covariance):
-    def sweep(chains):
-        chains._draw_parameters(chains.engine.expect(chains.parameters))
+    def planted(chains):
+        draw_from(chains, chains.engine.expect(chains.parameters))
 
     # With one component, an expect pass differs from a draw in nothing else.
-    assert geweke(sweep, covariance, count=10_000, hide=missing_at_random, sizes=1) > Z_LIMIT
+    assert geweke(planted, covariance, count=10_000, hide=missing_at_random, sizes=1) > Z_LIMIT
 
 
 @priors
 def test_with_unknown_k(covariance, prior, floor):
-    assert geweke(OpenChains.sweep, covariance, prior, floor, sizes=range(1, 6)) < Z_LIMIT
+    assert geweke(sweep, covariance, prior, floor, sizes=range(1, 6)) < Z_LIMIT
 
 
 def test_a_blend_with_unknown_k(covariance):
     def blend(chains):
         def move(some):
             some.engine.keys = some.keys
-            collapsed_move(some, counts=(3.0, 0.0, 3.0)).move(some)
+            MustMove(collapsed_move(some, counts=(3.0, 0.0, 3.0))).step(some)
             some.engine.keys = chains.keys
 
         chains.move_those_of_size(3, move)
-        chains.sweep()
+        sweep(chains)
 
     assert geweke(blend, covariance, LEARNT, 0.2, moves=3, sizes=range(2, 5)) < Z_LIMIT
 
@@ -157,42 +179,41 @@ def test_a_wrong_count_of_labellings_is_caught(covariance, monkeypatch):
     monkeypatch.setattr(
         Sizes, "log_joint", lambda sizes, *given: log_joint(sizes, *given) - np.log(sizes.values)
     )
-    assert geweke(OpenChains.sweep, covariance, count=2000, sizes=range(1, 6)) > Z_LIMIT
+    assert geweke(sweep, covariance, count=2000, sizes=range(1, 6)) > Z_LIMIT
 
 
 def test_empty_components_born_below_the_floor_are_caught(monkeypatch):
-    def without_floor(filled, spread, *rest):
-        return propose_precisions(filled, spread * (np.arange(4) != FLOOR)[:, None, None], *rest)
+    def without_floor(filled, degrees, shape, rate, floor, *rest):
+        return propose_precisions(filled, degrees, shape, rate, 0 * floor, *rest)
 
-    monkeypatch.setattr("fastgmm.inference.telescope.propose_precisions", without_floor)
-    assert geweke(OpenChains.sweep, "diag", LEARNT, 0.2, sizes=range(1, 6)) > Z_LIMIT
-
-
-# With three features, a triangle's indexing first matters.
-REAL_DATA = {"prior": LEARNT, "floor": 0.1, "features": 3, "plain": False, "count": 4000}
+    monkeypatch.setattr("fastgmm.kernels.conjugate.propose_precisions", without_floor)
+    assert geweke(sweep, "diag", LEARNT, 0.2, sizes=range(1, 6)) > Z_LIMIT
 
 
-@pytest.mark.parametrize("move", [Chains.sweep, collapsed])
+REAL_DATA = {"prior": LEARNT, "floor": 0.1, "plain": False, "count": 4000}
+
+
+@pytest.mark.parametrize("move", [sweep, collapsed])
 @pytest.mark.parametrize("hide", [None, missing_at_random])
 def test_with_piles_rounding_and_a_background(covariance, move, hide):
     assert geweke(move, covariance, hide=hide, **REAL_DATA) < Z_LIMIT
 
 
 def test_with_piles_rounding_a_background_and_unknown_k(covariance):
-    assert geweke(OpenChains.sweep, covariance, sizes=range(1, 5), **REAL_DATA) < Z_LIMIT
+    assert geweke(sweep, covariance, sizes=range(1, 5), **REAL_DATA) < Z_LIMIT
 
 
 def without(term, move):
     def planted(chains):
         chains.engine.terms = chains.engine.terms._replace(**{term: getattr(PLAIN_TERMS, term)})
         if term == "steps":
-            chains.model = chains.model._replace(steps=PLAIN_TERMS.steps)
+            chains.model = with_prior(chains.model, steps=PLAIN_TERMS.steps)
         move(chains)
 
     return planted
 
 
-@pytest.mark.parametrize("move", [Chains.sweep, collapsed])
+@pytest.mark.parametrize("move", [sweep, collapsed])
 @pytest.mark.parametrize("term", ["piled", "steps", "background"])
 def test_a_forgotten_term_is_caught(term, move, monkeypatch):
     if term == "piled":
@@ -204,5 +225,5 @@ def test_a_forgotten_term_is_caught(term, move, monkeypatch):
 
 
 def test_counting_the_background_among_the_rows_that_fix_k_is_caught(monkeypatch):
-    monkeypatch.setattr("fastgmm.inference.telescope.far_count", lambda sums: 0 * sums[..., 0, 0])
-    assert geweke(OpenChains.sweep, "diag", sizes=range(1, 5), **REAL_DATA) > Z_LIMIT
+    monkeypatch.setattr(Sums, "far", property(lambda sums: 0 * sums.log_likelihood))
+    assert geweke(sweep, "diag", sizes=range(1, 5), **REAL_DATA) > Z_LIMIT

@@ -11,12 +11,23 @@ from scipy import stats
 
 import fastgmm
 from benchmarks import naive
-from fastgmm.data.units import Units
 from fastgmm.kernels import irregular, random
 from fastgmm.kernels.jit import kernel
-from fastgmm.kernels.layout import COUNT, log_likelihood, moments
+from fastgmm.kernels.layout import COUNT
+from fastgmm.kernels.parameters import Randomness
 from fastgmm.posterior.diagnostics import diagnose
-from tests.support import Z_LIMIT, agreement, blobs, engine_of, naive_arguments, random_mixture, short_run
+from tests.support import (
+    Z_LIMIT,
+    agreement,
+    as_parameters,
+    blobs,
+    engine_of,
+    family_of,
+    moments,
+    naive_arguments,
+    random_mixture,
+    short_run,
+)
 
 
 def conditionals(row, mixture):
@@ -54,12 +65,12 @@ def test_expectations_and_scores_match_linear_algebra(covariance, features, comp
 
     shares = shares * counts[:, None]
     second = np.einsum("nk,nkij->kij", shares, spreads + offsets[..., None] * offsets[..., None, :])
-    second = second if mixture.family.triangular else np.einsum("kii->ki", second)
-    sums = engine_of(X, counts=counts).expect(mixture.parameters(Units.plain(features)))[0]
+    second = second if family_of(covariance).correlated else np.einsum("kii->ki", second)
+    sums = engine_of(X, counts=counts).expect(as_parameters(mixture))
     expected = shares.sum(0), np.einsum("nk,nki->ki", shares, offsets), second
-    for found, wanted in zip(moments(sums, features), expected, strict=True):
+    for found, wanted in zip(moments(sums), expected, strict=True):
         assert_allclose(found.reshape(wanted.shape), wanted, atol=1e-8)
-    assert log_likelihood(sums) == pytest.approx(counts @ naive.logsumexp(scores), rel=1e-10)
+    assert sums.log_likelihood[0] == pytest.approx(counts @ naive.logsumexp(scores), rel=1e-10)
 
 
 def test_labels_match_the_reference_on_the_same_uniforms(covariance, rng):
@@ -69,9 +80,9 @@ def test_labels_match_the_reference_on_the_same_uniforms(covariance, rng):
     random.fill_row_uniforms(keys[0], 3, irregular.TILE_OFFSET, uniforms)
     weights, means, covariances = naive_arguments(mixture)
     scores = naive.log_joint(X[:, ::2], weights, means[:, ::2], covariances[:, ::2, ::2])
-    sums = engine_of(X).draw(mixture.parameters(Units.plain(3)), keys, 3)[0]
+    sums = engine_of(X).draw(as_parameters(mixture), Randomness(keys, 3))
     assert_array_equal(
-        sums[:, COUNT], np.bincount(naive.draw_labels(scores, uniforms.ravel()[:5000]), minlength=11)
+        sums.counts[0], np.bincount(naive.draw_labels(scores, uniforms.ravel()[:5000]), minlength=11)
     )
 
 
@@ -79,14 +90,14 @@ def test_a_count_draws_sums_as_its_repeats_would(covariance, rng):
     mixture, counts = random_mixture(rng, 3, 4, covariance), np.array([2, 3, 5, 150, 4])
     X = with_gaps(mixture.sample(5, rng)[0], 0.7, rng)
     batch, keys = (
-        mixture.parameters(Units.plain(4)).repeat(20_000),
+        as_parameters(mixture).repeat(20_000),
         rng.integers(2**64, size=20_000, dtype=np.uint64),
     )
     for row, count in zip(X[:, None], counts, strict=True):
         counted = engine_of(row, counts=np.array([1.0 * count]))
-        expected = counted.expect(batch.take([0])).ravel()
+        expected = counted.expect(batch.take([0])).packed.ravel()
         both = [
-            e.draw(batch, keys + np.uint64(n), 0).reshape(20_000, -1) - expected
+            e.draw(batch, Randomness(keys + np.uint64(n), 0)).packed.reshape(20_000, -1) - expected
             for n, e in enumerate([counted, engine_of(row.repeat(count, axis=0))])
         ]
         # Sums of components that are seldom drawn have too long a tail for a z-score.

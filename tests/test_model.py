@@ -7,11 +7,17 @@ from scipy import integrate, stats
 
 import fastgmm
 from benchmarks import naive
-from fastgmm.data.units import Units
-from fastgmm.inference.coordinates import Coordinates
-from fastgmm.kernels.layout import PLAIN_TERMS
+from fastgmm.kernels.parameters import PLAIN_TERMS
+from fastgmm.model.coordinates import Coordinates
 from tests.joint import LEARNT, all_terms, model_of
-from tests.support import Z_LIMIT, engine_with_terms, naive_arguments, random_mixture
+from tests.support import (
+    Z_LIMIT,
+    as_parameters,
+    engine_with_terms,
+    family_of,
+    naive_arguments,
+    random_mixture,
+)
 
 
 @given(
@@ -47,7 +53,7 @@ def test_a_component_of_no_weight_is_allowed():
 def test_prior_density_matches_scipy(covariance, rng):
     mixture = random_mixture(rng, 3, 2, covariance)
     scale = 1.7 if covariance == "spherical" else np.array([1.7, 0.6])
-    if mixture.family.triangular:
+    if family_of(covariance).correlated:
         wishart = stats.invwishart(2 * 2.5 + 1, 2 * np.diag(scale))
         spread = sum(map(wishart.logpdf, mixture.covariances.reshape(-1, 2, 2)))
     else:
@@ -78,10 +84,10 @@ def test_a_hyperprior_is_integrated_out(rng):
 
 @pytest.mark.parametrize("terms", [PLAIN_TERMS, all_terms(3)], ids=["plain", "all terms"])
 def test_the_collapsed_gradient_is_that_of_the_density(covariance, terms, rng):
-    mixture, units = random_mixture(rng, 3, 3, covariance), Units.plain(3)
+    mixture = random_mixture(rng, 3, 3, covariance)
     engine = engine_with_terms(mixture.sample(200, rng)[0], rng.random((200, 3)), terms)
     coordinates = Coordinates(
-        model_of(LEARNT, covariance, 0.1, 3, terms), mixture.parameters(units), 200 * mixture.weights
+        model_of(LEARNT, covariance, 0.1, 3, terms), as_parameters(mixture), 200 * mixture.weights
     )
     point, steps = rng.normal(size=coordinates.size), 1e-5 * np.eye(coordinates.size)
     points = np.vstack([point, point + steps, point - steps])

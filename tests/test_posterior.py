@@ -48,14 +48,14 @@ def test_a_row_s_result_does_not_depend_on_the_others(toy, toy_posterior, rows, 
 
 def test_shuffled_labels_are_restored(covariance, rng):
     posterior = short_run(blobs(400)[0], 3, covariance=covariance, draws=50)
-    shuffled = posterior.trace.copy()
+    shuffled = posterior.aligned.copy()
     for place in np.ndindex(4, 50):
         order = rng.permutation(3)
-        for part in shuffled[:4]:
-            part[place] = part[place][order if part.shape[2] > 1 else 0]
+        for part in shuffled.by_component:
+            part[place] = part[place][order]
     reorder(shuffled, alignment(shuffled))
     assert_array_equal(shuffled.means, posterior.means.draws)
-    assert_array_equal(shuffled.blocks, posterior.trace.blocks)
+    assert_array_equal(shuffled.blocks, posterior.aligned.blocks)
     assert (np.diff(posterior.weights.mean()) < 0).all()
 
 

@@ -139,3 +139,16 @@ def test_import_loads_no_extra_compiles_nothing_and_a_missing_extra_is_named():
                 print(str(error).split()[-1])
     """
     assert run_python(script).splitlines() == ["set()", "0", "'.[plot]'", "'.[sklearn]'"]
+
+
+@pytest.mark.parametrize("n_components", [2, "auto"])
+def test_a_pickle_holds_the_saved_format_and_names_only_public_classes(n_components):
+    rows = frame()
+    posterior = short_run(rows, n_components, transform="arcsinh")
+    data = pickle.dumps((posterior, posterior.mean()))
+    assert b"fastgmm." not in data
+    assert b"header.npy" in data
+    restored, point = pickle.loads(data)
+    assert restored.summary() == posterior.summary()
+    assert_array_equal(restored.log_prob(rows), posterior.log_prob(rows))
+    assert_array_equal(point.log_prob(rows), posterior.mean().log_prob(rows))

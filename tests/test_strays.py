@@ -65,7 +65,7 @@ def test_clean_rows_get_the_plain_model():
     )
     assert_array_equal(default.covariances.draws, plain.covariances.draws)
     searched = short_run(B, 3)
-    assert searched.run.background is None
+    assert searched.run.encoding.background is None
     assert not searched.outlier_proba([[4, 4], [800, 0]]).any()
 
 

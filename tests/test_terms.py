@@ -9,12 +9,18 @@ from scipy import optimize
 
 from benchmarks import naive
 from fastgmm.data.rows import Rows
-from fastgmm.data.units import Units
 from fastgmm.inference.start.em import run_em
-from fastgmm.kernels.layout import Terms, far_count, log_likelihood, moments, observed_counts
-from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
+from fastgmm.kernels.parameters import Randomness, Terms
 from tests.joint import FIXED, model_of
-from tests.support import Z_LIMIT, engine_with_terms, naive_arguments, random_mixture
+from tests.support import (
+    Z_LIMIT,
+    as_parameters,
+    engine_with_terms,
+    family_of,
+    moments,
+    naive_arguments,
+    random_mixture,
+)
 from tests.test_irregular import conditionals, with_gaps
 
 
@@ -47,22 +53,22 @@ def test_expectations_and_scores(covariance, precision, features, components, ga
     offsets = centres - mixture.means
     scatter += offsets[..., None] * offsets[..., None, :] + (spreads[..., None] * np.eye(features))[:, None]
     second = np.einsum("kn,nkij->kij", shares, scatter)
-    second = second if mixture.family.triangular else np.einsum("kii->ki", second)
+    second = second if family_of(covariance).correlated else np.einsum("kii->ki", second)
 
     tolerance = 3e-3 if precision == "float32" else 1e-8
     engine = engine_with_terms(X, spreads, terms, precision, counts)
-    parameters = mixture.parameters(Units.plain(features))
-    sums = engine.expect(parameters)[0]
+    parameters = as_parameters(mixture)
+    sums = engine.expect(parameters)
     expected = np.sum(shares, axis=1), np.einsum("kn,nki->ki", shares, offsets), second
-    for found, wanted in zip(moments(sums, features), expected, strict=True):
+    for found, wanted in zip(moments(sums), expected, strict=True):
         assert_allclose(found.reshape(wanted.shape), wanted, atol=tolerance)
-    assert_allclose(observed_counts(sums, features), np.array(shares) @ ~np.isnan(X), atol=tolerance)
-    assert far_count(sums) == pytest.approx(far.sum(), abs=tolerance)
-    assert log_likelihood(sums) == pytest.approx(counts @ naive.logsumexp(with_far), abs=tolerance)
+    assert_allclose(sums.observed[0], np.array(shares) @ ~np.isnan(X), atol=tolerance)
+    assert sums.far[0] == pytest.approx(far.sum(), abs=tolerance)
+    assert sums.log_likelihood[0] == pytest.approx(counts @ naive.logsumexp(with_far), abs=tolerance)
 
     results = engine.scorer(parameters).score(Rows(X.T.copy(), spreads.T[terms.piled]), memberships=True)
-    assert_allclose(results[LOG_DENSITY], naive.logsumexp(scores), atol=tolerance)
-    assert_allclose(results[MEMBERSHIP:].T, naive.responsibilities(scores), atol=tolerance)
+    assert_allclose(results.log_density, naive.logsumexp(scores), atol=tolerance)
+    assert_allclose(results.memberships.T, naive.responsibilities(scores), atol=tolerance)
 
 
 @pytest.mark.parametrize(("components", "features"), [(2, 2), (9, 6)], ids=["by share", "by row"])
@@ -71,15 +77,15 @@ def test_drawn_sums_average_to_the_expected_ones(covariance, components, feature
     mixture, X, spreads, terms = random_case(rng, covariance, components, features, 300, 0.2 * irregular)
     engine = engine_with_terms(X, spreads, terms, "float32", 1.0 + rng.poisson(irregular, len(X)))
     parameters, keys = (
-        mixture.parameters(Units.plain(features)),
+        as_parameters(mixture),
         rng.integers(2**64, size=2000, dtype=np.uint64),
     )
-    expected = engine.expect(parameters)[0]
-    drawn = engine.draw(parameters.repeat(len(keys)), keys, 0)
-    assert_allclose(far_count(drawn) + moments(drawn, features)[0].sum(axis=1), engine.n_rows)
-    assert far_count(expected) > 10
-    often = moments(expected, features)[0] > 1  # Rarer ones have too long a tail for a z-score.
-    change = (drawn - expected)[:, often, 1:]
+    expected = engine.expect(parameters)
+    drawn = engine.draw(parameters.repeat(len(keys)), Randomness(keys, 0))
+    assert_allclose(drawn.far + drawn.counts.sum(axis=1), engine.n_rows)
+    assert expected.far[0] > 10
+    often = expected.counts[0] > 1  # Rarer ones have too long a tail for a z-score.
+    change = (drawn.packed - expected.packed)[:, often, 1:]
     assert (np.abs(change.mean(0)) <= Z_LIMIT * change.std(0) / np.sqrt(len(keys)) + 1e-3).all()
 
 
@@ -87,7 +93,7 @@ def test_em_finds_the_most_likely_gaussian_on_a_grid(rng):
     X = np.rint(0.4 * rng.normal(size=(20_000, 2)) * [1, 3])
     terms = Terms(steps=np.ones(2))
     model = model_of(FIXED, "diag", 1e-3, terms=terms)
-    start = random_mixture(rng, 1, 2, "diag").parameters(Units.plain(2))
+    start = as_parameters(random_mixture(rng, 1, 2, "diag"))
     mode = run_em(engine_with_terms(X, 0 * X, terms), model, start, 10)
 
     def loss(variance, column):

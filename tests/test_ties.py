@@ -16,7 +16,8 @@ from fastgmm.data.table import ArrayTable
 from fastgmm.inference.problem import set_up
 from fastgmm.inference.start.em import run_em
 from fastgmm.inference.start.evidence import Evidence
-from fastgmm.model.family import family_named
+from fastgmm.model.components import COMPONENT_TYPES
+from fastgmm.model.mixture import parameters_of
 from fastgmm.model.sizes import Sizes
 from fastgmm.posterior.diagnostics import diagnose
 from tests.support import CORNERS, Z_LIMIT, agreement, corners, short_run
@@ -175,12 +176,12 @@ def test_zeros_inside_a_cluster_are_no_cluster_and_come_back_as_zeros(share, rng
 
 def test_a_component_for_each_grid_value_has_less_evidence_than_the_blobs():
     X = np.rint(B)
-    problem = set_up(ArrayTable(X), None, Sizes.of("auto"), family_named("full"), None, None, None, "auto")
+    problem = set_up(ArrayTable(X), Sizes.of("auto"), COMPONENT_TYPES["full"])
     evidence = Evidence(problem.model, problem.sizes, len(X))
 
     def mode_from(means, weights, variance):
         start = fastgmm.Mixture(weights / weights.sum(), means, [variance * np.eye(2)] * len(means))
-        return run_em(problem.engine, problem.model, start.parameters(problem.engine.units), 30)
+        return run_em(problem.engine, problem.model, parameters_of(start, problem.engine.units), 30)
 
     values, counts = np.unique(X, axis=0, return_counts=True)
     heaviest = np.argsort(-counts)[:100]

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet
 
-from fastgmm.cli.features import Reader
-from fastgmm.cli.sources import open_array
 from fastgmm.data.dask_table import DaskTable
-from fastgmm.data.parquet import parquet_batches
+from fastgmm.data.shards import SHARD_ROWS
 from fastgmm.data.table import ArrayTable, Table
-from fastgmm.engines.shards import SHARD_ROWS
 from fastgmm.errors import import_extra
+from fastgmm.io.arrays import open_array
+from fastgmm.io.features import Reader
+from fastgmm.io.formats import Format, format_of, map_npy
+from fastgmm.io.parquet import parquet_batches
 from fastgmm.kernels.layout import Array
 
 
@@ -26,7 +27,7 @@ def connect(address: str) -> Any:
 
 def _read_part(path: Path, reader: Reader, start: int, stop: int, group: int | None) -> Array:
     if group is None:
-        batches = open_array(np.lib.format.open_memmap(path, "r")[start:stop], None).batches()
+        batches = open_array(map_npy(path)[start:stop], None).batches()
     else:
         batches = parquet_batches(path, groups=[group])
     return np.concatenate([reader.values(batch) for batch in batches])
@@ -36,12 +37,12 @@ def on_cluster(table: Table, path: Path | None, reader: Reader) -> DaskTable:
     """Workers read .npy and Parquet files themselves. Other rows are sent to them."""
     dask = import_extra("dask", "dask")
     arrays = import_extra("dask.array", "dask")
-    suffix = path.suffix.lower() if path else None
-    if path is None or suffix not in (".npy", ".parquet", ".pq"):
+    kind = format_of(path) if path else None
+    if path is None or kind not in (Format.NPY, Format.PARQUET):
         held = table.source if isinstance(table, ArrayTable) else None
         values = held if isinstance(held, np.ndarray) else table.per_row(np.transpose)
         return DaskTable(arrays.from_array(values, (SHARD_ROWS, -1), name=False), table.columns, 1)
-    if suffix == ".npy":
+    if kind is Format.NPY:
         sizes = np.diff([*range(0, table.n_rows, SHARD_ROWS), table.n_rows]).tolist()
     else:
         metadata = pyarrow.parquet.read_metadata(path)
@@ -50,7 +51,7 @@ def on_cluster(table: Table, path: Path | None, reader: Reader) -> DaskTable:
     start = 0
     for group, size in enumerate(sizes):
         read = functools.partial(
-            _read_part, path.resolve(), reader, start, start + size, None if suffix == ".npy" else group
+            _read_part, path.resolve(), reader, start, start + size, None if kind is Format.NPY else group
         )
         if size:
             blocks.append(arrays.from_delayed(dask.delayed(read)(), (size, table.n_features), np.float64))

@@ -1,14 +1,13 @@
 """`fastgmm demo`: Edward's tutorial, then a million rows."""
 
 import argparse
-import itertools
 import time
 from pathlib import Path
 
 import numpy as np
 
 import fastgmm
-from fastgmm.cli.reading import refuse_to_overwrite
+from fastgmm.cli.reading import refuse_to_overwrite, unused_path
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 
@@ -51,8 +50,7 @@ def _million_rows() -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    numbered = (Path(f"fastgmm-demo{f'-{n}' * (n > 1)}") for n in itertools.count(1))
-    folder = options.out or next(path for path in numbered if not path.exists())
+    folder = options.out or unused_path(Path("fastgmm-demo"))
     refuse_to_overwrite([folder / name for name in _PLOTS], options.overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     _tutorial(folder)

@@ -2,9 +2,7 @@
 
 import argparse
 import contextlib
-import itertools
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,23 +11,24 @@ import numpy as np
 
 import fastgmm
 from fastgmm.cli.cluster import connect, on_cluster
-from fastgmm.cli.columns import Choice, choose_columns
-from fastgmm.cli.features import Reader, read_counts, read_features
-from fastgmm.cli.reading import blaming, describe_input, open_input, refuse_to_overwrite
+from fastgmm.cli.reading import describe_input, open_input, refuse_to_overwrite, unused_path
 from fastgmm.cli.rows import write_rows
-from fastgmm.cli.sources import Source
 from fastgmm.data.table import Table
 from fastgmm.data.transform import Transform
 from fastgmm.errors import import_extra
-from fastgmm.files import check_writable, replacing
+from fastgmm.io.columns import Choice, choose_columns
+from fastgmm.io.features import Reader, read_counts, read_features
+from fastgmm.io.formats import blaming
+from fastgmm.io.source import Source
+from fastgmm.io.writing import check_writable, replacing
 from fastgmm.kernels.layout import Array
 from fastgmm.posterior.merging import Merged
-from fastgmm.posterior.summary import chains_crossed
+from fastgmm.posterior.notes import chains_crossed
 
 
 def merged_as_asked(posterior: fastgmm.Posterior, merge: int | None) -> Merged | None:
     """0 leaves the number of clusters open."""
-    return None if merge is None else posterior.merge(min(merge, posterior.trace.weights.shape[2]) or None)
+    return None if merge is None else posterior.merge(min(merge, posterior.aligned.weights.shape[2]) or None)
 
 
 def _as_json(posterior: fastgmm.Posterior, choice: Choice, merged: Merged | None) -> dict[str, Any]:
@@ -41,7 +40,7 @@ def _as_json(posterior: fastgmm.Posterior, choice: Choice, merged: Merged | None
         "missing": posterior.run.missing,
         "covariance": posterior.covariance,
         "n_clusters": dict(zip(sizes.tolist(), (draws / draws.sum()).tolist(), strict=True)),
-        "n_clusters_are_probabilities": posterior.run.limit is not None and chains_crossed(posterior.whole),
+        "n_clusters_are_probabilities": not posterior.run.fixed_k and chains_crossed(posterior.whole),
         "weights": posterior.weights.mean().tolist(),
         "means": posterior.means.mean().tolist(),
         "covariances": posterior.covariances.mean().tolist(),
@@ -101,8 +100,7 @@ def _sample(
                 raise KeyboardInterrupt(f"the same command resumes from {options.checkpoint}") from None
             if not options.out:
                 raise KeyboardInterrupt from None
-            names = (f"incomplete{f'-{number}' * (number > 1)}.npz" for number in itertools.count(1))
-            path = next(options.out / name for name in names if not os.path.lexists(options.out / name))
+            path = unused_path(options.out / "incomplete.npz")
             stop.posterior.save(path)
             raise KeyboardInterrupt(f"the draws so far are in {path}") from None
 
@@ -120,10 +118,7 @@ def run(options: argparse.Namespace) -> None:
         choice = choose_columns(source, options.columns, excluded, not options.keep_last_row)
         if options.counts:
             choice.left_out[options.counts] = "counts"
-        reader = Reader(
-            choice,
-            source.decimal,
-        )
+        reader = Reader(choice, source.decimal)
         table = read_features(source, reader)
         counts = read_counts(source, options.counts) if options.counts else None
     about = describe_input(source, choice)

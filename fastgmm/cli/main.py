@@ -11,21 +11,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import fastgmm
+from fastgmm.advice import Message
+from fastgmm.cli.wording import SHELL_WORDS
 from fastgmm.data.transform import FUNCTIONS
 from fastgmm.errors import import_extra
-from fastgmm.inference.sample import METHODS
-from fastgmm.model.family import FAMILIES
-
-_IN_SHELL_TERMS = {
-    ", or use Prior(concentration=0.01)": "",
-    "n_components": "-k",
-    "pass draws=None": "leave out --draws",
-    "draws=None": "no --draws",
-    "a larger draws": "a larger --draws",
-    'method="auto"': "--method auto",
-    'covariance="diag"': "--covariance diag",
-    "mark it so": "name it with --missing",
-}
+from fastgmm.inference.moves import MOVES
+from fastgmm.model.components import COMPONENT_TYPES
 
 
 class _Parser(argparse.ArgumentParser):
@@ -57,10 +48,12 @@ def count(text: str) -> int:
 
 
 def components(text: str) -> int | range | str:
+    if text == "auto":
+        return text
     low, dash, high = text.partition("-")
-    if dash and not 0 < int(low) <= int(high):
+    if not 0 < int(low) <= int(high if dash else low):
         raise ValueError(text)
-    return text if text == "auto" else range(int(low), int(high) + 1) if dash else int(text)
+    return range(int(low), int(high) + 1) if dash else int(low)
 
 
 def _add_file_options(parser: argparse.ArgumentParser) -> None:
@@ -125,8 +118,8 @@ def _parser() -> argparse.ArgumentParser:
     off: dict[str, Any] = {"action": "store_false", "default": "auto"}
     add("--no-ties", dest="ties", help="fit repeated values as the exact numbers that they are", **off)
     add("--no-outliers", dest="outliers", help="give every row to a component, however far it lies", **off)
-    add("--covariance", choices=list(FAMILIES), default="full")
-    add("--method", choices=METHODS, default="auto")
+    add("--covariance", choices=list(COMPONENT_TYPES), default="full")
+    add("--method", choices=["auto", *MOVES], default="auto")
     add("--draws", type=int, help="kept per chain (default: run until converged)")
     add("--chains", type=int, default=4)
     add("--seed", type=int, help="makes the result repeatable")
@@ -157,18 +150,25 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _say(kind: str, message: Any) -> None:
-    text = " ".join(str(message).split())
-    for python, shell in _IN_SHELL_TERMS.items():
-        text = text.replace(python, shell)
-    print(f"fastgmm: {kind}: {text}", file=sys.stderr)
+def _say(kind: str, text: str) -> None:
+    print(f"fastgmm: {kind}: {' '.join(text.split())}", file=sys.stderr)
+
+
+def _show_warning(warning: Warning, *_: Any) -> None:
+    _say("warning", Message.of(warning).worded(SHELL_WORDS))
+
+
+def _describe(error: Exception) -> str:
+    if not isinstance(error, ValueError | TypeError | OSError | MemoryError | ImportError):
+        return f"{type(error).__name__}: {error}"
+    return re.sub(r"^\[Errno \w+\] ", "", Message.of(error).worded(SHELL_WORDS))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: _say("warning", message)  # type: ignore[assignment,misc]
+            warnings.showwarning = _show_warning  # type: ignore[assignment]
             import_extra("pyarrow", "cli")
             importlib.import_module(f"fastgmm.cli.{options.command}").run(options)
             sys.stdout.flush()
@@ -180,10 +180,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:
-        expected = isinstance(error, ValueError | TypeError | OSError | MemoryError | ImportError)
-        _say(
-            "error",
-            re.sub(r"^\[Errno \w+\] ", "", str(error)) if expected else f"{type(error).__name__}: {error}",
-        )
+        _say("error", _describe(error))
         return 1
     return 0

@@ -5,14 +5,15 @@ import contextlib
 import sys
 
 import fastgmm
-from fastgmm.cli.columns import Choice, choose_columns
-from fastgmm.cli.features import FileTable, Reader
 from fastgmm.cli.fit import merged_as_asked
-from fastgmm.cli.reading import blaming, describe_input, open_input, refuse_to_overwrite
+from fastgmm.cli.reading import describe_input, open_input, refuse_to_overwrite
 from fastgmm.cli.rows import write_rows
-from fastgmm.cli.sources import Source
-from fastgmm.files import check_writable, replacing
-from fastgmm.posterior.summary import preparation_notes
+from fastgmm.io.columns import Choice, choose_columns
+from fastgmm.io.features import FileTable, Reader
+from fastgmm.io.formats import blaming
+from fastgmm.io.source import Source
+from fastgmm.io.writing import check_writable, replacing
+from fastgmm.posterior.notes import preparation_notes
 
 
 def _choose(options: argparse.Namespace, source: Source, posterior: fastgmm.Posterior) -> Choice:
@@ -55,7 +56,7 @@ def run(options: argparse.Namespace) -> None:
         *describe_input(source, reader.choice), *preparation_notes(posterior.run), sep="\n", file=sys.stderr
     )
     with blaming(options.file):
-        posterior.check_fit(posterior.table(FileTable(source, reader)))
+        posterior.predictor.check_fit(posterior.predictor.table(FileTable(source, reader)))
     merged = merged_as_asked(posterior, remembered.get("merge") if options.merge is None else options.merge)
     with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as file:
         write_rows(source, reader, posterior, merged, suffix, file)

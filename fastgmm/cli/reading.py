@@ -1,24 +1,14 @@
 """From the command line's options to an open file, and to outputs that are free."""
 
 import argparse
-import contextlib
+import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
-from fastgmm.cli.columns import Choice
-from fastgmm.cli.sources import Source, open_source
-
-
-@contextlib.contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Name the file in any error; each format's library has its own kinds."""
-    try:
-        yield
-    except (ImportError, MemoryError):
-        raise
-    except Exception as error:
-        raise ValueError(f"{path}: {error}") from error
+from fastgmm.io.columns import Choice
+from fastgmm.io.formats import open_source
+from fastgmm.io.source import Source
 
 
 def open_input(options: argparse.Namespace) -> Source:
@@ -40,3 +30,9 @@ def refuse_to_overwrite(paths: Iterable[Path], overwrite: bool) -> None:
     for path in paths:
         if os.path.lexists(path) and not overwrite:
             raise FileExistsError(f"{path} exists; pass --overwrite to replace it")
+
+
+def unused_path(path: Path) -> Path:
+    """The path itself if it is free, or else the first that is free with -2, -3 and so on after its stem."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(option for option in itertools.chain([path], numbered) if not os.path.lexists(option))

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from collections.abc import Callable
 from html import escape
@@ -62,7 +63,8 @@ def _pictures(posterior: Posterior, rows: Table) -> list[str]:
     limits = " Cells on a dotted limit are drawn beyond it, where they would have been." if has_limits else ""
     if side := min(features, scatter.MOST_FEATURES) - 1:
         caption = "Rows by component. Each ellipse holds 95% of its component."
-        caption += f" The first {side + 1} columns are shown." * (side + 1 < features)
+        if side + 1 < features:
+            caption += f" The first {side + 1} columns are shown."
         caption += limits
         inches = max(1.9, 6 / side), max(1.9, 5 / side)
         pictures.append(
@@ -71,7 +73,7 @@ def _pictures(posterior: Posterior, rows: Table) -> list[str]:
             )
         )
     shown = min(features, densities.MOST_FEATURES)
-    shape = -(-shown // densities.ACROSS), min(shown, densities.ACROSS)
+    shape = math.ceil(shown / densities.ACROSS), min(shown, densities.ACROSS)
     caption = "The fitted density should follow the histogram of the rows." + limits
     inches = (3.2, 2.3) if shown > 1 else (6, 3.5)
     pictures.append(
@@ -80,9 +82,7 @@ def _pictures(posterior: Posterior, rows: Table) -> list[str]:
 
     def chains(axes: Any) -> None:
         plots.traces(posterior, ax=axes[0, 0])
-        plots.traces(
-            posterior, "log_likelihood" if posterior.run.limit is None else "n_clusters", ax=axes[0, 1]
-        )
+        plots.traces(posterior, "log_likelihood" if posterior.run.fixed_k else "n_clusters", ax=axes[0, 1])
 
     return [
         *pictures,
@@ -91,7 +91,7 @@ def _pictures(posterior: Posterior, rows: Table) -> list[str]:
 
 
 def report(title: str, about: list[str], posterior: Posterior, table: Table, counts: Array | None) -> str:
-    trace = posterior.trace
+    trace = posterior.aligned
     run = posterior.run
     verdict = posterior.verdict
     first, judged, *notes = summary.heading(trace, posterior.whole, run, verdict, posterior.covariance)

@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from fastgmm.cli.features import FileTable, Reader
-from fastgmm.cli.sources import Source, unused_name
+from fastgmm.io.features import FileTable, Reader
+from fastgmm.io.source import Source, unused_name
 from fastgmm.kernels.layout import Array
-from fastgmm.kernels.prediction import MEMBERSHIP
-from fastgmm.posterior.merging import Merged
+from fastgmm.posterior.merging import Merged, combine
 from fastgmm.posterior.posterior import Posterior
 
 # What a spreadsheet would run, or work out. Signed numbers, and labels such as "-ve", are left alone.
@@ -22,14 +21,14 @@ _FORMULA = r"^\s*(=|[-+@].*([(|!=&*^]|[^eE][-+]\d))"
 
 
 def _labelled(source: Source, reader: Reader, posterior: Posterior, merged: Merged | None) -> Iterator[Any]:
-    scorer = posterior.membership_scorer()
-    components = posterior.trace.weights.shape[2]
+    scorer = posterior.predictor.membership_scorer()
+    components = posterior.aligned.weights.shape[2]
     added = ["cluster", "probability", *(["component"] if merged else [])]
     names = source.names + [unused_name(name, source.labels) for name in added]
 
     def label(values: Array) -> Array:
-        shares = scorer.score(values, True)[MEMBERSHIP:]
-        clusters = merged.combine(shares) if merged else shares
+        shares = scorer.score(values, memberships=True).memberships
+        clusters = combine(merged.groups, shares) if merged else shares
         columns = [
             clusters.argmax(axis=0),
             clusters.max(axis=0),
@@ -38,7 +37,7 @@ def _labelled(source: Source, reader: Reader, posterior: Posterior, merged: Merg
         return np.column_stack(columns)
 
     for _, batch, part in FileTable(source, reader).batches():
-        cluster, probability, *component = posterior.table(part).per_row(label, components).T
+        cluster, probability, *component = posterior.predictor.table(part).per_row(label, components).T
         columns = [cluster.astype(np.int32), probability.round(6), *(c.astype(np.int32) for c in component)]
         yield pa.record_batch([*batch.columns, *columns], names, metadata=batch.schema.metadata)
 
@@ -59,7 +58,7 @@ def _write_lines(columns: list[Any], names: list[str], dialect: tuple[str, str],
             text = pc.replace_substring(text, ".", decimal)
         elif found := pc.sum(formulas := pc.match_substring_regex(text, _FORMULA)).as_py():
             text = pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
-            marked = marked + found
+            marked += found
         # A spreadsheet may split on either separator, whichever this file uses.
         special = rf'["\r\n\t;\x{{{ord(delimiter):x}}}]|,\s*[-+=@]'
         if pc.any(needs_quotes := pc.match_substring_regex(text, special)).as_py():

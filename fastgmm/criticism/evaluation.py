@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.observations import check_counts
+from fastgmm.data.observations import check_repeats
 from fastgmm.errors import check_choice, check_count
 from fastgmm.kernels.layout import Array
-from fastgmm.kernels.prediction import LOG_DENSITY, LOG_VARIANCE, MEMBERSHIP
-from fastgmm.posterior.posterior import PREDICTION_DRAWS, Posterior, check_posterior
+from fastgmm.posterior.posterior import Posterior, check_posterior
+from fastgmm.posterior.predictor import PREDICTION_DRAWS
 from fastgmm.posterior.summary import format_table
 
 Metric = str | Callable[[Array, Array], Any]
@@ -19,13 +19,22 @@ _WAIC_DRAWS = 200
 
 
 class Score(float):
-    """A mean over rows."""
+    """A mean over rows, which is a float with more to it.
+
+    Attributes
+    ----------
+    standard_error : float
+        Of the mean, from the spread over rows.
+    rows : float
+        How many rows it is a mean of, with repeats.
+    """
 
     standard_error: float
     rows: float
 
     @property
     def total(self) -> float:
+        """The sum over rows."""
         return self * self.rows
 
     def __repr__(self) -> str:
@@ -34,7 +43,9 @@ class Score(float):
 
 class _RunningMean:
     def __init__(self) -> None:
-        self._rows = self._mean = self._squares = 0.0
+        self._rows = 0.0
+        self._mean = 0.0
+        self._squares = 0.0  # About the mean.
 
     def add(self, values: Array, counts: Array) -> None:
         """Values with no axes are one mean for the whole chunk, whose spread is unknown."""
@@ -42,7 +53,7 @@ class _RunningMean:
         mean = (values * counts).sum() / rows
         squares = (np.square(values - mean) * counts).sum() if values.ndim else np.nan
         shift = mean - self._mean
-        self._rows = self._rows + rows
+        self._rows += rows
         self._mean += shift * rows / self._rows
         self._squares += squares + shift**2 * rows * (1 - rows / self._rows)
 
@@ -65,20 +76,20 @@ def _checked(metric: Metric) -> Metric:
 
 def _measure(posterior: Posterior, metric: Metric, draws: int | None) -> Callable[[Array], Array]:
     """From feature-major values to the metric of each row."""
-    draws = (
-        (_WAIC_DRAWS if metric == "waic" else PREDICTION_DRAWS)
-        if draws is None
-        else check_count("draws", draws, 2)
-    )
+    default = _WAIC_DRAWS if metric == "waic" else PREDICTION_DRAWS
+    draws = default if draws is None else check_count("draws", draws, 2)
+    predictor = posterior.predictor
     densities = metric in ("log_density", "waic")
-    scorer = posterior.density_scorer(draws) if densities else posterior.membership_scorer(draws)
+    scorer = predictor.density_scorer(draws) if densities else predictor.membership_scorer(draws)
     means = posterior.means.mean()
 
     def measure(values: Array) -> Array:
-        results = scorer.score(values.copy(), not densities)
-        if densities:
-            return results[LOG_DENSITY] - (results[LOG_VARIANCE] if metric == "waic" else 0)
-        fitted = results[MEMBERSHIP:].T @ means
+        scores = scorer.score(values.copy(), memberships=not densities)
+        if metric == "waic":
+            return scores.log_density - scores.log_density_variance
+        if metric == "log_density":
+            return scores.log_density
+        fitted = scores.memberships.T @ means
         if isinstance(metric, str):
             return np.nanmean(_ERRORS[metric](values.T - fitted), axis=1)
         found = np.asarray(metric(values.T, fitted), np.float64)
@@ -104,9 +115,9 @@ def _measured(
         raise ValueError(
             "a fit that spreads piled-up values cannot be compared with one that does not; see ties"
         )
-    table = first.table(X)
+    table = first.predictor.table(X)
     measures = [_measure(posterior, metric, draws) for posterior in posteriors]
-    counts = check_counts(counts, table.n_rows)
+    counts = check_repeats(counts, table.n_rows)
     for rows, values in table.chunks(max(posterior.whole.weights.shape[2] for posterior in posteriors)):
         repeats = np.where(np.isnan(values).all(axis=0), 0.0, 1.0 if counts is None else counts[rows])
         if repeats.any():
@@ -124,7 +135,36 @@ def evaluate(
     counts: Any = None,
     draws: int | None = None,
 ) -> Score:
-    """The mean of a metric over the rows of X. docs/criticism.md defines each."""
+    """Score a fit, as the mean of a metric over rows.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        The fit.
+    X : array-like, table or path, shape (n_rows, n_features)
+        Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by name.
+    metric : {"log_density", "waic", "mean_squared_error", "mean_absolute_error"} or callable
+        Use "log_density" on rows that were held out, and "waic" on the rows of the fit. The errors are from
+        each row's expected component mean. A callable gets the rows and those means, and returns a number for
+        each row.
+    counts : array-like of shape (n_rows,), optional
+        How often each row occurs.
+    draws : int, optional
+        How many evenly spaced draws to average over. By default 48, or 200 for "waic".
+
+    Returns
+    -------
+    Score
+        A float that also has `standard_error` and `total`.
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(10_000, rng=0)
+    >>> posterior = fastgmm.sample(X[:5000], 2, rng=0)
+    >>> round(fastgmm.evaluate(posterior, X[5000:]), 1)
+    -1.2
+    """
     running = _RunningMean()
     for (values,), repeats in _measured([posterior], X, _checked(metric), counts, draws):
         running.add(values, repeats)
@@ -148,7 +188,34 @@ def compare(
     counts: Any = None,
     draws: int | None = None,
 ) -> Comparison:
-    """Rank fits on the same rows. Differences are paired, so their errors are smaller than the scores'."""
+    """Rank fits on the same rows.
+
+    Parameters
+    ----------
+    posteriors : mapping or sequence of Posterior
+        Fits to the same columns, with the same transform.
+    X : array-like, table or path, shape (n_rows, n_features)
+        Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by name.
+    metric : str or callable, default "waic"
+        As in `evaluate`.
+    counts : array-like of shape (n_rows,), optional
+        How often each row occurs.
+    draws : int, optional
+        As in `evaluate`.
+
+    Returns
+    -------
+    dict
+        For each fit, best first, its "score" and its "difference" from the best. Differences are paired by
+        row, so their errors are smaller than those of the scores.
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(500, rng=0)
+    >>> list(fastgmm.compare({k: fastgmm.sample(X, k, rng=0) for k in (1, 2)}, X))
+    [2, 1]
+    """
     named = dict(posteriors if isinstance(posteriors, Mapping) else enumerate(posteriors))
     if not named:
         raise ValueError("posteriors is empty")

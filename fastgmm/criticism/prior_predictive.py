@@ -5,33 +5,33 @@ from typing import Any
 import numpy as np
 from scipy.special import gammainc, gammaincinv, logsumexp, softmax
 
-from fastgmm.data.inputs import as_table
+from fastgmm.advice import Advice
 from fastgmm.data.transform import Transform, untransformed
-from fastgmm.errors import check_count
-from fastgmm.kernels.conjugate import HYPER_RATE, HYPER_SHAPE
+from fastgmm.errors import as_generator, check_count, check_fits_in_memory
+from fastgmm.io.inputs import as_table
 from fastgmm.kernels.layout import Array
-from fastgmm.model.family import diagonals, family_named
-from fastgmm.model.mixture import as_generator, draw_rows
+from fastgmm.kernels.linalg import diagonals
+from fastgmm.model.components import component_type_named
 from fastgmm.model.model import Model
+from fastgmm.model.preparation import prepare
 from fastgmm.model.prior import Prior
 from fastgmm.model.sizes import Sizes
-from fastgmm.model.statement import state
-from fastgmm.posterior.trace import check_fits_in_memory
 
+_MOST_ROWS = 1000  # By default.
 _TINY = 1e-60
 
 
 def _half_degrees(model: Model) -> Array:
     """Of the chi-squared draws on the diagonal of each block's Bartlett factor."""
-    return (model.degrees[:, None] - np.arange(model.floor.shape[1])[::-1]) / 2
+    return (model.prior.degrees[:, None] - np.arange(model.prior.floor.shape[1])[::-1]) / 2
 
 
 def _size_chances(model: Model, sizes: Sizes) -> Array:
     """The prior on K, times the chance that K components all lie above the floor."""
     log_chances = sizes.log_prior.copy()
-    lines = _half_degrees(model), model.floor, model.spread[HYPER_SHAPE], model.spread[HYPER_RATE]
+    lines = _half_degrees(model), model.prior.floor, model.prior.scale_shape, model.prior.scale_rate
     for half, floor, shape, rate in zip(*map(np.ravel, lines), strict=True):
-        if floor > 0 and not model.family.tied_across_components:
+        if floor > 0 and not model.family.tied:
             # A learnt b is summed out over a grid that is even in its logarithm.
             scales = (
                 np.geomspace(floor / 100, floor * 100 + (30 + 3 * shape) / rate, 600)
@@ -39,25 +39,26 @@ def _size_chances(model: Model, sizes: Sizes) -> Array:
                 else np.array([rate])
             )
             above = np.log(gammainc(half, scales / floor) + _TINY)
-            log_chances += logsumexp(
-                shape * np.log(scales) - rate * scales * (shape > 0) + sizes.values[:, None] * above, axis=1
-            )
+            log_weights = shape * np.log(scales) - rate * scales if shape else 0
+            log_chances += logsumexp(log_weights + sizes.values[:, None] * above, axis=1)
     return softmax(log_chances)
 
 
 def _covariances(model: Model, components: int, rng: np.random.Generator) -> Array:
     """Bartlett's decomposition. b and the diagonal are drawn given that variances are above the floor."""
-    owners, *_ = shape = model.family.block_shape(components, model.location.shape[1])
+    shape = model.family.block_shape(components, len(model.prior.mean))
+    matrices = shape[0]
     half = _half_degrees(model)
-    scale = model.spread[HYPER_RATE].copy()
-    floor = model.floor + _TINY**2
-    pending = model.spread[HYPER_SHAPE] > 0
+    scale = model.prior.scale_rate.copy()
+    floor = model.prior.floor + _TINY**2
+    pending = model.prior.scale_shape > 0
+    # b is drawn by rejection, in batches that grow while some entries find none.
     for attempt in range(16):
         if not pending.any():
             break
         size = min(4 << 2 * attempt, (1 << 21) // pending.sum()), pending.sum()
-        trials = (rng.gamma(model.spread[HYPER_SHAPE][pending], size=size) + _TINY) / scale[pending]
-        accepted = rng.random(size) < gammainc(half[pending], trials / floor[pending]) ** owners
+        trials = (rng.gamma(model.prior.scale_shape[pending], size=size) + _TINY) / scale[pending]
+        accepted = rng.random(size) < gammainc(half[pending], trials / floor[pending]) ** matrices
         scale[pending] = np.where(accepted.any(0), trials[accepted.argmax(0), range(size[1])], scale[pending])
         pending[pending] = ~accepted.any(0)
     if pending.any():
@@ -84,29 +85,56 @@ def prior_predictive(
     ties: str | bool = "auto",
     rng: Any = None,
 ) -> Array:
-    """Data sets shaped (n_samples, n_rows, D), each from its own draw of the prior that `sample` would use.
+    """Simulate data sets from the prior that `sample` would use, each from a draw of its own.
 
-    X sets only the width and the fields that the prior leaves out. `n_rows` is that of X, up to 1,000.
+    Parameters
+    ----------
+    X : array-like, table or path, shape (n_rows, n_features)
+        It sets only the number of columns, and the fields that the prior leaves out.
+    n_components, covariance, prior, counts, transform, ties
+        As in `sample`.
+    n_samples : int, default 100
+        How many data sets.
+    n_rows : int, optional
+        In each. By default as many as X has, up to 1,000.
+    rng : int, numpy.random.Generator or None, default None
+        A seed makes the result repeatable.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_rows, n_features)
+        In the units of X.
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(500, rng=0)
+    >>> fastgmm.prior_predictive(X, 2, n_samples=3, rng=0).shape
+    (3, 500, 2)
     """
-    family = family_named(covariance)
+    component_type = component_type_named(covariance)
     sizes = Sizes.of(n_components)
     rng = as_generator(rng)
     table = as_table(X)
-    n_rows = min(table.n_rows, 1000) if n_rows is None else check_count("n_rows", n_rows)
+    n_rows = min(table.n_rows, _MOST_ROWS) if n_rows is None else check_count("n_rows", n_rows)
     size = 8 * check_count("n_samples", n_samples) * n_rows * table.n_features
-    check_fits_in_memory(size, f"{n_samples:,} data sets of {n_rows:,} rows", "lower n_samples or n_rows")
-    statement = state(table, counts, family, prior, transform, ties)
+    check_fits_in_memory(
+        size, f"{n_samples:,} data sets of {n_rows:,} rows", Advice.FEWER_SAMPLES, Advice.FEWER_ROWS
+    )
+    data = prepare(table, counts, component_type, prior, transform, ties)
     sets = np.empty((n_samples, n_rows, table.n_features))
-    model = statement.model
-    idle = statement.idle
-    chances = _size_chances(statement.model, sizes)
-    centre, scale = statement.units if idle is None else idle.units
+    model = data.model
+    idle = data.idle
+    chances = _size_chances(data.model, sizes)
+    centre, scale = data.units if idle is None else idle.units
     for rows in sets:
         components = rng.choice(sizes.values, p=chances)
-        labels = rng.choice(components, n_rows, p=rng.dirichlet(np.full(components, model.concentration)))
-        means = rng.normal(
-            model.location[0], model.location[1] ** -0.5, (components, model.location.shape[1])
+        labels = rng.choice(
+            components, n_rows, p=rng.dirichlet(np.full(components, model.weights.concentration))
         )
-        drawn = draw_rows(means, _covariances(model, components, rng), labels, rng)
+        means = rng.normal(
+            model.prior.mean, model.prior.mean_precision**-0.5, (components, len(model.prior.mean))
+        )
+        drawn = component_type.simulate(means, _covariances(model, components, rng), labels, rng)
         rows[:] = centre + scale * (drawn if idle is None else idle.complete(drawn))
-    return untransformed(sets, statement.transform)
+    return untransformed(sets, data.transform)

@@ -1,19 +1,20 @@
 """Posterior predictive checks."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastgmm.data.inputs import as_table
-from fastgmm.data.observations import Observations, check_counts
+from fastgmm.data.observations import Observations, check_repeats
 from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.transform import Transform, transformed
-from fastgmm.errors import check_count
+from fastgmm.errors import as_generator, check_count
+from fastgmm.io.inputs import as_table
 from fastgmm.kernels.layout import Array
-from fastgmm.model.mixture import as_generator, draw_rows
+from fastgmm.model.prediction import simulate
 from fastgmm.posterior.posterior import Posterior, check_posterior
 
 _COUNTED_ROWS = 1_000_000
@@ -22,7 +23,17 @@ _CHUNK_CELLS = 1 << 19
 
 @dataclass(frozen=True)
 class Check:
-    replicated: Array  # The statistic of each replicate.
+    """What `ppc` returns.
+
+    Attributes
+    ----------
+    replicated : ndarray of shape (n_samples, ...)
+        The statistic of each simulated data set.
+    observed : float or ndarray
+        The statistic of the real one.
+    """
+
+    replicated: Array
     observed: Any
 
     @property
@@ -46,10 +57,40 @@ def ppc(
     counts: Any = None,
     max_rows: int | None = None,
 ) -> Check:
-    """Compare a statistic of X with that of data sets simulated from posterior draws.
+    """A posterior predictive check: compare a statistic of X with that of data sets simulated from the fit.
 
-    The statistic gets an array shaped like X, with NaN in the same cells. One data set exists at a
-    time, in a scratch file if it is large.
+    One data set exists at a time, in a scratch file if it is large.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        The fit.
+    X : array-like, table or path, shape (n_rows, n_features)
+        Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by name.
+    statistic : callable
+        It gets an array shaped like X, in its units and with NaN in the same cells. It returns a number or an
+        array.
+    n_samples : int, default 100
+        How many data sets to simulate.
+    rng : int, numpy.random.Generator or None, default None
+        A seed makes the result repeatable.
+    counts : array-like of shape (n_rows,), optional
+        How often each row occurs. The statistic then gets the repeated rows, or a million picked from them.
+    max_rows : int, optional
+        Check a random sample of at most this many rows.
+
+    Returns
+    -------
+    Check
+        It has `replicated`, `observed` and `p_value`.
+
+    Examples
+    --------
+    >>> import fastgmm, numpy
+    >>> X, _ = fastgmm.datasets.toy(500, rng=0)
+    >>> check = fastgmm.ppc(fastgmm.sample(X, 2, rng=0), X, numpy.std, rng=0)
+    >>> bool(0.05 < check.p_value < 0.95)
+    True
     """
     if not callable(statistic):
         raise TypeError(f"statistic must be a function of an array, not {type(statistic).__name__}")
@@ -62,7 +103,7 @@ def ppc(
     )
     if counts is not None or max_rows is not None:
         size = _COUNTED_ROWS if max_rows is None else check_count("max_rows", max_rows)
-        table = ArrayTable(Observations(table, check_counts(counts, table.n_rows)).sample(size, rng).T)
+        table = ArrayTable(Observations(table, check_repeats(counts, table.n_rows)).sample(size, rng).T)
     rows = spool((table.n_rows, table.n_features), np.float64)
     gaps = []
     for place, values in table.chunks():
@@ -81,16 +122,14 @@ def ppc(
 
     observed = measure()[()]
     replicated = []
-    typical = posterior.mean()
-    chains, length = posterior.whole.sizes.shape
-    for pick in np.resize(rng.permutation(chains * length), n_samples):
-        draw = posterior.whole.at(*divmod(pick, length))
-        for part in np.array_split(rows, -(-rows.size // _CHUNK_CELLS)):
-            labels = rng.choice(len(draw.weights), len(part), p=draw.weights)
-            part[:] = typical.as_recorded(draw_rows(draw.means, draw.blocks, labels, rng, encoding), rng)
+    predictor = posterior.predictor
+    for chain, draw in predictor.shuffled_draws(n_samples, rng):
+        mixture = posterior.whole.at(chain, draw).values
+        for part in np.array_split(rows, math.ceil(rows.size / _CHUNK_CELLS)):
+            simulated, _ = simulate(predictor.component_type, encoding, mixture, len(part), rng)
+            part[:] = predictor.as_recorded(simulated, rng)
         for place, packed in gaps:
-            rows[place][
-                np.unpackbits(packed, count=rows[place].size).view(bool).reshape(-1, table.n_features)
-            ] = np.nan
+            chunk = rows[place]
+            chunk[np.unpackbits(packed, count=chunk.size).view(bool).reshape(chunk.shape)] = np.nan
         replicated.append(measure())
     return Check(np.array(replicated), observed)

@@ -1,6 +1,14 @@
-"""How the user's rows meet a fitted model."""
+"""The way from the user's cells to the rows that kernels see, and back.
 
+1. Columns are matched by name, and the `Transform` is applied. That gives fitted units (`io.inputs`).
+2. Idle columns give back the cells that they determine (`relations`).
+3. Piled cells move to the centres of what they stand for (`ties`).
+4. Values are standardised (`units`).
+"""
+
+import dataclasses
 import functools
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,19 +16,19 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.background import Background
-from fastgmm.data.inputs import as_table
 from fastgmm.data.relations import Relation, recover
 from fastgmm.data.rows import Rows
-from fastgmm.data.table import Table
 from fastgmm.data.ties import Ties
-from fastgmm.data.transform import NO_TRANSFORM, Transform, apply_transform, transformed, untransformed
+from fastgmm.data.transform import NO_TRANSFORM, Transform, apply_transform, untransformed
 from fastgmm.data.units import Units
-from fastgmm.kernels.layout import PLAIN_TERMS, Array, Terms
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import PLAIN_TERMS, Terms
+from fastgmm.kernels.radial import Radial
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """What a fit did to its rows, and so must do to every later one."""
+    """What a fit did to its rows, and so must do to every later one. It is saved with the fit."""
 
     columns: tuple[str, ...] | None = None
     transform: Transform = NO_TRANSFORM
@@ -33,12 +41,27 @@ class Encoding:
         """The columns that have piles."""
         return PLAIN_TERMS.piled if self.ties is None else self.ties.piled
 
-    def table(self, X: Any, n_features: int) -> Table:
-        """X, checked, matched to the columns of the fit and transformed."""
-        return transformed(as_table(X, self.columns, n_features), self.transform)
+    def to_fields(self) -> dict[str, Any]:
+        """As JSON can hold it."""
+        return json.loads(json.dumps(dataclasses.asdict(self)))
+
+    @classmethod
+    def of_fields(cls, fields: dict[str, Any]) -> "Encoding":
+        """The inverse of `to_fields`. A field that is absent has its default."""
+        relations = (
+            Relation(column, intercept, tuple(slopes), noise, tuple(parts))
+            for column, intercept, slopes, noise, parts in fields.get("relations", ())
+        )
+        return cls(
+            columns=tuple(fields["columns"]) if fields.get("columns") else None,
+            transform=Transform(**fields.get("transform", {})),
+            ties=Ties.of_fields(fields["ties"]) if fields.get("ties") else None,
+            background=Background.of_fields(fields["background"]) if fields.get("background") else None,
+            relations=tuple(relations),
+        )
 
     def spread(self, values: Array) -> Rows:
-        """Rows in fitted units, from the feature-major values of `table`, which are overwritten."""
+        """Rows in fitted units, from transformed feature-major values, which are overwritten."""
         if self.ties is None or not len(self.piled):
             return Rows.exact(values)
         if self.relations:
@@ -92,11 +115,12 @@ class Encoding:
         return rows
 
     def rows(self, values: Array, units: Units) -> Rows:
-        """Standardised rows, from the feature-major values of `table`, which are overwritten."""
+        """Standardised rows, from transformed feature-major values, which are overwritten."""
         return self.standardised(self.spread(values), units)
 
-    def terms(self, units: Units) -> Terms:
-        terms = Terms(self.piled)
+    def terms(self, units: Units, radial: Radial | None = None) -> Terms:
+        """What kernels that work in these units need to know of it."""
+        terms = Terms(self.piled, radial=radial)
         if self.ties is not None and self.ties.steps.any():
             terms = terms._replace(steps=self.ties.steps / units.scale)
         if self.background is not None:
@@ -110,7 +134,7 @@ class Encoding:
         gaps = np.isnan(values)
         self._recover(values)
         unknown = np.isnan(values)
-        filled = impute(values.copy()).T
+        filled = impute(values.copy())
         for feature, column in enumerate(self.ties.columns if self.ties else ()):
             column.clip(filled[feature])
         return np.where(gaps, self._in_users_units(np.where(unknown, filled, values)), cells)

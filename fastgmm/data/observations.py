@@ -1,11 +1,11 @@
-"""A table with its counts, less the rows that say nothing.
+"""A table with the repeats of its rows, less the rows that say nothing.
 
-A row with nothing observed, or with a count of 0, is dropped before any row gets its index. So it
-cannot change a draw.
+A row with nothing observed, or with no repeats, is dropped before any row gets its index. So it cannot change
+a draw. The user's `counts` are called repeats inside, where a count is the number of rows in a component.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,29 +13,32 @@ import numpy as np
 from fastgmm.data.table import ArrayTable, Result, Table, filled
 from fastgmm.kernels.layout import Array
 
-# Sums of counts stay exact in float64.
+# Sums of repeats stay exact in float64.
 MOST_OBSERVATIONS = 10**15
 
 
-def check_counts(counts: Any, n_rows: int, name: str = "counts") -> Array | None:
+def check_repeats(counts: Any, n_rows: int, name: str = "counts") -> Array | None:
+    """The user's `counts`, as float64."""
     if counts is None:
         return None
-    values = filled(counts) if isinstance(counts, np.ndarray) else np.asarray(counts)
-    if values.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold whole numbers, not {values.dtype}")
-    if values.shape != (n_rows,):
+    repeats = filled(counts) if isinstance(counts, np.ndarray) else np.asarray(counts)
+    if repeats.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold whole numbers, not {repeats.dtype}")
+    if repeats.shape != (n_rows,):
         raise ValueError(
-            f"{name} must have one number for each of the {n_rows} rows, not shape {values.shape}"
+            f"{name} must have one number for each of the {n_rows} rows, not shape {repeats.shape}"
         )
-    values = values.astype(np.float64)
-    for row in np.flatnonzero(~np.isfinite(values) | (values < 0) | (values != np.rint(values)))[:1]:
-        problem = "negative" if values[row] < 0 else "not a whole number"
-        raise ValueError(f"{name}[{row}] is {values[row]:g}, which is {problem}; it counts repeats of a row")
-    if not values.any():
+    repeats = repeats.astype(np.float64)
+    bad = ~np.isfinite(repeats) | (repeats < 0) | (repeats != np.rint(repeats))
+    if bad.any():
+        row = bad.argmax()
+        problem = "negative" if repeats[row] < 0 else "not a whole number"
+        raise ValueError(f"{name}[{row}] is {repeats[row]:g}, which is {problem}; it counts repeats of a row")
+    if not repeats.any():
         raise ValueError(f"{name} is zero for every row")
-    if values.sum() > MOST_OBSERVATIONS:
-        raise ValueError(f"{name} adds up to {values.sum():g}, beyond the limit of {MOST_OBSERVATIONS:g}")
-    return values
+    if repeats.sum() > MOST_OBSERVATIONS:
+        raise ValueError(f"{name} adds up to {repeats.sum():g}, beyond the limit of {MOST_OBSERVATIONS:g}")
+    return repeats
 
 
 def sample_rows(n_rows: int, size: int, rng: np.random.Generator) -> Array:
@@ -56,17 +59,18 @@ class Ends(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, repeats: Array | None = None) -> "Ends":
+        def cells_at(end: Array) -> Array:
+            matches = values == end[:, None]
+            if repeats is None:
+                return np.array([np.count_nonzero(column) for column in matches])
+            return np.where(matches, repeats, 0).sum(axis=1)
+
         low = np.fmin.reduce(values, axis=1)
         high = np.fmax.reduce(values, axis=1)
-        matches = (values == end[:, None] for end in (low, high))
-        if repeats is None:
-            return cls(
-                low, high, *(np.array([np.count_nonzero(line) for line in match]) for match in matches)
-            )
-        return cls(low, high, *((match * repeats).sum(axis=1) for match in matches))
+        return cls(low, high, cells_at(low), cells_at(high))
 
     @classmethod
-    def joined(cls, parts: "tuple[Ends, ...]") -> "Ends":
+    def joined(cls, parts: Sequence["Ends"]) -> "Ends":
         lows, highs, at_lows, at_highs = np.swapaxes(parts, 0, 1)
         low = np.fmin.reduce(lows)
         high = np.fmax.reduce(highs)
@@ -77,89 +81,106 @@ class Ends(NamedTuple):
 
 class _Tally(NamedTuple):
     ends: Ends
-    missing: Array
-    incomplete: int
-    irregular: int
-    dropped: Array
+    missing: Array  # Cells, in each column.
+    n_incomplete: int
+    n_irregular: int
+    dropped: Array  # Places in the table.
+
+    @classmethod
+    def joined(cls, parts: Sequence["_Tally"]) -> "_Tally":
+        return cls(
+            ends=Ends.joined([part.ends for part in parts]),
+            missing=np.sum([part.missing for part in parts], axis=0),
+            n_incomplete=sum(part.n_incomplete for part in parts),
+            n_irregular=sum(part.n_irregular for part in parts),
+            dropped=np.concatenate([part.dropped for part in parts]),
+        )
 
 
-def _total(tallies: list[_Tally]) -> _Tally:
-    ends, missing, incomplete, irregular, dropped = zip(*tallies, strict=True)
+def _tally_chunk(values: Array, repeats: Array | None, first: int) -> _Tally:
+    if repeats is None and not np.isnan(values.min()):
+        return _Tally(Ends.of(values), np.zeros(len(values), int), 0, 0, np.empty(0, int))
+    repeats = np.ones(values.shape[1]) if repeats is None else repeats
+    gaps = np.isnan(values) & (repeats > 0)
+    incomplete = gaps.any(axis=0)
+    dropped = gaps.all(axis=0) | (repeats == 0)
+    values[:, dropped] = np.nan
     return _Tally(
-        Ends.joined(ends), np.sum(missing, axis=0), sum(incomplete), sum(irregular), np.concatenate(dropped)
+        ends=Ends.of(values, repeats),
+        missing=gaps.sum(axis=1),
+        n_incomplete=int(incomplete.sum()),
+        n_irregular=int(((incomplete | (repeats > 1)) & ~dropped).sum()),
+        dropped=first + np.flatnonzero(dropped),
     )
 
 
-def _tally(counts: Array | None, first: int, part: ArrayTable) -> _Tally:
-    tallies = []
-    for rows, values in part.chunks():
-        if counts is None and not np.isnan(values.min()):
-            tallies.append(_Tally(Ends.of(values), np.zeros(len(values), int), 0, 0, np.empty(0, int)))
-            continue
-        repeats = np.ones(values.shape[1]) if counts is None else counts[rows]
-        gaps = np.isnan(values) & (repeats > 0)
-        incomplete = gaps.any(axis=0)
-        dropped = gaps.all(axis=0) | (repeats == 0)
-        values[:, dropped] = np.nan
-        irregular = int(((incomplete | (repeats > 1)) & ~dropped).sum())
-        places = first + rows.start + np.flatnonzero(dropped)
-        tallies.append(
-            _Tally(Ends.of(values, repeats), gaps.sum(axis=1), int(incomplete.sum()), irregular, places)
-        )
-    return _total(tallies)
+def _tally(repeats: Array | None, first: int, part: ArrayTable) -> _Tally:
+    tallies = [
+        _tally_chunk(values, None if repeats is None else repeats[rows], first + rows.start)
+        for rows, values in part.chunks()
+    ]
+    return _Tally.joined(tallies)
 
 
-def _fold(measure: Any, join: Any, counts: Array | None, _: int, part: ArrayTable) -> Any:
+def _fold(measure: Any, join: Any, repeats: Array | None, _: int, part: ArrayTable) -> Any:
     chunks = (
-        values if counts is None else np.where(counts[rows] > 0, values, np.nan)
+        values if repeats is None else np.where(repeats[rows] > 0, values, np.nan)
         for rows, values in part.chunks()
     )
     return functools.reduce(join, map(measure, chunks))
 
 
 class Observations:
-    """Irregular rows are those that are incomplete or repeated."""
+    """Making one reads the table once. Irregular rows are those that are incomplete or repeated."""
 
-    def __init__(self, table: Table, counts: Array | None = None) -> None:
+    def __init__(self, table: Table, repeats: Array | None = None) -> None:
         self.table = table
-        self.counts = counts
-        found = _total(self.map_parts(_tally))
-        self.ends, self.missing, self.n_incomplete, self.n_irregular, self._dropped = found
+        self.repeats = repeats
+        tally = _Tally.joined(self.map_parts(_tally))
+        self.ends = tally.ends
+        self.missing = tally.missing
+        self.n_incomplete = tally.n_incomplete
+        self.n_irregular = tally.n_irregular
+        self._dropped = tally.dropped
         self.n_kept = table.n_rows - len(self._dropped)
         self.total = self.n_kept  # With repeats.
-        if counts is not None:
-            self._ends = np.delete(counts, self._dropped).cumsum()
-            self.total = int(self._ends[-1]) if self.n_kept else 0
+        if repeats is not None:
+            self._running_repeats = np.delete(repeats, self._dropped).cumsum()
+            self.total = int(self._running_repeats[-1]) if self.n_kept else 0
+
+    def repeats_between(self, start: int, stop: int) -> Array | None:
+        return None if self.repeats is None else self.repeats[start:stop]
 
     def map_parts(self, function: Callable[[Array | None, int, ArrayTable], Result]) -> list[Result]:
-        """Call a function with each part's counts, the place of its first row, and the part."""
-        counts = self.counts
+        """Call a function with each part's repeats, the place of its first row, and the part."""
         return self.table.map_parts(
-            lambda start, stop: functools.partial(
-                function, None if counts is None else counts[start:stop], start
-            )
+            lambda start, stop: functools.partial(function, self.repeats_between(start, stop), start)
         )
 
     def fold(self, measure: Callable[[Array], Result], join: Callable[[Result, Result], Result]) -> Result:
-        """Join a measure of every chunk, in which rows with a count of 0 are NaN."""
+        """Join a measure of every chunk, in which rows with no repeats are NaN."""
         return functools.reduce(join, self.map_parts(functools.partial(_fold, measure, join)))
 
     def places(self, kept: Array) -> Array:
         """Where in the table these kept rows are."""
-        return kept + (self._dropped - np.arange(len(self._dropped))).searchsorted(kept, side="right")
+        kept_before_each_dropped = self._dropped - np.arange(len(self._dropped))
+        return kept + kept_before_each_dropped.searchsorted(kept, side="right")
 
     def sample(self, size: int, rng: np.random.Generator) -> Array:
-        """The rows that a table with its repeats written out would give, in random order."""
+        """The feature-major rows that a table with its repeats written out would give, in random order."""
         picks = sample_rows(self.total, size, rng)
-        picks = picks if self.counts is None else self._ends.searchsorted(picks, side="right")
-        return np.ascontiguousarray(self.table.read(self.places(picks))[:, rng.permutation(len(picks))])
+        if self.repeats is not None:
+            picks = self._running_repeats.searchsorted(picks, side="right")
+        values = self.table.read(self.places(picks))
+        return np.ascontiguousarray(values[:, rng.permutation(len(picks))])
 
-    def chunks(self) -> Iterator[tuple[Array, Array | None]]:
-        """The values and counts of the kept rows."""
+    def chunks(self) -> Iterator[tuple[Array, Array]]:
+        """The values and the repeats of the kept rows."""
         for rows, values in self.table.chunks():
-            counts = None if self.counts is None else self.counts[rows]
-            dropped = self._dropped[slice(*self._dropped.searchsorted([rows.start, rows.stop]))] - rows.start
-            if len(dropped):
+            repeats = np.ones(values.shape[1]) if self.repeats is None else self.repeats[rows]
+            first, last = self._dropped.searchsorted([rows.start, rows.stop])
+            if first < last:
+                dropped = self._dropped[first:last] - rows.start
                 values = np.delete(values, dropped, axis=1)
-                counts = None if counts is None else np.delete(counts, dropped)
-            yield values, counts
+                repeats = np.delete(repeats, dropped)
+            yield values, repeats

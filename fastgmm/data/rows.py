@@ -33,3 +33,10 @@ class Rows:
     def lines(self) -> Array:
         """The values above the spreads, as in a tile."""
         return np.vstack([self.values, self.spreads]) if len(self.spreads) else self.values
+
+
+def lowest(parts: list[tuple[Array, Array]], count: int) -> tuple[Array, Array]:
+    """Among several pairs of rows and their values, the `count` lowest. Ties keep the order given."""
+    rows, values = map(np.concatenate, zip(*parts, strict=True))
+    order = values.argsort(kind="stable")[:count]
+    return rows[order], values[order]

@@ -1,1 +1,1 @@
-"""Engines run one pass over all tiles. They never see a prior."""
+"""Engines hold the rows, in memory, on disk or on a cluster, and run passes over them. They see no prior."""

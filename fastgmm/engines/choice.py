@@ -6,23 +6,18 @@ from fastgmm.data import scratch
 from fastgmm.data.dask_table import DaskTable
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations
-from fastgmm.data.units import Units
+from fastgmm.data.shards import shard_bytes
 from fastgmm.engines.cluster import ClusterEngine, current_client
 from fastgmm.engines.engine import Engine
-from fastgmm.engines.shards import shard_bytes
 from fastgmm.engines.streamed import StreamedEngine
 
 
-def open_engine(
-    observations: Observations, encoding: Encoding, units: Units, precision: str, threads: int | None
-) -> Engine:
+def engine_type(observations: Observations, encoding: Encoding, precision: str) -> type[Engine]:
     table = observations.table
-    kind = Engine
-    size = shard_bytes(observations, encoding, "float64" if precision == "float64" else "float32")
     if isinstance(table, DaskTable) and current_client() is not None:
-        kind = ClusterEngine
-    elif size > scratch.IN_MEMORY_BYTES and (
-        not table.in_memory or 2 * size > psutil.virtual_memory().available
-    ):
-        kind = StreamedEngine
-    return kind(observations, units, precision, threads, encoding)
+        return ClusterEngine
+    size = shard_bytes(observations, encoding, "float64" if precision == "float64" else "float32")
+    if size <= scratch.IN_MEMORY_BYTES:
+        return Engine
+    room_for_a_copy = table.in_memory and 2 * size <= psutil.virtual_memory().available
+    return Engine if room_for_a_copy else StreamedEngine

@@ -3,6 +3,7 @@
 A shard is the result of a task, so Dask rebuilds it if its worker dies.
 """
 
+import dataclasses
 import functools
 import sys
 import uuid
@@ -11,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.backends.base import Backend
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations
+from fastgmm.data.shards import SHARD_ROWS, Shard, build_shards
 from fastgmm.data.table import ArrayTable, Result
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import Engine, ShardJob
-from fastgmm.engines.shards import SHARD_ROWS, Shard, build_shards
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 
@@ -31,47 +33,42 @@ def current_client() -> Any:
 
 def _build(
     make_part: Callable[[Array], ArrayTable],
-    counts: Array | None,
+    repeats: Array | None,
     encoding: Encoding,
     units: Units,
     dtype: str,
+    backend: Backend,
     place: int,
     rows: Array,
 ) -> Shard:
-    return build_shards(Observations(make_part(rows), counts), encoding, units, dtype, place)[0]
-
-
-def _on_one_thread(job: ShardJob[Result], shard: Shard) -> Result:
-    """A worker runs as many tasks as it has threads."""
-    return job(shard, 1)
+    (shard,) = build_shards(Observations(make_part(rows), repeats), encoding, units, dtype, place)
+    return backend.place(shard)
 
 
 class ClusterEngine(Engine):
     def _load(self) -> None:
-        observations = self.observations
         self._client = current_client()
+        observations = self.observations
         table: Any = observations.table
-        edges = [
-            0,
-            *observations.places(np.arange(SHARD_ROWS, observations.n_kept, SHARD_ROWS)),
-            table.n_rows,
-        ]
-        blocks = table.array.rechunk({0: tuple(np.diff(edges).tolist())}, method="tasks").to_delayed().ravel()
-        tasks = []
+        shard_starts = observations.places(np.arange(SHARD_ROWS, observations.n_kept, SHARD_ROWS))
+        edges = [0, *shard_starts, table.n_rows]
+        partitions = (
+            table.array.rechunk({0: tuple(np.diff(edges).tolist())}, method="tasks").to_delayed().ravel()
+        )
         name = uuid.uuid4().hex
-        for place, block in enumerate(blocks):
-            counts = (
-                None if observations.counts is None else observations.counts[edges[place] : edges[place + 1]]
-            )
+        tasks = []
+        for place, partition in enumerate(partitions):
+            make_part = table.part_maker(edges[place])
+            repeats = observations.repeats_between(edges[place], edges[place + 1])
             build = functools.partial(
-                _build, table.part_maker(edges[place]), counts, self.encoding, self.units, self.dtype, place
+                _build, make_part, repeats, self.encoding, self.units, self.dtype, self.backend, place
             )
             task = import_extra("dask", "dask").delayed(build, name=f"build-{name}-{place}")
-            tasks.append(task(block, dask_key_name=(f"shard-{name}", place)))
+            tasks.append(task(partition, dask_key_name=(f"shard-{name}", place)))
         self._futures = self._client.compute(tasks)
 
     def _each(self, job: ShardJob[Result]) -> Iterator[Result]:
-        work = functools.partial(_on_one_thread, job)
-        return iter(
-            self._client.gather(self._client.map(work, self._futures, key="fastgmm-pass", pure=False))
-        )
+        # A worker runs as many tasks as it has threads, so each task takes one.
+        work = functools.partial(job, dataclasses.replace(self.backend, threads=1))
+        futures = self._client.map(work, self._futures, key="fastgmm-pass", pure=False)
+        return iter(self._client.gather(futures))

@@ -4,26 +4,48 @@ import dataclasses
 import functools
 import hashlib
 import math
+import operator
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from fastgmm.backends.base import Backend, RowScorer
 from fastgmm.data.encoding import PLAIN, Encoding
 from fastgmm.data.observations import Observations
-from fastgmm.data.rows import Rows
+from fastgmm.data.rows import Rows, lowest
+from fastgmm.data.shards import IRREGULAR_COST, Shard, build_shards
 from fastgmm.data.table import ArrayTable, Result
 from fastgmm.data.units import Units
-from fastgmm.engines.blocks import IRREGULAR_COST, NO_KEYS, discounted, least_likely_in, lowest, sum_shard
-from fastgmm.engines.scorer import RowScorer
-from fastgmm.engines.shards import Shard, build_shards, digest_of
-from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters, Randomness, Terms
+from fastgmm.kernels.radial import Radial
+from fastgmm.kernels.sums import Sums, sums_shape
 
 PRECISIONS = ("auto", "float32", "float64")
-# At this coarseness float32 moves a row by 6e-5 standard deviations.
+# At this `Parameters.coarseness`, float32 moves a row by 6e-5 standard deviations.
 COARSEST = 1024.0
-_SLIGHT = -10.0  # A log weight.
+# float32 resolves a probability to 2 ** -24. On this many rows, that matters for a log weight below this.
+_MANY_ROWS = 100_000
+_SLIGHT_LOG_WEIGHT = -10.0
 
-ShardJob = Callable[[Shard, int | None], Result]
+# What is to be done with each shard. It travels to Dask workers, so it must pickle.
+ShardJob = Callable[[Backend, Shard], Result]
+
+
+def _sums(
+    parameters: Parameters, terms: Terms, randomness: Randomness | None, backend: Backend, shard: Shard
+) -> Sums:
+    return backend.sums(shard, parameters, terms, randomness)
+
+
+def _least_likely(
+    parameters: Parameters, terms: Terms, count: int, backend: Backend, shard: Shard
+) -> tuple[Array, Array]:
+    return backend.least_likely(shard, parameters, terms, count)
+
+
+def _digest(_: Backend, shard: Shard) -> bytes:
+    return shard.digest()
 
 
 class Effort:
@@ -37,7 +59,7 @@ class Effort:
         self.total = 0.0
 
     def add(self, parameters: Parameters, rows: int) -> None:
-        self.total += math.prod(parameters.sums_shape) * (rows + self._PER_PARAMETER) + self._PER_PASS
+        self.total += math.prod(sums_shape(parameters)) * (rows + self._PER_PARAMETER) + self._PER_PASS
 
 
 class Engine:
@@ -48,81 +70,91 @@ class Engine:
         observations: Observations,
         units: Units,
         precision: str,
-        threads: int | None,
+        backend: Backend,
         encoding: Encoding = PLAIN,
+        radial: Radial | None = None,
     ) -> None:
         self.observations = observations
         self.units = units
-        self.threads = threads
+        self.backend = backend
         self.encoding = encoding
-        self.terms = encoding.terms(units)
-        self.n_rows = observations.total
-        # How many ordinary rows a pass costs as much as.
-        self.load = observations.n_kept + (IRREGULAR_COST - 1) * observations.n_irregular
-        self.passes = 0
+        self.terms = encoding.terms(units, radial)
+        self.n_rows = observations.total  # With repeats, and without rows that have nothing observed.
+        # A pass costs as much as one over this many complete rows.
+        self.workload = observations.n_kept + (IRREGULAR_COST - 1) * observations.n_irregular
+        self.passes = 0  # One for each mixture of a batch.
         self.effort = Effort()
-        self.on_pass: Callable[[], None] | None = None
+        self.on_pass: Callable[[], None] | None = None  # Keeps a progress bar alive.
         self.dtype = "float64" if precision == "float64" else "float32"
-        self._may_widen = precision == "auto"
+        self._may_use_float64 = precision == "auto"
         self._load()
 
     def _load(self) -> None:
+        """Make the shards, in `self.dtype`."""
         self._shards: list[Shard] = []  # Frees the old ones first.
-        self._shards = build_shards(self.observations, self.encoding, self.units, self.dtype)
+        shards = build_shards(self.observations, self.encoding, self.units, self.dtype)
+        self._shards = list(map(self.backend.place, shards))
 
     def _each(self, job: ShardJob[Result]) -> Iterator[Result]:
         """The job's result for each shard, in order."""
         for shard in self._shards:
-            yield job(shard, self.threads)
+            yield job(self.backend, shard)
 
-    def widen(self) -> None:
+    def use_float64(self) -> None:
         """Move to float64 for good, if the user left the choice open."""
-        if self._may_widen:
+        if self._may_use_float64:
             self.dtype = "float64"
-            self._may_widen = False
+            self._may_use_float64 = False
             self._load()
 
-    def resolve(self, coarseness: float) -> None:
+    def ensure_precision(self, coarseness: float) -> None:
+        """Move to float64 if a component with this `Parameters.coarseness` needs it."""
         if coarseness > COARSEST:
-            self.widen()
+            self.use_float64()
 
-    def draw(self, parameters: Parameters, keys: Array, sweep: int) -> Array:
-        """Sums under sampled assignments."""
-        self.passes += len(parameters.means)
+    def draw(self, parameters: Parameters, randomness: Randomness) -> Sums:
+        """Draw every row's component, and return the sums of those assignments."""
+        if self.n_rows <= _MANY_ROWS or parameters.log_weights.min() >= _SLIGHT_LOG_WEIGHT:
+            return self._pass(parameters, randomness)
+        # float32 resolves a tiny probability only at the start of a running sum, so the lightest go first.
+        ascending = parameters.log_weights.argsort(axis=1, kind="stable")
+        sums = self._pass(parameters.select(ascending), randomness)
+        return sums[np.arange(parameters.batch)[:, None], ascending.argsort(axis=1)]
+
+    def expect(self, parameters: Parameters) -> Sums:
+        """The sums with every row shared among the components, by its responsibilities."""
+        self.effort.add(parameters, self.workload)
+        return self._pass(parameters, None)
+
+    def _pass(self, parameters: Parameters, randomness: Randomness | None) -> Sums:
+        self.passes += parameters.batch
         if self.on_pass is not None:
             self.on_pass()
-        if not (len(keys) and self.n_rows > 100_000 and parameters.log_weights.min() < _SLIGHT):
-            return self._sum(parameters, keys, sweep)
-        # float32 resolves a tiny probability only at the start of a running sum, so the lightest go first.
-        chains = np.arange(len(keys))[:, None]
-        order = parameters.log_weights.argsort(axis=1, kind="stable")
-        ascending = Parameters(*(part[chains, order] if part.shape[1] > 1 else part for part in parameters))
-        return np.ascontiguousarray(self._sum(ascending.copy(), keys, sweep)[chains, order.argsort(axis=1)])
-
-    def _sum(self, parameters: Parameters, keys: Array, sweep: int) -> Array:
-        job = functools.partial(sum_shard, discounted(parameters, self.terms), self.terms, keys, sweep)
-        return functools.reduce(np.add, self._each(job))
-
-    def expect(self, parameters: Parameters) -> Array:
-        """Sums under responsibilities."""
-        self.effort.add(parameters, self.load)
-        return self.draw(parameters, NO_KEYS, 0)
+        by_shard = self._each(functools.partial(_sums, parameters, self.terms, randomness))
+        return functools.reduce(operator.add, by_shard)
 
     def least_likely(self, parameters: Parameters, count: int) -> Rows:
         """The standardised rows that the components explain worst; worst first."""
         self.passes += 1
-        job = functools.partial(least_likely_in, discounted(parameters, self.terms), self.terms, count)
-        rows, _ = functools.reduce(lambda worst, part: lowest([worst, part], count), self._each(job))
-        return Rows.of_lines(np.ascontiguousarray(rows.T), parameters.means.shape[2])
+        by_shard = self._each(functools.partial(_least_likely, parameters, self.terms, count))
+        rows, _ = functools.reduce(lambda worst, part: lowest([worst, part], count), by_shard)
+        return Rows.of_lines(np.ascontiguousarray(rows.T), parameters.n_features)
 
     def scorer(self, parameters: Parameters, dtype: str | None = None) -> RowScorer:
         """Scores other standardised rows as the passes would."""
-        return RowScorer(parameters, self.terms, dtype or self.dtype, self.threads)
+        return self.backend.scorer(parameters, self.terms, dtype or self.dtype)
+
+    def far_scores(self, rows: Rows) -> Array:
+        """The background's log weight plus its log density, at standardised rows from among this engine's."""
+        if not self.terms.has_background:
+            return np.full(len(rows), -np.inf)
+        log_weight = self.terms.background[0]
+        return log_weight + np.einsum("d,dn->n", self.terms.background[1:], ~np.isnan(rows.values))
 
     def over(self, rows: Rows, precision: str = "auto") -> "Engine":
         """An engine for the same likelihood over other standardised rows, in memory."""
         lines = rows.lines
-        engine = Engine(Observations(ArrayTable(lines.T)), Units.plain(len(lines)), precision, self.threads)
+        engine = Engine(Observations(ArrayTable(lines.T)), Units.plain(len(lines)), precision, self.backend)
         engine.terms = self.terms
         engine.effort = self.effort
         engine.on_pass = self.on_pass
@@ -131,8 +163,8 @@ class Engine:
     def drop_background(self) -> None:
         """From now on, every row belongs to a component."""
         self.encoding = dataclasses.replace(self.encoding, background=None)
-        self.terms = self.encoding.terms(self.units)
+        self.terms = self.encoding.terms(self.units, self.terms.radial)
 
     def digest(self) -> str:
         """Identifies the rows, as the passes see them."""
-        return hashlib.sha256(b"".join([np.array(self.units).tobytes(), *self._each(digest_of)])).hexdigest()
+        return hashlib.sha256(b"".join([np.array(self.units).tobytes(), *self._each(_digest)])).hexdigest()

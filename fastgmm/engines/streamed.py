@@ -4,9 +4,9 @@ import mmap
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from fastgmm.data.shards import Shard, build_shards
 from fastgmm.data.table import Result
 from fastgmm.engines.engine import Engine, ShardJob
-from fastgmm.engines.shards import Shard, build_shards
 
 
 def _page_in(shard: Shard) -> None:
@@ -24,5 +24,5 @@ class StreamedEngine(Engine):
         with ThreadPoolExecutor(1) as reader:
             for place, shard in enumerate(self._shards, start=1):
                 reading = reader.submit(_page_in, self._shards[place % len(self._shards)])
-                yield job(shard, self.threads)
+                yield job(self.backend, self.backend.place(shard))
                 reading.result()

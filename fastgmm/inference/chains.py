@@ -1,58 +1,84 @@
-"""Chains that advance in step, so that one pass serves them all."""
+"""The state of chains that advance in step, so that one pass over the rows serves them all."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from fastgmm.engines.engine import Engine
-from fastgmm.kernels.layout import COUNT, Array, Parameters
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters, Randomness
+from fastgmm.kernels.sums import Sums
 from fastgmm.model.model import Model
+from fastgmm.model.sizes import Sizes
 
 
 class Chains:
-    """The whole state is the parameters, the keys and the clock: assignments are never stored."""
+    """The whole state is the parameters, the keys and the clock. No row's label is ever stored.
 
-    def __init__(self, engine: Engine, model: Model, parameters: Parameters, keys: Array) -> None:
+    `sizes` is None where K is fixed. Otherwise each chain has a K of its own, and the parameters are padded
+    to the largest of the moment.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        model: Model,
+        parameters: Parameters,
+        keys: Array,
+        sizes: Sizes | None = None,
+        clock: int = 0,
+    ) -> None:
         self.engine = engine
         self.model = model
         self.parameters = parameters
         self.keys = keys
-        self.clock = 0  # Counts moves, so that no two share their random numbers.
-        self._expected: tuple[str, Array] | None = None
+        self.sizes = None if sizes is None or sizes.fixed else sizes
+        self.clock = clock  # Counts moves, so that no two share their random numbers.
+        self._drawn: Sums | None = None
+        self._expected: Sums | None = None
+        self._expected_dtype = engine.dtype
 
-    def sweep(self) -> Array:
-        """One Gibbs sweep. Returns the sums of the assignments that it drew."""
-        sums = self.engine.draw(self.parameters, self.keys, self.clock)
-        self._draw_parameters(sums)
-        return sums
-
-    def _draw_parameters(self, sums: Array) -> None:
-        self.engine.resolve(self.model.draw(self.parameters, sums, self.keys, self.clock))
-        self.clock += 1
-        self._expected = None
-
-    def disperse(self) -> None:
-        """Scatter chains that sit at a mode, by drawing as if from a quarter of the rows."""
-        sums = self.expected()
-        counts = sums[..., COUNT]
-        plenty = 20 * self.parameters.means.shape[2]
-        self._draw_parameters(sums * np.clip(plenty / counts[counts >= 0.5].min(initial=np.inf), 0.25, 1))
-
-    def expected(self) -> Array:
-        """Sums under the responsibilities of the current state."""
-        if self._expected is None or self._expected[0] != self.engine.dtype:
-            self._expected = self.engine.dtype, self.engine.expect(self.parameters)
-        return self._expected[1]
-
-    def move_to(self, parameters: Parameters, expected: Array | None = None) -> None:
-        self.parameters = parameters
-        self.clock += 1
-        self._expected = None if expected is None else (self.engine.dtype, expected)
-
-    def move_those_of_size(self, size: int, move: Callable[["Chains"], object]) -> None:
-        """Make a move that is made for mixtures of this many components."""
-        move(self)
+    @property
+    def randomness(self) -> Randomness:
+        """For the kernels of the next move."""
+        return Randomness(self.keys, self.clock)
 
     def generator(self) -> np.random.Generator:
-        """Random numbers for the next move."""
+        """For the Python of the next move."""
         return np.random.default_rng([int(self.keys[0]), self.clock])
+
+    def move_to(
+        self, parameters: Parameters, *, drawn: Sums | None = None, expected: Sums | None = None
+    ) -> None:
+        """End a move. Give the sums that it drew the parameters from, or any that it expected at them."""
+        self.parameters = parameters
+        self.clock += 1
+        self._drawn = drawn
+        self._expected = expected
+        self._expected_dtype = self.engine.dtype
+
+    def expected(self) -> Sums:
+        """The sums of an expect pass at the current state. It is made only if the last move had none."""
+        if self._expected is None or self._expected_dtype != self.engine.dtype:
+            self._expected = self.engine.expect(self.parameters)
+            self._expected_dtype = self.engine.dtype
+        return self._expected
+
+    def latest_sums(self) -> Sums:
+        """Sums whose counts go with the current state, for the trace."""
+        return self.expected() if self._drawn is None else self._drawn
+
+    def move_those_of_size(self, size: int, move: Callable[["Chains"], object]) -> None:
+        """Make a move that suits only mixtures of this many components."""
+        if self.sizes is None:
+            move(self)
+            return
+        mixtures = [self.parameters.member(chain) for chain in range(len(self.keys))]
+        chosen = [chain for chain, mixture in enumerate(mixtures) if mixture.n_components == size]
+        if chosen:
+            batch = Parameters.stack([mixtures[chain] for chain in chosen])
+            some = Chains(self.engine, self.model, batch, self.keys[chosen], clock=self.clock)
+            move(some)
+            for place, chain in enumerate(chosen):
+                mixtures[chain] = some.parameters.take([place])
+        self.move_to(Parameters.stack(mixtures))

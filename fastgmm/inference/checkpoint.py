@@ -10,62 +10,161 @@ from typing import Any
 import numpy as np
 
 from fastgmm.engines.engine import Engine
-from fastgmm.files import PathLike, WriteError, check_writable, remove_partials, replacing
-from fastgmm.inference.collapsed import Collapsed
-from fastgmm.inference.coordinates import Coordinates
-from fastgmm.inference.curvature import Laplace
+from fastgmm.inference.chains import Chains
+from fastgmm.inference.moves import MOVES
+from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.problem import Problem
-from fastgmm.inference.ridge import Ridge
 from fastgmm.inference.sampler import Sampler
-from fastgmm.inference.schedule import Schedule
-from fastgmm.inference.telescope import chains_for
-from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.io.writing import PathLike, WriteError, check_writable, remove_partials, replacing
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters
+from fastgmm.model.prior import fields_given
 from fastgmm.posterior import storage
 
-_STORED_NAMES = ("log_weights", "means", "roots")
-LEAST_SECONDS = 1.0
+LEAST_SECONDS = 1.0  # Between two writes.
 _WORK_PER_WRITE = 50  # So writing takes at most a fiftieth of the time.
 # Settings that are kept as digests, which mean nothing to a reader.
 _OPAQUE = ("rng", "init", "counts", "data", "idle columns")
 
 
-def fingerprint(*arrays: Array | None) -> str | None:
-    if arrays[0] is None:
-        return None
+def fingerprint(*arrays: Any) -> str:
     return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
 
 
-def _named(prefix: str, parameters: Parameters) -> dict[str, Array]:
-    return {f"{prefix}_{name}": part for name, part in zip(_STORED_NAMES, parameters, strict=True)}
+def _settings_of(problem: Problem) -> dict[str, Any]:
+    """The keys are the words that a refusal uses."""
+    table = problem.data.given.table
+    repeats = problem.engine.observations.repeats
+    idle = problem.data.idle
+    return {
+        "n_components": problem.sizes.name,
+        "covariance": problem.model.component_type.name,
+        "prior": fields_given(problem.data.prior),
+        "init": None if problem.init is None else fingerprint(*problem.init.arrays),
+        "counts": None if repeats is None else fingerprint(repeats),
+        "the data's shape": [table.n_rows, table.n_features],
+        "idle columns": None if idle is None else fingerprint(*idle.units, idle.slopes),
+        "the data's columns": None if table.columns is None else list(table.columns),
+    }
 
 
-def _parameters(prefix: str, state: dict[str, Array]) -> Parameters:
-    return Parameters(*(state[f"{prefix}_{name}"] for name in _STORED_NAMES))
+class Saver:
+    """What a run asks of a checkpoint. This base class saves nothing, and serves a run that has none."""
+
+    def switches(self, **given: Any) -> dict[str, Any]:
+        """The options `ties` and `outliers` under which the run goes on."""
+        return given
+
+    def resume(self, problem: Problem, settings: dict[str, Any]) -> Sampler | None:
+        """The sampler as it was last saved, if it was. `settings` are the options that `problem` lacks."""
+        return None
+
+    def note(self, sampler: Sampler) -> None:
+        """Remember a sampler that is between iterations, and save it if that is due."""
+
+    def finish(self, complete: bool) -> None:
+        """Save what was last noted."""
 
 
-class Checkpoint:
+class Checkpoint(Saver):
     def __init__(self, path: PathLike, size: int) -> None:
+        """`size` is the least number of bytes that the file will need."""
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"checkpoint must be a path, not {type(path).__name__}")
         check_writable(path, size)
         self._path = path
-        self._due = 0.0
         self._stored = storage.read(path) if os.path.exists(path) else None
         if self._stored is not None and self._stored.resume is None:
             raise ValueError(f"{path} is a saved posterior, not a checkpoint; choose another path")
         self._settings: dict[str, Any] = {}
-        self._digests: dict[str, str] = {}
+        self._digests: dict[str, str] = {}  # Of the rows, in each precision.
         self._latest: storage.Stored | None = None
-        # A run that began in format version 1 had neither piles nor a background, and goes on without them.
-        saved = self._stored and self._stored.resume
-        self.is_of_plain_model = saved is not None and "ties" not in saved["settings"]
+        self._due = 0.0
 
-    def _data(self, engine: Engine) -> str:
+    def switches(self, **given: Any) -> dict[str, Any]:
+        # The call that began a run in format version 1 had no such options, and must still resume it.
+        resume = None if self._stored is None else self._stored.resume
+        if resume is not None and resume["settings"].get("plain model"):
+            self._settings["plain model"] = True
+            return dict.fromkeys(given, False)
+        return given
+
+    def resume(self, problem: Problem, settings: dict[str, Any]) -> Sampler | None:
+        self._settings |= settings | _settings_of(problem)
+        stored = self._stored
+        self._stored = None  # It can be large.
+        if stored is None:
+            remove_partials(self._path)
+            return None
+        assert stored.whole is not None
+        assert stored.resume is not None
+        saved = stored.resume
+        engine = problem.engine
+        model = problem.model
+
+        self._refuse_if_different(saved["settings"], self._settings)
+        self._refuse_if_different(
+            {"transform": stored.run.encoding.transform}, {"transform": problem.data.transform}
+        )
+        if stored.run.precision == "float64":
+            engine.use_float64()
+        self._refuse_if_different(saved, {"data": self._digest(engine)})
+        remove_partials(self._path)
+
+        engine.passes = stored.run.passes
+        if stored.run.encoding.background is None:
+            engine.drop_background()
+        state = stored.state
+        parameters = Parameters(
+            state["chains_log_weights"], state["chains_means"], state["chains_roots"], model.family.tied
+        )
+        chains = Chains(engine, model, parameters, state["keys"], problem.sizes, saved["clock"])
+        moves = (MOVES[move["name"]].restored(model, move["settings"], state) for move in saved["moves"])
+        n_chains, length, components = stored.whole.weights.shape
+        trace = problem.new_trace(n_chains, components, 1)
+        trace.refill(stored.whole, components, max(saved["cap"], length + 1))
+        return Sampler(chains, Schedule(tuple(moves)), trace, saved["cap"], stored.run)
+
+    def note(self, sampler: Sampler) -> None:
+        chains = sampler.chains
+        parameters = chains.parameters.copy()
+        state: dict[str, Array] = {
+            "keys": chains.keys,
+            "chains_log_weights": parameters.log_weights,
+            "chains_means": parameters.means,
+            "chains_roots": parameters.precision_cholesky,
+        }
+        for move in sampler.schedule.moves:
+            state |= move.arrays()
+        resume = {
+            "settings": self._settings,
+            "data": self._digest(chains.engine),
+            "clock": chains.clock,
+            "cap": sampler.cap,
+            "moves": [{"name": move.name, "settings": move.settings()} for move in sampler.schedule.moves],
+        }
+        covariance = chains.model.component_type.name
+        run = sampler.describe(complete=False)
+        # One assignment, so that Ctrl-C cannot leave half of one iteration and half of another.
+        self._latest = storage.Stored(covariance, run, None, sampler.trace.draws, resume, state)
+        if time.monotonic() >= self._due:
+            self._write(complete=False)
+
+    def finish(self, complete: bool) -> None:
+        # The caller is about to get the draws, and a failure to write must not cost them.
+        try:
+            self._write(complete)
+        except WriteError as error:
+            warnings.warn(
+                f"{error.strerror}; the checkpoint lacks the latest draws", RuntimeWarning, stacklevel=4
+            )
+
+    def _digest(self, engine: Engine) -> str:
         if engine.dtype not in self._digests:
             self._digests[engine.dtype] = engine.digest()
         return self._digests[engine.dtype]
 
-    def _check(self, theirs: dict[str, Any], ours: dict[str, Any]) -> None:
+    def _refuse_if_different(self, theirs: dict[str, Any], ours: dict[str, Any]) -> None:
         differences = [
             f"it differs in its {name}" if name in _OPAQUE else f"{name} was {theirs[name]!r}, not {value!r}"
             for name, value in ours.items()
@@ -77,92 +176,12 @@ class Checkpoint:
                 "Make the same call, or choose another path"
             )
 
-    def resume(self, problem: Problem, settings: dict[str, Any]) -> Sampler | None:
-        """The sampler as it was last saved, if it was."""
-        engine = problem.engine
-        model = problem.model
-        table = problem.statement.given.table
-        self._settings = settings | {
-            "n_components": problem.sizes.name,
-            "covariance": model.family.name,
-            "prior": problem.statement.prior.given(),
-            "init": fingerprint(*problem.init or [None]),
-            "counts": fingerprint(engine.observations.counts),
-            "the data's shape": [table.n_rows, table.n_features],
-            "idle columns": problem.statement.idle
-            and fingerprint(*problem.statement.idle.units, problem.statement.idle.slopes),
-            "the data's columns": table.columns and list(table.columns),
-        }
-        stored = self._stored
-        self._stored = None
-        if stored is None:
-            remove_partials(self._path)
-            return None
-        _, run, _, whole, saved, state, _ = stored
-        assert whole is not None
-        assert saved is not None
-        assert state is not None
-        self._check(saved["settings"], self._settings)
-        self._check({"transform": run.transform}, {"transform": problem.statement.transform})
-        if run.precision == "float64":
-            engine.widen()
-        if run.background is None:
-            engine.drop_background()
-        self._check(saved, {"data": self._data(engine)})
-        remove_partials(self._path)
-
-        engine.passes = run.passes
-        move = None
-        if saved["trajectory"] is not None:
-            coordinates = Coordinates(model, _parameters("mode", state), state["mode_counts"])
-            laplace = Laplace(state["directions"], state["curvatures"])
-            ridge = Ridge(state["slow"], state["bends"])
-            move = Collapsed(coordinates, laplace, ridge, *saved["trajectory"])
-        chains = chains_for(
-            engine, model, _parameters("chains", state), state["keys"], problem.sizes, saved["clock"]
-        )
-        n_chains, length, components = whole.weights.shape
-        trace = problem.new_trace(n_chains, components, 1)
-        trace.refill(whole, components, max(saved["cap"], length + 1))
-        return Sampler(chains, Schedule(saved["gibbs"], move), trace, saved["cap"], run)
-
-    def note(self, sampler: Sampler) -> None:
-        """Remember a sampler that is between iterations, and save it if that is due."""
-        chains = sampler.chains
-        move = sampler.schedule.collapsed
-        state = {"keys": chains.keys, **_named("chains", chains.parameters.copy())}
-        if move is not None:
-            state |= _named("mode", move.coordinates.mode) | {"mode_counts": move.coordinates.counts}
-            state |= move.laplace._asdict() | move.ridge._asdict()
-        saved = {
-            "settings": self._settings,
-            "data": self._data(chains.engine),
-            "clock": chains.clock,
-            "cap": sampler.cap,
-            "gibbs": sampler.schedule.gibbs,
-            "trajectory": move and [move.steps, move.angle],
-        }
-        # One assignment, so that Ctrl-C cannot leave half of one iteration and half of another.
-        self._latest = storage.Stored(
-            chains.model.family, sampler.describe(False), None, sampler.trace.draws, saved, state
-        )
-        if time.monotonic() >= self._due:
-            self._write(complete=False)
-
-    def finish(self, complete: bool) -> None:
-        """The caller is about to get the draws, and a failure to write must not cost them."""
-        try:
-            self._write(complete)
-        except WriteError as error:
-            warnings.warn(
-                f"{error.strerror}; the checkpoint lacks the latest draws", RuntimeWarning, stacklevel=4
-            )
-
     def _write(self, complete: bool) -> None:
-        if self._latest is not None:
-            start = time.monotonic()
-            run = dataclasses.replace(self._latest.run, complete=complete)
-            with replacing(self._path) as file:
-                storage.write(file, self._latest._replace(run=run))
-            end = time.monotonic()
-            self._due = end + max(LEAST_SECONDS, _WORK_PER_WRITE * (end - start))
+        if self._latest is None:
+            return
+        start = time.monotonic()
+        run = dataclasses.replace(self._latest.run, complete=complete)
+        with replacing(self._path) as file:
+            storage.write(file, dataclasses.replace(self._latest, run=run))
+        end = time.monotonic()
+        self._due = end + max(LEAST_SECONDS, _WORK_PER_WRITE * (end - start))

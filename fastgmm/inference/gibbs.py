@@ -1,24 +1,27 @@
-"""The Gibbs sampler, a step at a time."""
+"""`Gibbs`: the tutorial's sampler, a sweep at a time."""
 
 from typing import Any
 
-import numpy as np
-
-from fastgmm.data.inputs import as_table
 from fastgmm.data.transform import Transform
-from fastgmm.errors import check_count
+from fastgmm.errors import as_generator, check_count
+from fastgmm.inference.chains import Chains
+from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
 from fastgmm.inference.start.modes import choose_background, find_modes, with_empty_components
-from fastgmm.inference.telescope import chains_for
-from fastgmm.model.family import family_named
-from fastgmm.model.mixture import Mixture, as_generator
+from fastgmm.io.inputs import as_table
+from fastgmm.kernels.sums import Sums
+from fastgmm.model.components import component_type_named
+from fastgmm.model.mixture import Mixture, unchecked_mixture
 from fastgmm.model.prior import Prior
 from fastgmm.model.sizes import Sizes
-from fastgmm.posterior.posterior import Posterior
+from fastgmm.posterior.assessment import Assessment
+from fastgmm.posterior.posterior import Posterior, posterior_of
+
+_FIRST_ROOM = 16  # Draws. The trace doubles whenever it is full.
 
 
 class Step(dict[str, Any]):
-    """What `Gibbs.update` returns. Read it as `step["t"]` or as `step.t`."""
+    """What `Gibbs.update` returns. Read it as ``step["t"]`` or as ``step.t``."""
 
     @property
     def t(self) -> int:
@@ -32,7 +35,52 @@ class Step(dict[str, Any]):
 
 
 class Gibbs:
-    """One chain. It starts at `init`, or at the best mode that a search finds."""
+    """One Gibbs chain that you advance yourself. For real work call `sample`, which also judges its chains.
+
+    Parameters
+    ----------
+    X : array-like, table or path, shape (n_rows, n_features)
+        An array or a list; a pandas, Polars or Arrow table, or a record array; a Dask array or frame; or the
+        path of a .npy, Parquet, FCS or delimited text file. One dimension is one feature. NaN, masked and
+        null cells are missing at random. X is never changed.
+    n_components : int, range or "auto"
+        The number of components, K. A range or "auto" (1 to 100) makes K unknown, and learns it.
+    covariance : {"full", "diag", "spherical", "tied"}, default "full"
+        Each component has its own matrix, its own variances, its own single variance, or one matrix that all
+        share.
+    prior : Prior, optional
+        By default the prior is vague, and follows the range of the data.
+    init : Mixture, optional
+        Where to begin, in place of the search for the best mode. `Posterior.init_order` maps its components.
+    counts : array-like of shape (n_rows,), optional
+        How often each row occurs, as whole numbers.
+    transform : {"log1p", "arcsinh"} or Transform, optional
+        Applied to every cell first. The posterior keeps it, and applies it to every later X.
+    ties : "auto" or False, default "auto"
+        Repeated values, as rounding or a detector's limit leaves, stand for a spread of values. False fits
+        them as exact numbers.
+    outliers : "auto" or False, default "auto"
+        Rows that lie far from every component go to a uniform background. False gives every row to a
+        component.
+    rng : int, numpy.random.Generator or None, default None
+        On one kind of CPU a seed fixes the draws, whatever the threads and wherever the rows are.
+    threads : int, optional
+        By default Numba's setting, which is all cores.
+    device : {"cpu"}, default "cpu"
+        Where the passes over the rows run.
+    precision : {"auto", "float32", "float64"}, default "auto"
+        Of the stored rows. "auto" is float32, unless a cluster is too fine for it. Totals are always float64.
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(500, rng=0)
+    >>> gibbs = fastgmm.Gibbs(X, 2, rng=0)
+    >>> for _ in range(100):
+    ...     step = gibbs.update()
+    >>> gibbs.posterior(warmup=20).means.draws.shape
+    (1, 80, 2, 2)
+    """
 
     def __init__(
         self,
@@ -48,56 +96,83 @@ class Gibbs:
         outliers: str | bool = "auto",
         rng: Any = None,
         threads: int | None = None,
+        device: str = "cpu",
         precision: str = "auto",
     ) -> None:
         table = as_table(X)
-        family = family_named(covariance)
-        rng = as_generator(rng)
+        component_type = component_type_named(covariance)
         sizes = Sizes.of(n_components)
-        check_trace_fits(family, sizes.least_for(1), table.n_features, 1, 16)
-        self._problem = problem = set_up(
-            table, counts, sizes, family, prior, init, threads, precision, transform, ties, outliers
+        rng = as_generator(rng)
+        check_trace_fits(component_type.family, sizes.least_for(1), table.n_features, 1, _FIRST_ROOM)
+        problem = set_up(
+            table,
+            sizes,
+            component_type,
+            prior=prior,
+            init=init,
+            counts=counts,
+            transform=transform,
+            ties=ties,
+            outliers=outliers,
+            threads=threads,
+            device=device,
+            precision=precision,
         )
-        problem.statement.warn()
+        problem.data.warn()
         keys = chain_keys(rng, 1)
         if problem.init is None:
-            found = find_modes(problem, rng)
-            start = with_empty_components(problem, found.modes[0])
-            self._report = found.report
+            start = find_modes(problem, rng)
+            parameters = with_empty_components(problem, start.modes[0])
+            self._report = start.report
         else:
-            start = problem.init
-            self._report = choose_background(problem, problem.init)
-        self._chains = chains_for(problem.engine, problem.model, start, keys, sizes)
-        self._trace = problem.new_trace(1, start.means.shape[1], 16)
+            parameters = problem.init
+            self._report = choose_background(problem, parameters)
+        self._problem = problem
+        self._covariance = covariance
+        self._sweep = GibbsSweep()
+        self._chains = Chains(problem.engine, problem.model, parameters, keys, sizes)
+        self._trace = problem.new_trace(1, parameters.n_components, _FIRST_ROOM)
 
     def update(self) -> Step:
-        """Draw assignments, then weights, then covariances given means, then means."""
-        sums = self._chains.sweep()
-        log_likelihood = self._trace.add(self._chains.parameters, sums)
+        """Make one sweep: draw the labels, then the weights, the covariances and the means.
+
+        Returns
+        -------
+        Step
+            With `t`, the number of sweeps so far, and the `log_likelihood` at which this one began.
+        """
+        self._sweep.step(self._chains)
+        log_likelihood = self._trace.add(self._chains.parameters, self._chains.latest_sums())
         return Step(t=self._trace.length, log_likelihood=log_likelihood)
 
     @property
     def state(self) -> Mixture:
-        """The current parameters, with the chain's own labels."""
+        """The current parameters as a `Mixture`, with the chain's own labels."""
         parameters = self._chains.parameters
-        family = self._problem.model.family
-        single = self._problem.new_trace(1, parameters.means.shape[1], 1)
-        single.add(parameters, np.zeros(parameters.sums_shape))
-        return Mixture.of_draw(
-            *single.draws.at(0, 0)[:3], family, self._problem.describe("gibbs", 0).encoding
-        )
+        # A trace is what converts from standardised units.
+        trace = self._problem.new_trace(1, parameters.n_components, 1)
+        trace.add(parameters, Sums.zeros(parameters))
+        return unchecked_mixture(trace.draws.at(0, 0).values, self._covariance, self._problem.encoding)
 
     def posterior(self, warmup: int = 0) -> Posterior:
-        """The draws so far, without the first `warmup`."""
+        """The draws so far.
+
+        Parameters
+        ----------
+        warmup : int, default 0
+            How many of the first to leave out.
+
+        Returns
+        -------
+        Posterior
+            Its components are aligned and ordered as those of `sample` are.
+        """
         if check_count("warmup", warmup, 0) >= self._trace.length:
             raise ValueError(
                 f"warmup={warmup} leaves none of the {self._trace.length} draws so far; call update() first"
             )
         draws = self._trace.draws.at(slice(None), slice(warmup, None)).copy()
-        problem = self._problem
-        return Posterior.of_draws(
-            draws,
-            problem.model.family,
-            problem.describe("gibbs", warmup, start=self._report),
-            problem.engine.threads,
+        run = self._problem.describe(self._sweep.name, warmup, self._report)
+        return posterior_of(
+            Assessment(draws, run.fixed_k), self._covariance, run, self._problem.engine.backend
         )

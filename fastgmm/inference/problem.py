@@ -5,134 +5,153 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.survey import Survey
+from fastgmm.advice import Advice
+from fastgmm.backends import backend_named
+from fastgmm.data.encoding import Encoding
 from fastgmm.data.table import Table
-from fastgmm.engines.choice import open_engine
+from fastgmm.engines.choice import engine_type
 from fastgmm.engines.engine import PRECISIONS, Engine
-from fastgmm.errors import check_choice, check_count
-from fastgmm.kernels.layout import Parameters
-from fastgmm.model.family import Family, coarseness_of, variances_of
-from fastgmm.model.mixture import Mixture
+from fastgmm.errors import check_choice, check_fits_in_memory
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters
+from fastgmm.model.components.base import ComponentType
+from fastgmm.model.family import Family
+from fastgmm.model.mixture import Mixture, values_of
 from fastgmm.model.model import Model
-from fastgmm.model.prior import Prior
+from fastgmm.model.prediction import Values
+from fastgmm.model.preparation import Prepared, prepare
+from fastgmm.model.prior import Prior, fields_given
 from fastgmm.model.sizes import Sizes
-from fastgmm.model.statement import Statement, state
-from fastgmm.posterior.run import Run
-from fastgmm.posterior.trace import Trace, check_fits_in_memory, draw_bytes
+from fastgmm.posterior.run import Run, StartReport
+from fastgmm.posterior.trace import Trace, draw_bytes
+
+# Stands for a weight of 0, since a log weight of minus infinity marks padding.
+EMPTY_LOG_WEIGHT = -1e3
 
 
 @dataclass(frozen=True)
 class Problem:
-    statement: Statement
+    data: Prepared
     engine: Engine
     sizes: Sizes
-    init: Parameters | None
+    init: Parameters | None  # The user's start, standardised.
     given_init: Mixture | None
 
     @property
-    def survey(self) -> Survey:
-        return self.statement.survey
+    def model(self) -> Model:
+        return self.data.model
 
     @property
-    def model(self) -> Model:
-        return self.statement.model
+    def encoding(self) -> Encoding:
+        """Over all the user's columns. The engine's has only those that are fitted."""
+        idle = self.data.idle
+        fitted = self.engine.encoding if idle is None else idle.widen(self.engine.encoding)
+        return Encoding(
+            self.data.given.table.columns,
+            self.data.transform,
+            fitted.ties,
+            fitted.background,
+            fitted.relations,
+        )
 
     def new_trace(self, chains: int, components: int, room: int) -> Trace:
-        return Trace(self.model.family, self.engine.units, chains, components, room, self.statement.idle)
+        return Trace(self.model.family, self.engine.units, chains, components, room, self.data.idle)
 
-    def _init_outline(self) -> dict[str, list[list[float]]] | None:
-        if (init := self.given_init) is None:
-            return None
-        return {
-            "means": init.means.tolist(),
-            "variances": variances_of(init.blocks, *init.means.shape).tolist(),
-        }
-
-    def describe(self, method: str, warmup: int, **details: Any) -> Run:
-        found = self.survey
-        engine = self.engine
-        given = self.statement.given
-        idle = self.statement.idle
-        floor = np.zeros(given.table.n_features)
-        floor[slice(None) if idle is None else idle.active] = (
-            self.model.floor.ravel() * engine.units.scale**2 * ~(found.constant | found.dependent)
-        )
-        encoding = engine.encoding if idle is None else idle.widen(engine.encoding)
+    def describe(self, method: str, warmup: int, start: StartReport) -> Run:
+        """The record that the posterior will keep."""
+        given = self.data.given
+        init = None if self.given_init is None else values_of(self.given_init)
         return Run(
             n_rows=given.table.n_rows,
-            n_observations=engine.n_rows,
+            n_observations=self.engine.n_rows,
             n_incomplete=given.n_incomplete,
             missing=given.missing.tolist(),
-            columns=given.table.columns,
             n_components=self.sizes.name,
             limit=None if self.sizes.fixed else self.sizes.most,
-            prior=self.statement.prior.given(),
+            prior=fields_given(self.data.prior),
             method=method,
-            precision=engine.dtype,
+            precision=self.engine.dtype,
             warmup=warmup,
-            passes=engine.passes,
-            floor=floor.tolist(),
-            notes=self.statement.notes,
+            passes=self.engine.passes,
+            floor=self._floor().tolist(),
+            encoding=self.encoding,
+            start=start,
+            init=None
+            if init is None
+            else {"means": init.means.tolist(), "variances": init.variances.tolist()},
+            notes=self.data.notes,
             preparation=given.table.preparation,
-            transform=self.statement.transform,
-            ties=encoding.ties,
-            background=encoding.background,
-            relations=encoding.relations,
-            init=self._init_outline(),
-            **details,
         )
 
+    def _floor(self) -> Array:
+        """In fitted units, for all the user's columns."""
+        found = self.data.survey
+        fitted = self.model.prior.floor.ravel() * self.engine.units.scale**2
+        floor = np.zeros(self.data.given.table.n_features)
+        columns = slice(None) if self.data.idle is None else self.data.idle.active
+        floor[columns] = np.where(found.constant | found.dependent, 0, fitted)
+        return floor
 
-def _check_init(init: Any, family: Family, sizes: Sizes, features: int) -> None:
+
+def _check_init(init: Any, table: Table, component_type: ComponentType, sizes: Sizes) -> None:
     if not isinstance(init, Mixture):
         raise TypeError(f"init must be a Mixture, not {type(init).__name__}")
-    if (init.family, init.n_features) != (family, features) or init.n_components not in sizes.values:
+    same_kind = init.covariance == component_type.name and init.n_features == table.n_features
+    if not same_kind or init.n_components not in sizes.values:
         raise ValueError(
-            f"init must have {sizes.name} {family.name} components in {features} features; it is {init}"
+            f"init must have {sizes.name} {component_type.name} components in {table.n_features} features; "
+            f"it is {init}"
         )
+    theirs = init.encoding.columns or ()
+    ours = table.columns or ()
+    if theirs != ours and set(theirs) == set(ours):
+        raise ValueError(f"init has the columns {list(theirs)}; put those of X in that order")
+
+
+def _standardised_init(init: Mixture, data: Prepared) -> Parameters:
+    values = values_of(init) if data.idle is None else data.idle.reduce(values_of(init))
+    batch = Values(*(array[None] for array in values))
+    parameters = data.model.family.standardised(*batch, data.units)
+    return parameters.with_log_weights(np.maximum(parameters.log_weights, EMPTY_LOG_WEIGHT))
 
 
 def set_up(
     table: Table,
-    counts: Any,
     sizes: Sizes,
-    family: Family,
-    prior: Prior | None,
-    init: Mixture | None,
-    threads: int | None,
-    precision: str,
+    component_type: ComponentType,
+    *,
+    prior: Prior | None = None,
+    init: Mixture | None = None,
+    counts: Any = None,
     transform: Any = None,
     ties: Any = "auto",
     outliers: Any = "auto",
+    threads: int | None = None,
+    device: str = "cpu",
+    precision: str = "auto",
 ) -> Problem:
+    """The keywords are the options of `sample`, not yet checked."""
     check_choice("precision", precision, PRECISIONS)
-    if threads is not None:
-        threads = check_count("threads", threads)
+    backend = backend_named(device, threads)
     if init is not None:
-        _check_init(init, family, sizes, table.n_features)
-        theirs = init.encoding.columns or ()
-        ours = table.columns or ()
-        if theirs != ours and set(theirs) == set(ours):
-            raise ValueError(f"init has the columns {list(theirs)}; put those of X in that order")
-    statement = state(table, counts, family, prior, transform, ties, outliers)
-    engine = open_engine(statement.observations, statement.encoding, statement.units, precision, threads)
+        _check_init(init, table, component_type, sizes)
+    data = prepare(table, counts, component_type, prior, transform, ties, outliers)
+    kind = engine_type(data.observations, data.encoding, precision)
+    engine = kind(data.observations, data.units, precision, backend, data.encoding, component_type.radial)
     start = None
     if init is not None:
-        start = (statement.idle.reduce(init) if statement.idle else init).parameters(statement.units)
-        # Only padding has a log weight of minus infinity.
-        np.maximum(start.log_weights, -1e3, out=start.log_weights)
-        engine.resolve(coarseness_of(start).max())
-    return Problem(statement, engine, sizes, start, init)
+        start = _standardised_init(init, data)
+        engine.ensure_precision(start.coarseness().max())
+    return Problem(data, engine, sizes, start, init)
 
 
-def chain_keys(rng: np.random.Generator, chains: int) -> Any:
+def chain_keys(rng: np.random.Generator, chains: int) -> Array:
     return rng.integers(2**64, size=chains, dtype=np.uint64)
 
 
 def check_trace_fits(family: Family, components: int, features: int, chains: int, draws: int) -> None:
-    simpler = ', or use covariance="diag"' if family.triangular else ""
-    check_fits_in_memory(
-        chains * draws * draw_bytes(family, components, features),
-        f"a trace of {chains} x {draws:,} draws",
-        f"lower draws, chains or n_components{simpler}",
-    )
+    advice = [Advice.FEWER_DRAWS, Advice.FEWER_CHAINS, Advice.FEWER_COMPONENTS]
+    if family.correlated:
+        advice.append(Advice.DIAGONAL)
+    size = chains * draws * draw_bytes(family, components, features)
+    check_fits_in_memory(size, f"a trace of {chains} x {draws:,} draws", *advice)

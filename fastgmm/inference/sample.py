@@ -1,89 +1,36 @@
-"""Runs chains from the start to a verdict."""
+"""`sample`: from rows to a judged posterior."""
 
 import math
 import warnings
 from typing import Any
 
-from fastgmm.data.inputs import as_table
+from fastgmm.advice import Advice, Message
 from fastgmm.data.transform import Transform
-from fastgmm.errors import ConvergenceWarning, DataWarning, Interrupted, check_choice, check_count
-from fastgmm.files import PathLike
-from fastgmm.inference.checkpoint import Checkpoint, fingerprint
+from fastgmm.errors import (
+    ConvergenceWarning,
+    DataWarning,
+    Interrupted,
+    as_generator,
+    check_choice,
+    check_count,
+)
+from fastgmm.inference.checkpoint import Checkpoint, Saver, fingerprint
+from fastgmm.inference.moves import MOVES
 from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
 from fastgmm.inference.progress import Progress
-from fastgmm.inference.sampler import Sampler, warm_up
+from fastgmm.inference.sampler import Sampler
 from fastgmm.inference.stopping import first_length, next_length
-from fastgmm.model.family import family_named
-from fastgmm.model.mixture import Mixture, as_generator
+from fastgmm.inference.warmup import warm_up
+from fastgmm.io.inputs import as_table
+from fastgmm.io.writing import PathLike
+from fastgmm.model.components import component_type_named
+from fastgmm.model.mixture import Mixture
 from fastgmm.model.prior import Prior
 from fastgmm.model.sizes import Sizes
-from fastgmm.posterior.convergence import Verdict, judge
-from fastgmm.posterior.modal import modal_draws
-from fastgmm.posterior.posterior import Posterior
-from fastgmm.posterior.relabel import alignment, reorder
-from fastgmm.posterior.summary import far_note, limit_note
+from fastgmm.posterior.assessment import Assessment
+from fastgmm.posterior.notes import data_warnings
+from fastgmm.posterior.posterior import Posterior, posterior_of
 from fastgmm.posterior.trace import draw_bytes
-
-METHODS = ("auto", "gibbs", "collapsed")
-
-
-def _keep_draws(
-    sampler: Sampler, draws: int | None, checkpoint: Checkpoint | None, bar: Progress
-) -> Posterior:
-    """A resumed run is judged at the same lengths as an unbroken one, so it stops at the same draw."""
-    chains = len(sampler.chains.keys)
-    family = sampler.chains.model.family
-    trace = sampler.trace
-    threads = sampler.chains.engine.threads
-    length = draws or first_length(chains)
-    try:
-        if checkpoint:
-            checkpoint.note(sampler)
-        bar.advance(chains * trace.length)
-        while True:
-            bar.stage("sampling", length * chains)
-            while trace.length < length:
-                sampler.advance()
-                if checkpoint:
-                    checkpoint.note(sampler)
-                bar.advance(chains)
-            whole = trace.draws.at(slice(None), slice(length))
-            compared = whole if sampler.start.limit is None else modal_draws(whole)
-            order = alignment(compared)
-            verdict = judge(compared, whole, order)
-            if length == (length := draws or next_length(verdict, length, sampler.cap)):
-                break
-    except KeyboardInterrupt:
-        if checkpoint:
-            checkpoint.finish(complete=False)
-        if not trace.length:
-            raise
-        kept = trace.draws
-        run = sampler.describe(complete=False)
-        raise Interrupted(
-            f"stopped after {trace.length:,} draws a chain, which this exception holds as .posterior",
-            lambda: Posterior.of_draws(kept, family, run, threads),
-        ) from None
-    if checkpoint:
-        checkpoint.finish(complete=True)
-    reorder(compared, order)
-    posterior = Posterior(compared, whole, family, sampler.describe(complete=True), threads)
-    posterior.verdict = verdict
-    return posterior
-
-
-def _advice(verdict: Verdict, method: str, draws: int | None, length: int) -> str:
-    if verdict.spare:
-        return "Spare components keep borrowing rows: lower n_components, or use Prior(concentration=0.01)."
-    if method != "auto":
-        return 'Try method="auto"' + ("." if draws is None else " and draws=None.")
-    if draws is not None:
-        return "Raise draws, or pass draws=None to run until converged."
-    if math.isfinite(verdict.size_ess):
-        return "Pass a larger draws, or fix n_components at a likely value."
-    if verdict.apart.any():
-        return "The data may support several clusterings: compare the chains, or try another n_components."
-    return f"It stopped at {length:,} draws a chain: pass a larger draws, or try fewer components."
 
 
 def sample(
@@ -103,50 +50,197 @@ def sample(
     outliers: str | bool = "auto",
     rng: Any = None,
     threads: int | None = None,
+    device: str = "cpu",
     precision: str = "auto",
     progress: bool | None = None,
     checkpoint: PathLike | None = None,
 ) -> Posterior:
-    """Sample the posterior of a Gaussian mixture. docs/api.md describes every option."""
-    family = family_named(covariance)
-    seeded = rng is not None
-    rng = as_generator(rng)
-    check_choice("method", method, METHODS)
+    """Fit a Gaussian mixture, and return its posterior.
+
+    It searches for the best mode, starts several chains there, and runs them until they have converged.
+
+    Parameters
+    ----------
+    X : array-like, table or path, shape (n_rows, n_features)
+        An array or a list; a pandas, Polars or Arrow table, or a record array; a Dask array or frame; or the
+        path of a .npy, Parquet, FCS or delimited text file. One dimension is one feature. NaN, masked and
+        null cells are missing at random. X is never changed.
+    n_components : int, range or "auto"
+        The number of components, K. A range or "auto" (1 to 100) makes K unknown, and learns it.
+    covariance : {"full", "diag", "spherical", "tied"}, default "full"
+        Each component has its own matrix, its own variances, its own single variance, or one matrix that all
+        share.
+    prior : Prior, optional
+        By default the prior is vague, and follows the range of the data.
+    method : {"auto", "gibbs", "collapsed"}, default "auto"
+        Gibbs sweeps suit clusters that are apart. The collapsed move, which sums the labels out, suits
+        clusters that overlap. "auto" takes whichever promises more for its work. All are exact.
+    draws : int, optional
+        How many to keep for each chain. By default it runs until converged, or until a cap.
+    warmup : int, optional
+        How many iterations each chain drops after any tuning. By default it follows the expected mixing.
+    chains : int, default 4
+        They share each pass over the rows.
+    init : Mixture, optional
+        Where to begin, in place of the search for the best mode. `Posterior.init_order` maps its components.
+    counts : array-like of shape (n_rows,), optional
+        How often each row occurs, as whole numbers.
+    transform : {"log1p", "arcsinh"} or Transform, optional
+        Applied to every cell first. The posterior keeps it, and applies it to every later X.
+    ties : "auto" or False, default "auto"
+        Repeated values, as rounding or a detector's limit leaves, stand for a spread of values. False fits
+        them as exact numbers.
+    outliers : "auto" or False, default "auto"
+        Rows that lie far from every component go to a uniform background. False gives every row to a
+        component.
+    rng : int, numpy.random.Generator or None, default None
+        On one kind of CPU a seed fixes the draws, whatever the threads and wherever the rows are.
+    threads : int, optional
+        By default Numba's setting, which is all cores.
+    device : {"cpu"}, default "cpu"
+        Where the passes over the rows run.
+    precision : {"auto", "float32", "float64"}, default "auto"
+        Of the stored rows. "auto" is float32, unless a cluster is too fine for it. Totals are always float64.
+    progress : bool, optional
+        Whether to show a bar. By default it shows in terminals and notebooks.
+    checkpoint : path, optional
+        A file in which the run is saved as it goes. The same call resumes from it.
+
+    Returns
+    -------
+    Posterior
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the run ends before it has converged.
+    DataWarning
+        If a column is idle, if many rows fit no component, or if K presses on its upper limit.
+
+    Raises
+    ------
+    Interrupted
+        On Ctrl-C, if some draws were kept. It holds them.
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(5000, rng=0)
+    >>> posterior = fastgmm.sample(X, 2, rng=0)
+    >>> posterior.converged
+    True
+    >>> posterior.means.mean().round(1).tolist()
+    [[-1.0, -1.0], [1.0, 1.0]]
+    >>> posterior.predict([[0.9, 1.2]]).tolist()
+    [1]
+    """
+    component_type = component_type_named(covariance)
+    check_choice("method", method, ["auto", *MOVES])
     sizes = Sizes.of(n_components)
     chains = check_count("chains", chains)
     draws = None if draws is None else check_count("draws", draws)
     warmup = None if warmup is None else check_count("warmup", warmup, 0)
+    generator = as_generator(rng)
     table = as_table(X)
-    least = sizes.least_for(1), table.n_features
-    check_trace_fits(family, *least, chains, length := draws or first_length(chains))
-    saver = (
-        None if checkpoint is None else Checkpoint(checkpoint, chains * length * draw_bytes(family, *least))
-    )
 
-    if saver and saver.is_of_plain_model:
-        ties = outliers = False
+    # Refuse now what would fail only after the work is done.
+    length = draws or first_length(chains)
+    fewest = sizes.least_for(1)
+    check_trace_fits(component_type.family, fewest, table.n_features, chains, length)
+    least_bytes = chains * length * draw_bytes(component_type.family, fewest, table.n_features)
+    saver = Saver() if checkpoint is None else Checkpoint(checkpoint, least_bytes)
+    # A checkpoint in format version 1 turns these two off.
+    switches = saver.switches(ties=ties, outliers=outliers)
 
     with Progress(progress) as bar:
         problem = set_up(
-            table, counts, sizes, family, prior, init, threads, precision, transform, ties, outliers
+            table,
+            sizes,
+            component_type,
+            prior=prior,
+            init=init,
+            counts=counts,
+            transform=transform,
+            threads=threads,
+            device=device,
+            precision=precision,
+            **switches,
         )
-        problem.statement.warn()
+        problem.data.warn()
         problem.engine.on_pass = bar.advance
-        keys = chain_keys(rng, chains)
-        settings = {"method": method, "warmup": warmup, "chains": chains, "precision": precision}
-        if not (saver and saver.is_of_plain_model):
-            settings |= {"ties": ties, "outliers": outliers}
-        resumed = saver and saver.resume(
-            problem, settings | {"rng": fingerprint(keys[:1] if seeded else None)}
-        )
-        sampler = resumed or warm_up(problem, method, warmup, draws, keys, rng, bar)
-        posterior = _keep_draws(sampler, draws, saver, bar)
+        keys = chain_keys(generator, chains)
+        # A checkpoint knows a seed by the first key that it gave.
+        seed = None if rng is None else fingerprint(keys[:1])
+        settings = {"method": method, "warmup": warmup, "chains": chains, "precision": precision, "rng": seed}
+        sampler = saver.resume(problem, settings | switches)
+        if sampler is None:
+            sampler = Sampler.after(warm_up(problem, method, warmup, keys, generator, bar), problem, draws)
+        posterior = _run(sampler, draws, saver, bar)
 
-    for note in filter(None, [limit_note(posterior.whole, posterior.run), far_note(posterior.run)]):
-        warnings.warn(note, DataWarning, stacklevel=2)
+    for message in data_warnings(posterior.whole, posterior.run):
+        warnings.warn(DataWarning(message), stacklevel=2)
     if not posterior.converged:
-        advice = _advice(posterior.verdict, method, draws, posterior.whole.sizes.shape[1])
-        warnings.warn(
-            f"Not converged: {posterior.verdict.failure()}. {advice}", ConvergenceWarning, stacklevel=2
-        )
+        warnings.warn(ConvergenceWarning(_why_not_converged(posterior, method, draws)), stacklevel=2)
     return posterior
+
+
+def _run(sampler: Sampler, draws: int | None, saver: Saver, bar: Progress) -> Posterior:
+    """Keep draws, and see to it that Ctrl-C loses none."""
+    covariance = sampler.chains.model.component_type.name
+    backend = sampler.chains.engine.backend
+    try:
+        assessment = _draw_until_done(sampler, draws, saver, bar)
+    except KeyboardInterrupt:
+        saver.finish(complete=False)
+        if not sampler.trace.length:
+            raise
+        kept = sampler.trace.draws
+        run = sampler.describe(complete=False)
+        raise Interrupted(
+            f"stopped after {sampler.trace.length:,} draws a chain, which this exception holds as .posterior",
+            lambda: posterior_of(Assessment(kept, run.fixed_k), covariance, run, backend),
+        ) from None
+    saver.finish(complete=True)
+    return posterior_of(assessment, covariance, sampler.describe(complete=True), backend)
+
+
+def _draw_until_done(sampler: Sampler, draws: int | None, saver: Saver, bar: Progress) -> Assessment:
+    """A resumed run is judged at the same lengths as an unbroken one, so it stops at the same draw."""
+    chains = len(sampler.chains.keys)
+    saver.note(sampler)
+    bar.advance(chains * sampler.trace.length)
+    length = draws or first_length(chains)
+    while True:
+        bar.stage("sampling", chains * length)
+        while sampler.trace.length < length:
+            sampler.advance()
+            saver.note(sampler)
+            bar.advance(chains)
+        assessment = Assessment(sampler.trace.draws.at(slice(None), slice(length)), sampler.first_run.fixed_k)
+        longer = None if draws else next_length(assessment.verdict, length, sampler.cap)
+        if longer is None:
+            return assessment
+        length = longer
+
+
+def _why_not_converged(posterior: Posterior, method: str, draws: int | None) -> Message:
+    verdict = posterior.verdict
+    failure = f"Not converged: {verdict.failure()}"
+    if verdict.spare:
+        return Message(
+            f"{failure}. Spare components keep borrowing rows", Advice.FEWER_COMPONENTS, Advice.SPARSE_WEIGHTS
+        )
+    if method != "auto":
+        return Message(failure, Advice.AUTOMATIC_METHOD, *([] if draws is None else [Advice.OPEN_DRAWS]))
+    if draws is not None:
+        return Message(failure, Advice.MORE_DRAWS, Advice.OPEN_DRAWS)
+    if math.isfinite(verdict.size_ess):
+        return Message(failure, Advice.MORE_DRAWS, Advice.FIX_K)
+    if verdict.apart.any():
+        return Message(
+            f"{failure}. The data may support several clusterings", Advice.COMPARE_CHAINS, Advice.ANOTHER_K
+        )
+    length = posterior.whole.sizes.shape[1]
+    return Message(
+        f"{failure}. It stopped at {length:,} draws a chain", Advice.MORE_DRAWS, Advice.FEWER_COMPONENTS
+    )

@@ -2,21 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from fastgmm.inference.chains import Chains
+from fastgmm.inference.costs import Costs
+from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.problem import Problem, check_trace_fits
-from fastgmm.inference.progress import Progress
-from fastgmm.inference.schedule import Costs, Schedule
-from fastgmm.inference.start.modes import choose_background, find_modes, mode_from_init
 from fastgmm.inference.stopping import draw_cap, first_length
-from fastgmm.inference.telescope import chains_for
-from fastgmm.inference.warmup import Warmup
-from fastgmm.kernels.layout import Array
+from fastgmm.inference.warmup import Warm
 from fastgmm.posterior.run import Run
 from fastgmm.posterior.trace import Trace, draw_bytes
-
-_WARMUP_FROM_INIT = 200
 
 
 @dataclass
@@ -24,49 +17,26 @@ class Sampler:
     chains: Chains
     schedule: Schedule
     trace: Trace
-    cap: int  # Draws per chain, where the user leaves them open.
-    start: Run  # As sampling began.
+    cap: int  # The most draws a chain, where the user leaves their number open.
+    first_run: Run  # The record as sampling began.
+
+    @classmethod
+    def after(cls, warm: Warm, problem: Problem, draws: int | None) -> "Sampler":
+        """With an empty trace. `draws` is the user's."""
+        parameters = warm.chains.parameters
+        shape = (problem.model.family, parameters.n_components, problem.data.given.table.n_features)
+        check_trace_fits(*shape, parameters.batch, draws or first_length(parameters.batch))
+        work = warm.schedule.work(Costs.of(parameters, problem.engine.workload))
+        cap = draw_cap(parameters.batch, work, draw_bytes(*shape), problem.sizes.fixed)
+        trace = problem.new_trace(parameters.batch, parameters.n_components, draws or cap)
+        return cls(warm.chains, warm.schedule, trace, cap, warm.run)
 
     def advance(self) -> None:
-        sums = self.schedule.iterate(self.chains)
-        self.trace.add(self.chains.parameters, sums)
+        """Make and keep one more draw of every chain."""
+        self.schedule.iterate(self.chains)
+        self.trace.add(self.chains.parameters, self.chains.latest_sums())
 
     def describe(self, complete: bool) -> Run:
+        """The record as it stands now."""
         engine = self.chains.engine
-        return replace(self.start, precision=engine.dtype, passes=engine.passes, complete=complete)
-
-
-def warm_up(
-    problem: Problem,
-    method: str,
-    warmup: int | None,
-    draws: int | None,
-    keys: Array,
-    rng: np.random.Generator,
-    progress: Progress,
-) -> Sampler:
-    engine = problem.engine
-    model = problem.model
-    if problem.init is not None and method == "gibbs":
-        report = choose_background(problem, problem.init)
-        chains = chains_for(engine, model, problem.init.repeat(len(keys)), keys, problem.sizes)
-        schedule = Schedule()
-        progress.stage("warming up")
-        for _ in range(_WARMUP_FROM_INIT if warmup is None else warmup):
-            chains.sweep()
-        start = problem.describe(schedule.name, chains.clock, start=report)
-    else:
-        found = find_modes(problem, rng) if problem.init is None else mode_from_init(problem, problem.init)
-        progress.stage("warming up")
-        stage = Warmup(problem, found, keys, rng)
-        schedule = stage.burn_in(stage.choose(method), warmup)
-        chains = stage.chains
-        start = problem.describe(
-            schedule.name, stage.iterations, rival_gaps=found.gaps[1:], start=found.report
-        )
-    components = chains.parameters.means.shape[1]
-    features = problem.statement.given.table.n_features
-    check_trace_fits(model.family, components, features, len(keys), draws or first_length(len(keys)))
-    work = schedule.work(Costs.of(chains.parameters, engine.load))
-    cap = draw_cap(len(keys), work, draw_bytes(model.family, components, features), problem.sizes.fixed)
-    return Sampler(chains, schedule, problem.new_trace(len(keys), components, draws or cap), cap, start)
+        return replace(self.first_run, precision=engine.dtype, passes=engine.passes, complete=complete)

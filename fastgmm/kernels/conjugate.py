@@ -1,22 +1,17 @@
-"""Updates parameters from a pass's sums: a Gibbs draw, or the M step of EM.
+"""Updates means and covariances from a pass's sums: a Gibbs draw, or the M step of EM.
 
-Each block's precision is Wishart with `spread[DEGREES]` degrees of freedom and inverse scale
-2 diag(b). With a `HYPER_SHAPE` of 0, b is `HYPER_RATE`; otherwise it has that Gamma prior, and is
-redrawn before each use. Each variance, given the earlier features of its block, is at least `FLOOR`.
+`model.components.prior.ComponentPrior` describes the prior's arrays.
 """
 
 import math
-
-from numpy import uint64
+from typing import NamedTuple
 
 from fastgmm.kernels import linalg, random, rounding
 from fastgmm.kernels.jit import helper, kernel
-from fastgmm.kernels.layout import COUNT, FIRST, Array
+from fastgmm.kernels.layout import COUNT, FIRST, HALF_A_ROW, SCALE, Array
+from fastgmm.kernels.linalg import cholesky_of
 from fastgmm.kernels.moments import recentre
 from fastgmm.kernels.scratch import zeros
-
-MEAN, PRECISION = range(2)
-DEGREES, HYPER_SHAPE, HYPER_RATE, FLOOR = range(4)
 
 # Keeps a covariance factorisable in float64 when a component's rows lie in a plane.
 _RIDGE = 1 + 1e-12
@@ -24,101 +19,131 @@ _RIDGE = 1 + 1e-12
 _LEAST_GAMMA = 1e-60
 
 
-@helper
-def _update_weights(
-    log_weights: Array, sums: Array, concentration: float, stream: Array, drawing: bool
-) -> None:
-    top = -math.inf
-    for k in range(len(log_weights)):
-        shape = concentration + sums[k, COUNT]
-        log_weights[k] = random.log_gamma(stream, shape) if drawing else math.log(shape)
-        if log_weights[k] > top:
-            top = log_weights[k]
-    mass = 0.0
-    for k in range(len(log_weights)):
-        mass += math.exp(log_weights[k] - top)
-    normaliser = top + math.log(mass)
-    for k in range(len(log_weights)):
-        log_weights[k] -= normaliser
+class WishartPrior(NamedTuple):
+    degrees: Array
+    scale_shape: Array
+    scale_rate: Array
+    floor: Array
+
+
+class Scratch(NamedTuple):
+    factor: Array  # A block's matrix, and then its Cholesky factor.
+    variance_scale: Array  # b, for each feature of a block.
+    observed: Array  # How many rows have each of the features that share a variance.
+    shift: Array  # How far a mean moves.
 
 
 @helper
 def _variance_scale(
-    precision_cholesky: Array, c: int, j: int, spread: Array, stream: Array, drawing: bool
+    precision_cholesky: Array, block: int, j: int, prior: WishartPrior, drawing: bool, stream: Array
 ) -> float:
-    """b for feature j of block c, given these roots."""
-    rate = spread[HYPER_RATE, c, j]
-    if spread[HYPER_SHAPE, c, j] == 0:
+    """The scale b for feature j of a block, given the precisions: a draw, or its mean."""
+    rate = prior.scale_rate[block, j]
+    if prior.scale_shape[block, j] == 0:
         return rate
     for k in range(len(precision_cholesky)):
         for i in range(j, precision_cholesky.shape[2]):
-            rate += precision_cholesky[k, c, i, j] * precision_cholesky[k, c, i, j]
-    shape = spread[HYPER_SHAPE, c, j] + len(precision_cholesky) * spread[DEGREES, c, j] / 2
-    return (random.bounded_gamma(stream, shape, math.inf) + _LEAST_GAMMA if drawing else shape) / rate
+            rate += precision_cholesky[k, block, i, j] * precision_cholesky[k, block, i, j]
+    shape = prior.scale_shape[block, j] + len(precision_cholesky) * prior.degrees[block] / 2
+    if drawing:
+        return (random.bounded_gamma(stream, shape, math.inf) + _LEAST_GAMMA) / rate
+    return shape / rate
 
 
 @kernel
-def propose_precisions(filled: Array, spread: Array, keys: Array, sweep: int, out: Array) -> bool:
-    """Draw b given the filled components' roots, then roots for empty ones from the prior with no floor.
+def propose_precisions(
+    filled: Array,
+    degrees: Array,
+    scale_shape: Array,
+    scale_rate: Array,
+    floor: Array,
+    stream: Array,
+    out: Array,
+) -> bool:
+    """Draw b given the filled components' W, and then W for empty ones from the prior with no floor.
 
     Returns whether all of them are above the floor.
     """
-    width = filled.shape[2]
-    stream = zeros((4,), uint64(0))
-    random.open_stream(stream, keys[0], 0, sweep, random.FOR_BIRTHS)
-    for c in range(filled.shape[1]):
+    prior = WishartPrior(degrees, scale_shape, scale_rate, floor)
+    _, blocks, width, _ = filled.shape
+    for block in range(blocks):
         for j in range(width):
-            unit = 1 / math.sqrt(2 * _variance_scale(filled, c, j, spread, stream, len(keys) > 0))
+            unit = 1 / math.sqrt(2 * _variance_scale(filled, block, j, prior, True, stream))
             for k in range(len(out)):
-                square = random.chi_squared(stream, spread[DEGREES, c, j] - (width - 1 - j)) + _LEAST_GAMMA
-                if square * unit * unit * spread[FLOOR, c, j] > 1:
+                square = random.chi_squared(stream, degrees[block] - (width - 1 - j)) + _LEAST_GAMMA
+                if square * unit * unit * floor[block, j] > 1:
                     return False
-                for i in range(width):
-                    entry = random.normal(stream) if i > j else math.sqrt(square) if i == j else 0.0
-                    out[k, c, i, j] = entry * unit
+                for i in range(j):
+                    out[k, block, i, j] = 0.0
+                out[k, block, j, j] = math.sqrt(square) * unit
+                for i in range(j + 1, width):
+                    out[k, block, i, j] = random.normal(stream) * unit
     return True
+
+
+@helper
+def _pool_scatter(
+    sharers: Array, features: int, first_block: int, n_blocks: int, degrees: float, scratch: Scratch
+) -> float:
+    """Put the posterior's inverse scale in `scratch.factor`, and return its degrees of freedom.
+
+    It pools the sums of the components in `sharers`, over the blocks that share one covariance.
+    """
+    factor = scratch.factor
+    width = len(factor)
+    for i in range(width):
+        for j in range(i + 1):
+            factor[i, j] = 2 * scratch.variance_scale[i] if i == j else 0.0
+    for k in range(len(sharers)):
+        for block in range(first_block, first_block + n_blocks):
+            degrees += sharers[k, COUNT]
+            for i in range(width):
+                for j in range(i + 1):
+                    second = sharers[k, FIRST + features + (block * width + i) * width + j]
+                    factor[i, j] += abs(second) * _RIDGE if i == j else second
+    return degrees
+
+
+@helper
+def _count_observed(sharers: Array, features: int, first_feature: int, n_features: int, out: Array) -> None:
+    gaps = sharers.shape[1] - features + first_feature
+    for place in range(n_features):
+        out[place] = 0.0
+        for k in range(len(sharers)):
+            out[place] += sharers[k, COUNT] - sharers[k, gaps + place]
 
 
 @helper
 def _update_precisions(
     precision_cholesky: Array,
     sums: Array,
-    features: int,
-    spread: Array,
+    prior: WishartPrior,
     steps: Array,
-    rows: Array,
-    scale: Array,
-    factor: Array,
-    stream: Array,
     drawing: bool,
+    stream: Array,
+    scratch: Scratch,
 ) -> None:
-    """Covariances given the means about which `sums` were taken."""
-    owners, blocks, width = precision_cholesky.shape[:3]
-    sharing = features // width // blocks  # How many features have each variance.
-    for c in range(blocks):
+    """One mixture's covariances, given the means about which `sums` were taken."""
+    matrices, blocks, width, _ = precision_cholesky.shape
+    features = len(scratch.shift)
+    components_each = len(sums) // matrices  # That share each covariance.
+    blocks_each = features // width // blocks
+    factor = scratch.factor
+    for block in range(blocks):
         for j in range(width):
-            scale[j] = _variance_scale(precision_cholesky, c, j, spread, stream, drawing)
-        for owner in range(owners):
-            degrees = spread[DEGREES, c, 0]
-            for i in range(width):
-                for j in range(i + 1):
-                    factor[i, j] = 2 * scale[i] if i == j else 0.0
-            # Pool over the components and the blocks that share this root.
-            for k in range(owner, owner + len(sums) // owners):
-                for block in range(c, c + sharing):
-                    degrees += sums[k, COUNT]
-                    for i in range(width):
-                        for j in range(i + 1):
-                            second = sums[k, FIRST + features + (block * width + i) * width + j]
-                            factor[i, j] += abs(second) * _RIDGE if i == j else second
+            scratch.variance_scale[j] = _variance_scale(precision_cholesky, block, j, prior, drawing, stream)
+        for matrix in range(matrices):
+            # Either one matrix serves all components, or each has its own.
+            sharers = sums[matrix : matrix + components_each]
+            degrees = _pool_scatter(sharers, features, block, blocks_each, prior.degrees[block], scratch)
             linalg.cholesky(factor)
-            # Bartlett's decomposition: W is a triangle of independent draws over the factor.
+            # Bartlett's decomposition: W is a triangle of independent draws, divided by the factor.
             for i in range(width):
-                line = precision_cholesky[owner, c, i]
+                row = precision_cholesky[matrix, block, i]
                 scatter = factor[i, i] * factor[i, i]
-                bound = scatter / spread[FLOOR, c, i]
+                bound = scatter / prior.floor[block, i]
                 for j in range(i):
-                    line[j] = random.normal(stream) if drawing else 0.0
+                    row[j] = random.normal(stream) if drawing else 0.0
                 if drawing:
                     shape = (degrees - (width - 1 - i)) / 2
                     square = 2 * random.bounded_gamma(stream, shape, bound / 2) + _LEAST_GAMMA
@@ -126,61 +151,58 @@ def _update_precisions(
                     shape = degrees / 2
                     square = degrees if degrees < bound else bound
                 if len(steps):
-                    first = c * width + i
-                    own_steps = steps[first : first + sharing]
-                    for place in range(sharing):
-                        rows[place] = 0.0
-                        for k in range(owner, owner + len(sums) // owners):
-                            rows[place] += sums[k, COUNT] - sums[k, sums.shape[1] - features + first + place]
-                    precision = square / scatter
+                    # A rounded column's grid mass tilts the distribution of this entry alone.
+                    feature = block * width + i
+                    own_steps = steps[feature : feature + blocks_each]
+                    rows = scratch.observed
+                    _count_observed(sharers, features, feature, blocks_each, rows)
+                    plain = square / scatter
                     if drawing:
-                        precision = rounding.move_precision(
-                            line[i] * line[i],
-                            precision,
-                            shape,
-                            scatter / 2,
-                            bound / scatter,
-                            rows,
-                            own_steps,
-                            stream,
+                        current = row[i] * row[i]
+                        most = bound / scatter
+                        tilted = rounding.move_precision(
+                            current, plain, shape, scatter / 2, most, rows, own_steps, stream
                         )
                     else:
-                        precision = rounding.best_precision(precision, shape, scatter / 2, rows, own_steps)
-                    square = precision * scatter
-                line[i] = math.sqrt(square)
-                linalg.divide_line(line, factor, i)
+                        tilted = rounding.best_precision(plain, shape, scatter / 2, rows, own_steps)
+                    square = tilted * scatter
+                row[i] = math.sqrt(square)
+                linalg.divide_line(row, factor, i)
 
 
 @helper
-def _mean_shift(
+def _find_shift(
     mean: Array,
     precision_cholesky: Array,
-    line: Array,
-    location: Array,
-    factor: Array,
-    stream: Array,
+    k: int,
+    sums: Array,
+    prior_mean: Array,
+    prior_precision: Array,
     drawing: bool,
-    shift: Array,
+    stream: Array,
+    scratch: Scratch,
 ) -> None:
-    """How far one component's mean moves, given its covariance."""
-    width = precision_cholesky.shape[1]
-    count = line[COUNT]
-    per_row = 1 / count if count > 0 else 0.0
+    """Put in `scratch.shift` how far component k's mean moves, given its covariance and its `sums`."""
+    factor = scratch.factor
+    shift = scratch.shift
+    width = len(factor)
+    per_row = 1 / sums[SCALE] if sums[SCALE] > 0 else 0.0
     for block in range(len(mean) // width):
-        c = block % precision_cholesky.shape[0]
+        cholesky = cholesky_of(precision_cholesky, k, block)
         start = block * width
+        # The posterior's precision is the prior's plus that of the rows.
         for i in range(width):
             for j in range(i + 1):
-                factor[i, j] = location[PRECISION, start + i] if i == j else 0.0
+                factor[i, j] = prior_precision[start + i] if i == j else 0.0
             for m in range(i, width):
-                weight = count * precision_cholesky[c, m, i]
+                weight = sums[SCALE] * cholesky[m, i]
                 for j in range(i + 1):
-                    factor[i, j] += weight * precision_cholesky[c, m, j]
+                    factor[i, j] += weight * cholesky[m, j]
         linalg.cholesky(factor)
         # Solve for the prior's pull away from the rows' average, which is small and well scaled.
         for i in range(width):
-            average = mean[start + i] + line[FIRST + start + i] * per_row
-            pull = location[PRECISION, start + i] * (location[MEAN, start + i] - average)
+            average = mean[start + i] + sums[FIRST + start + i] * per_row
+            pull = prior_precision[start + i] * (prior_mean[start + i] - average)
             for j in range(i):
                 pull -= factor[i, j] * shift[start + j]
             shift[start + i] = pull / factor[i, i]
@@ -189,95 +211,81 @@ def _mean_shift(
                 shift[start + i] += random.normal(stream)
         linalg.divide_line(shift[start:], factor, width - 1)
         for i in range(width):
-            shift[start + i] += line[FIRST + start + i] * per_row
+            shift[start + i] += sums[FIRST + start + i] * per_row
 
 
 @helper
-def _coarseness(mean: Array, precision_cholesky: Array) -> float:
-    """By how many standard deviations a unit relative error in a typical row can move it."""
+def _coarseness(mean: Array, precision_cholesky: Array, k: int) -> float:
+    """As `Parameters.coarseness`, for one component, without the cost of NumPy in every sweep."""
     worst = 0.0
-    width = precision_cholesky.shape[1]
+    width = precision_cholesky.shape[3]
     for feature in range(len(mean)):
         block = feature // width
         i = feature % width
-        c = block % precision_cholesky.shape[0]
+        cholesky = cholesky_of(precision_cholesky, k, block)
         reach = 0.0
         for j in range(i + 1):
-            reach += abs(precision_cholesky[c, i, j]) * (
-                abs(mean[block * width + j]) + 1 / precision_cholesky[c, j, j]
-            )
+            reach += abs(cholesky[i, j]) * (abs(mean[block * width + j]) + 1 / cholesky[j, j])
         if reach > worst:
             worst = reach
     return worst
 
 
 @kernel
-def update(
-    log_weights: Array,
+def update_components(
     means: Array,
     precision_cholesky: Array,
     sums: Array,
-    concentration: float,
-    location: Array,
-    spread: Array,
+    prior_mean: Array,
+    prior_precision: Array,
+    degrees: Array,
+    scale_shape: Array,
+    scale_rate: Array,
+    floor: Array,
     steps: Array,
-    keys: Array,
-    sweep: int,
+    drawing: bool,
+    streams: Array,
 ) -> float:
-    """Update every chain in place: a draw if there are keys, an estimate if not.
+    """Update every chain in place. Returns the greatest coarseness among the components that hold rows.
 
-    Returns the greatest coarseness among components that hold rows. An estimate leaves `sums`
-    restated about the new means.
+    A draw takes covariances given the means, and then means given the new covariances. An estimate takes
+    means first, and leaves `sums` restated about them.
     """
     chains, components, features = means.shape
     width = precision_cholesky.shape[4]
-    drawing = len(keys) > 0
-    stream = zeros((4,), uint64(0))
-    factor = zeros((width, width), means)
-    shift = zeros((features,), means)
-    rows = zeros((features,), means)
+    prior = WishartPrior(degrees, scale_shape, scale_rate, floor)
+    scratch = Scratch(
+        factor=zeros((width, width), means),
+        variance_scale=zeros((width,), means),
+        observed=zeros((features,), means),
+        shift=zeros((features,), means),
+    )
     worst = 0.0
     for chain in range(chains):
+        stream = streams[chain]
+        cholesky = precision_cholesky[chain]
         if drawing:
-            random.open_stream(stream, keys[chain], 0, sweep, random.FOR_PARAMETERS)
-        _update_weights(log_weights[chain], sums[chain], concentration, stream, drawing)
-        if drawing:
-            _update_precisions(
-                precision_cholesky[chain],
-                sums[chain],
-                features,
-                spread,
-                steps,
-                rows,
-                shift,
-                factor,
-                stream,
-                drawing,
-            )
+            _update_precisions(cholesky, sums[chain], prior, steps, drawing, stream, scratch)
         for k in range(components):
-            cholesky = precision_cholesky[chain, k % precision_cholesky.shape[1]]
-            _mean_shift(means[chain, k], cholesky, sums[chain, k], location, factor, stream, drawing, shift)
+            _find_shift(
+                means[chain, k],
+                cholesky,
+                k,
+                sums[chain, k],
+                prior_mean,
+                prior_precision,
+                drawing,
+                stream,
+                scratch,
+            )
             for i in range(features):
-                means[chain, k, i] += shift[i]
+                means[chain, k, i] += scratch.shift[i]
             if not drawing:
-                recentre(sums[chain, k], shift, width)
+                recentre(sums[chain, k], scratch.shift, width)
         if not drawing:
-            _update_precisions(
-                precision_cholesky[chain],
-                sums[chain],
-                features,
-                spread,
-                steps,
-                rows,
-                shift,
-                factor,
-                stream,
-                drawing,
-            )
+            _update_precisions(cholesky, sums[chain], prior, steps, drawing, stream, scratch)
         for k in range(components):
-            coarseness = _coarseness(
-                means[chain, k], precision_cholesky[chain, k % precision_cholesky.shape[1]]
-            )
-            if sums[chain, k, COUNT] >= 0.5 and coarseness > worst:
+            coarseness = _coarseness(means[chain, k], cholesky, k)
+            if sums[chain, k, COUNT] >= HALF_A_ROW and coarseness > worst:
                 worst = coarseness
     return worst

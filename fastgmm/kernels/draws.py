@@ -38,7 +38,9 @@ def record(
         log_likelihood = 0.0
         size = 0
         for k in range(kept_means.shape[2]):
-            kept_counts[chain, draw, k] = kept_weights[chain, draw, k] = 0.0
+            kept_counts[chain, draw, k] = 0.0
+            kept_weights[chain, draw, k] = 0.0
+            # Spare places repeat the components, so that every mean is finite.
             for i in range(features):
                 kept_means[chain, draw, k, i] = centre[i] + scale[i] * means[chain, k % components, i]
         for k in range(components):
@@ -46,12 +48,12 @@ def record(
             log_likelihood += sums[chain, k, LOG_LIKELIHOOD] - rows * log_volume
             kept_counts[chain, draw, k] = sums[chain, k, COUNT]
             kept_weights[chain, draw, k] = math.exp(log_weights[chain, k])
-            size += log_weights[chain, k] > -math.inf
+            size += 1 if log_weights[chain, k] > -math.inf else 0
         kept_log_likelihood[chain, draw] = log_likelihood
         kept_sizes[chain, draw] = size
         for k in range(kept_covariances.shape[2]):
             for c in range(precision_cholesky.shape[2]):
-                linalg.invert(precision_cholesky[chain, k % precision_cholesky.shape[1], c], factor)
+                linalg.invert(linalg.cholesky_of(precision_cholesky[chain], k, c), factor)
                 covariance = kept_covariances[chain, draw, k, c]
                 for i in range(width):
                     for j in range(i + 1):

@@ -53,3 +53,8 @@ def inlined(function: Function) -> Any:
     """A helper small and hot enough that a call would cost more than its work."""
     options = _accepted(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, forceinline=True)
     return numba.njit(error_model="numpy", **options)(function)
+
+
+def pasted(function: Function) -> Any:
+    """A helper that returns a view. That needs reference counts, so its code is pasted into each caller."""
+    return numba.njit(inline="always")(function)

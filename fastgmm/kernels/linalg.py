@@ -2,11 +2,19 @@
 
 import math
 
-from fastgmm.kernels.jit import helper, kernel
+import numpy as np
+
+from fastgmm.kernels.jit import helper, kernel, pasted
 from fastgmm.kernels.layout import Array
 
 # Rounding makes any smaller pivot noise, and can make it negative.
 _LEAST_PIVOT = 1e-14
+
+
+@pasted
+def cholesky_of(precision_cholesky: Array, k: int, block: int) -> Array:
+    """W for one block of component k of one mixture. As in NumPy, an axis of length 1 serves every index."""
+    return precision_cholesky[k % precision_cholesky.shape[0], block % precision_cholesky.shape[1]]
 
 
 @helper
@@ -38,7 +46,7 @@ def divide_line(line: Array, factor: Array, last: int) -> None:
 def invert(factor: Array, out: Array) -> None:
     for i in range(len(factor)):
         for j in range(len(factor)):
-            out[i, j] = i == j
+            out[i, j] = 1.0 if i == j else 0.0
         divide_line(out[i], factor, i)
 
 
@@ -48,3 +56,16 @@ def invert_choleskys(covariances: Array, out: Array) -> None:
     for block in range(len(covariances)):
         cholesky(covariances[block])
         invert(covariances[block], out[block])
+
+
+def precision_cholesky_of(covariances: Array) -> Array:
+    """W for each block of covariance."""
+    stack = np.array(covariances, np.float64, order="C").reshape(-1, *covariances.shape[-2:])
+    out = np.empty_like(stack)
+    invert_choleskys(stack, out)
+    return out.reshape(covariances.shape)
+
+
+def diagonals(blocks: Array) -> Array:
+    """A view of each block's diagonal, shaped (..., blocks, width)."""
+    return np.einsum("...ii->...i", blocks)

@@ -93,7 +93,25 @@ def _reduce_round(values: Array, length: int, inner: int) -> Array:
 def logsumexp(a: ArrayLike, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> Any:
     """Return log(sum(exp(a))) over `axis` without overflow, as `scipy.special.logsumexp` does.
 
-    float32 stays float32; every other real type gives float64.
+    Parameters
+    ----------
+    a : array-like
+        Real numbers.
+    axis : int or tuple of int, optional
+        By default, all axes.
+    keepdims : bool, default False
+        Whether the summed axes stay, with a length of 1.
+
+    Returns
+    -------
+    float or ndarray
+        float32 stays float32; every other real type gives float64.
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> round(float(fastgmm.logsumexp([1000.0, 1000.0])), 3)
+    1000.693
     """
     array = np.atleast_1d(a)
     if array.dtype.kind not in "biuf":

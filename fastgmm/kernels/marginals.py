@@ -6,12 +6,14 @@ marginal density, and the projection gives the gaps' conditional mean. Their pre
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastgmm.kernels import random, rounding, spreads
 from fastgmm.kernels.elementary import LN2, LOG2E, exp2, log2
 from fastgmm.kernels.jit import helper, inlined, kernel
 from fastgmm.kernels.layout import Array
+from fastgmm.kernels.linalg import cholesky_of
+from fastgmm.kernels.radial import log_normaliser, log_profile
 from fastgmm.kernels.scratch import zeros
 from fastgmm.kernels.vector import (
     NARROW,
@@ -28,8 +30,15 @@ from fastgmm.kernels.vector import (
 )
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
-# Lines of `Work.lines`.
-_WHOLE, _MARGINAL, _RUNNING, _LABELS, SHARES = range(5)
+# The lines of `Work.lines`.
+_WHOLE = 0  # The log of the weight times the peak density, for a complete row.
+_MARGINAL = 1  # The same, for a row with the current gaps.
+_RUNNING = 2  # Running sums of the masses.
+_LABELS = 3  # Each lane's own number.
+SHARES = 4  # First scores, then masses, then shares.
+DISTANCES = 5  # Squared.
+SCALED = 6  # Shares times the row's precision scale, which is 1 for a Gaussian.
+_LINES = 7
 
 
 class Work(NamedTuple):
@@ -58,7 +67,7 @@ def make_work(means: Array, precision_cholesky: Array, piled: Array) -> Work:
     return Work(
         zeros((features, size), means),
         zeros((features, width, size), means),
-        zeros((5, size), means),
+        zeros((_LINES, size), means),
         zeros((deep, deep, size), means),
         zeros((deep, deep, size), means),
         zeros((features, size), means),
@@ -71,6 +80,12 @@ def make_work(means: Array, precision_cholesky: Array, piled: Array) -> Work:
     )
 
 
+@inlined
+def correlated(work: Work) -> bool:
+    """Whether covariances are matrices. If not, a gap is independent of the observed cells."""
+    return work.entries.shape[1] > 1
+
+
 @helper
 def set_mixture(
     work: Work, log_weights: Array, means: Array, precision_cholesky: Array, piled: Array, steps: Array
@@ -80,9 +95,7 @@ def set_mixture(
         k = lane if lane < len(means) else 0
         constant = log_weights[k] if lane == k else -math.inf
         for feature in range(means.shape[1]):
-            cholesky = precision_cholesky[
-                k % precision_cholesky.shape[0], feature // width % precision_cholesky.shape[1]
-            ]
+            cholesky = cholesky_of(precision_cholesky, k, feature // width)
             i = feature % width
             work.centres[feature, lane] = means[k, feature]
             for j in range(i + 1):
@@ -102,7 +115,7 @@ def set_mixture(
 def same_gaps(work: Work, rows: Array, row: int) -> bool:
     differences = 0
     for i in range(len(work.absent)):
-        differences += math.isnan(item(rows, (row, i))) != item(work.absent, i)
+        differences += 1 if math.isnan(item(rows, (row, i))) != item(work.absent, i) else 0
     return differences == 0
 
 
@@ -139,7 +152,7 @@ def set_gaps(work: Work, rows: Array, row: int) -> int:
         lane = group * NARROW
         constant = load_narrow(work.lines, (_WHOLE, lane))
         for a in range(missing):
-            if len(work.basis):
+            if correlated(work):
                 _orthonormalise(work, a, lane)
                 length = load_narrow(work.triangle, (a, a, lane))
             else:
@@ -151,7 +164,7 @@ def set_gaps(work: Work, rows: Array, row: int) -> int:
 
 
 @inlined
-def _distance(work: Work, rows: Array, row: int, missing: int, lane: int):  # type: ignore[no-untyped-def]
+def _distance(work: Work, rows: Array, row: int, missing: int, lane: int) -> Any:
     features = len(work.absent)
     distance = fill_narrow(0.0)
     for i in range(features):
@@ -161,7 +174,7 @@ def _distance(work: Work, rows: Array, row: int, missing: int, lane: int):  # ty
         store(work.offsets, (i, lane), offset)
         white = offset * load_narrow(work.entries, (i, 0, lane))
         distance = fma(white, white, distance)
-    if not len(work.basis):
+    if not correlated(work):
         return distance
     distance = fill_narrow(0.0)
     for i in range(features):
@@ -185,19 +198,33 @@ def _distance(work: Work, rows: Array, row: int, missing: int, lane: int):  # ty
 
 @inlined
 def score_row(
-    work: Work, rows: Array, row: int, missing: int, components: int, far_score: float, cutoff: float
+    work: Work,
+    rows: Array,
+    row: int,
+    missing: int,
+    components: int,
+    radial: Any,
+    far_score: float,
+    cutoff: float,
 ) -> tuple[float, float, float]:
     """Put masses relative to the greatest in SHARES.
 
     Returns the log of the greatest, the sum of all, and that of the background, whose score is `far_score`.
     """
     lines = work.lines
-    groups = work.lines.shape[1] // NARROW
+    features = len(work.absent)
+    groups = lines.shape[1] // NARROW
     for group in range(groups):
         lane = group * NARROW
-        score = fnma(_distance(work, rows, row, missing, lane), 0.5, load_narrow(lines, (_MARGINAL, lane)))
+        constant = load_narrow(lines, (_MARGINAL, lane))
+        score = fnma(_distance(work, rows, row, missing, lane), 0.5, constant)
         for p in range(len(work.charges)):
-            score = fnma(load_narrow(work.charges, (p, lane)), item(rows, (row, len(work.absent) + p)), score)
+            score = fnma(load_narrow(work.charges, (p, lane)), item(rows, (row, features + p)), score)
+        if radial is not None:
+            distance = maximum((constant - score) * 2.0, 0.0)
+            store(lines, (DISTANCES, lane), distance)
+            observed = features - missing
+            score = constant + log_normaliser(radial, observed) + log_profile(radial, distance, observed)
         store(lines, (SHARES, lane), maximum(score, -1e307))
     top = far_score
     for k in range(components):
@@ -218,7 +245,7 @@ def draw_label(work: Work, components: int, uniform: float) -> int:
     threshold = uniform * item(work.lines, (_RUNNING, components - 1))
     label = 0
     for k in range(components - 1):
-        label += item(work.lines, (_RUNNING, k)) < threshold
+        label += 1 if item(work.lines, (_RUNNING, k)) < threshold else 0
     return label
 
 
@@ -246,7 +273,7 @@ def split_count(work: Work, components: int, count: float, stream: Array) -> flo
 @inlined
 def fill_gaps(work: Work, missing: int, lane: int) -> None:
     """Put the gaps' conditional means in `offsets`. Noise added to `along` turns them into draws."""
-    for back in range(missing if len(work.basis) else 0):
+    for back in range(missing if correlated(work) else 0):
         a = missing - 1 - back
         rest = 0.0 - load_narrow(work.along, (a, lane))
         for b in range(a + 1, missing):

@@ -1,10 +1,10 @@
-"""Adds a tile's rows to the sufficient statistics of their components."""
+"""The stage that sums: adds a tile's rows to the sufficient statistics of their components."""
 
 from numpy import int32, uint64
 
 from fastgmm.kernels.jit import helper
-from fastgmm.kernels.layout import COUNT, FIRST, TILE, Array
-from fastgmm.kernels.scoring import LABEL, LIVE, MASS
+from fastgmm.kernels.layout import FIRST, SCALE, TILE, Array
+from fastgmm.kernels.scoring import LABEL
 from fastgmm.kernels.squares import (
     SIDE,
     add_outer_products,
@@ -16,7 +16,6 @@ from fastgmm.kernels.squares import (
 from fastgmm.kernels.vector import (
     NARROW,
     any_less,
-    divide,
     fill,
     fma,
     fold,
@@ -26,41 +25,19 @@ from fastgmm.kernels.vector import (
     load_line,
     load_narrow,
     store,
-    where_less,
 )
-
-
-@helper
-def responsibilities(masses: Array, lines: Array) -> None:
-    for vector in range(TILE // lanes(masses)):
-        row = vector * lanes(masses)
-        share = divide(load(lines, (LIVE, row)), load(lines, (MASS, row)))
-        for k in range(masses.shape[0]):
-            store(masses, (k, row), load(masses, (k, row)) * share)
-
-
-@helper
-def indicators(shares: Array, lines: Array) -> None:
-    """Turn labels into shares of 0 and 1."""
-    for vector in range(TILE // lanes(shares)):
-        row = vector * lanes(shares)
-        label = load(lines, (LABEL, row))
-        live = load(lines, (LIVE, row))
-        for k in range(shares.shape[0]):
-            store(shares, (k, row), where_less(label * label, 0.5, live, 0.0))
-            label -= 1.0
 
 
 @helper
 def add_shared(tile: Array, shares: Array, centres: Array, width: int, folded: Array, compact: Array) -> None:
     """Add every row to every component, by its share. Lanes are rows.
 
-    `compact[k]` holds the count, then each feature's first moment and its line of the second.
+    `compact[k]` holds the sum of the shares, then each feature's first moment and its line of the second.
     """
     features = tile.shape[0]
     for k in range(shares.shape[0]):
         count = fold(load_line(shares, (k, 0)))
-        if not any_less(0.0 - count, 0.0):
+        if not any_less(0.0 - count, 0.0):  # No row has a share in it.
             continue
         store(folded, (0, 0), count)
         if width == 1:
@@ -86,9 +63,9 @@ def add_shared(tile: Array, shares: Array, centres: Array, width: int, folded: A
 
 @helper
 def drain_shared(features: int, width: int, compact: Array, sums: Array) -> None:
-    """Move what `add_shared` gathered into `sums`, and clear it for the next block."""
+    """Move what `add_shared` gathered into `sums`, and clear it for the next stripe."""
     for k in range(len(compact)):
-        sums[k, COUNT] = compact[k, 0]
+        sums[k, SCALE] = compact[k, 0]
         place = 1
         for i in range(features):
             sums[k, FIRST + i] = compact[k, place]
@@ -114,10 +91,11 @@ def add_labelled(
     """Add each row to its own component, in float64. Lanes are features.
 
     `padded[k]` holds the lines of the second moment and then the first, in whole vectors. Rows
-    are grouped first, so that a component's sums stay in registers; `members[k, -1]` counts them.
+    are grouped first, so that a component's sums stay in registers; `members[k, TILE]` counts them.
     """
     parts = rows.shape[2] // NARROW
-    last = padded.shape[1] - 1
+    last = padded.shape[1] - 1  # The line of the first moment.
+    diagonal = last == 1  # The second moment then takes one line.
     transposed = rows[0]
     offsets = rows[1]
     for part in range(parts):
@@ -134,7 +112,7 @@ def add_labelled(
         if count == 0:
             continue
         members[k, TILE] = 0
-        sums[k, COUNT] += count
+        sums[k, SCALE] += count  # Only Gaussians are summed this way, and their rows' scales are all 1.
         for part in range(parts):
             j = part * NARROW
             centre = load_narrow(centres, (k, j))
@@ -143,20 +121,20 @@ def add_labelled(
             for place in range(count):
                 offset = load_narrow(transposed, (item(members, (k, place)), j)) - centre
                 first += offset
-                if last == 1:
+                if diagonal:
                     second = fma(offset, offset, second)
                 else:
                     store(offsets, (place, j), offset)
             store(padded, (k, last, j), first)
             store(padded, (k, 0, j), second)
-        for part in range(parts if last > 1 else 0):
+        for part in range(0 if diagonal else parts):
             for earlier in range(part + 1):
                 add_outer_products(offsets, count, padded, (k, part * NARROW, earlier * NARROW))
 
 
 @helper
 def drain_labelled(features: int, width: int, padded: Array, sums: Array) -> None:
-    """Move what `add_labelled` gathered into `sums`, and clear it for the next block."""
+    """Move what `add_labelled` gathered into `sums`, and clear it for the next stripe."""
     for k in range(len(padded)):
         for i in range(features):
             sums[k, FIRST + i] = padded[k, -1, i]
@@ -170,13 +148,13 @@ def drain_labelled(features: int, width: int, padded: Array, sums: Array) -> Non
 
 
 @helper
-def recentre(line: Array, shift: Array, width: int) -> None:
+def recentre(sums: Array, shift: Array, width: int) -> None:
     """Restate one component's moments about a centre moved by `shift`."""
     features = len(shift)
     for i in range(features):
         for column in range(i % width + 1):
             j = i - i % width + column
-            moved = shift[i] * (line[COUNT] * shift[j] - line[FIRST + j]) - shift[j] * line[FIRST + i]
-            line[FIRST + features + i * width + column] += moved
+            moved = shift[i] * (sums[SCALE] * shift[j] - sums[FIRST + j]) - shift[j] * sums[FIRST + i]
+            sums[FIRST + features + i * width + column] += moved
     for i in range(features):
-        line[FIRST + i] -= line[COUNT] * shift[i]
+        sums[FIRST + i] -= sums[SCALE] * shift[i]

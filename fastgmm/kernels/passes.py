@@ -1,33 +1,139 @@
-"""The draw and expect passes: score, normalise and sum each tile while it is in cache."""
+"""The draw and expect passes over complete rows: each tile goes through every stage while it is in cache."""
+
+from typing import Any, NamedTuple
 
 from numba import prange
-from numpy import int32
+from numpy import int32, uint64
 
-from fastgmm.kernels import moments, scoring, spreads
+from fastgmm.kernels import assignment, moments, random, scoring, spreads
+from fastgmm.kernels.assignment import CUTOFF
 from fastgmm.kernels.background import admit_background, expect_far_rows, label_far_rows, log_level
-from fastgmm.kernels.elementary import LN2, LOG2E, log2
-from fastgmm.kernels.jit import helper, kernel, parallel_kernel
-from fastgmm.kernels.layout import COUNT, FAR, LOG_LIKELIHOOD, PITCH, TILE, Array
-from fastgmm.kernels.random import tile_uniforms
-from fastgmm.kernels.scoring import LINES, LIVE, MASS, TOP, UNIFORM
+from fastgmm.kernels.elementary import LN2, LOG2E
+from fastgmm.kernels.jit import helper, inlined, kernel, parallel_kernel
+from fastgmm.kernels.layout import CACHE_LINE, COUNT, FAR, LOG_LIKELIHOOD, PITCH, SCALE, TILE, Array
+from fastgmm.kernels.radial import count_shares, reshape_scores, scale_by_draws, scale_by_means
+from fastgmm.kernels.random import STREAM_WORDS
+from fastgmm.kernels.scoring import LINES, LIVE, UNIFORM
 from fastgmm.kernels.scratch import zeros
 from fastgmm.kernels.squares import SIDE
-from fastgmm.kernels.vector import NARROW, fill, lanes, load, total, where_less, widen
+from fastgmm.kernels.vector import NARROW
 
-# A mass below 2 ** CUTOFF of a row's greatest is 0: it cannot change a float64 sum.
-CUTOFF = -60.0
 # Up to this many sums, masking whole vectors beats visiting rows one at a time.
 _FEW_SUMS = 100
+# One of these places holds a count. The rest keep the components' lists in different cache sets.
+_MEMBERS_PADDING = 8
+# A tile's stream of scales starts at its index shifted by this, so that it never runs into the next tile's.
+_STREAM_BITS = 32
+
+
+class Packed(NamedTuple):
+    """Every chain's mixture, as the stages read it."""
+
+    coefficients: Array  # See `scoring.pack`.
+    lost: Array  # (chain, K): what rounding took from each constant.
+    charges: Array  # See `spreads.pack_charges`.
+    rounded_means: Array  # In the tiles' precision.
+    padded_means: Array  # In float64 and whole vectors.
+
+
+class Scratch(NamedTuple):
+    scores: Array  # (K, rows): first scores, then masses, then shares.
+    lines: Array  # See `scoring`.
+    distances: Array  # Only for a radial function.
+    stream: Array  # Random numbers for its scales.
+    shift: Array  # (D,): what rounding took from one mean.
+    spread_totals: Array  # (K, piled columns)
+    # For `moments.add_shared`.
+    folded: Array  # One component's sums over a tile, not yet added across lanes.
+    compact: Array  # Each component's sums over the stripe.
+    # For `moments.add_labelled`.
+    members: Array  # The rows of the tile that each component holds.
+    rows: Array  # The tile in row-major order, and then one component's offsets.
+    padded: Array  # Each component's sums over the stripe.
+
+
+@inlined
+def _whole_vectors(size: int) -> int:
+    return (size + NARROW - 1) // NARROW * NARROW
+
+
+@kernel
+def _pack(tiles: Array, log_weights: Array, means: Array, precision_cholesky: Array, piled: Array) -> Packed:
+    chains, components, features = means.shape
+    packed = Packed(
+        coefficients=zeros(
+            (chains, components, scoring.packed_size(features, precision_cholesky.shape[4])), tiles
+        ),
+        lost=zeros((chains, components), means),
+        charges=zeros((chains, components, len(piled)), tiles),
+        rounded_means=zeros((chains, components, features), tiles),
+        padded_means=zeros((chains, components, _whole_vectors(features)), means),
+    )
+    for chain in range(chains):
+        cholesky = precision_cholesky[chain]
+        scoring.pack(
+            log_weights[chain], means[chain], cholesky, packed.coefficients[chain], packed.lost[chain]
+        )
+        spreads.pack_charges(cholesky, piled, packed.charges[chain])
+        for k in range(components):
+            for i in range(features):
+                packed.rounded_means[chain, k, i] = means[chain, k, i]
+                packed.padded_means[chain, k, i] = means[chain, k, i]
+    return packed
+
+
+@kernel
+def _make_scratch(tiles: Array, means: Array, width: int, by_label: bool, gaussian: bool) -> Scratch:
+    """Arrays for a way of summing that is not in use are empty."""
+    _, components, features = means.shape
+    stride = _whole_vectors(features)
+    overhang = SIDE if width > 1 else 0
+    folded_size = scoring.packed_size(features + overhang, width + overhang) + NARROW
+    return Scratch(
+        scores=zeros((components, PITCH), tiles),
+        lines=zeros((LINES + features, PITCH), tiles),
+        distances=zeros((0 if gaussian else components, PITCH), tiles),
+        stream=zeros((STREAM_WORDS,), uint64(0)),
+        shift=zeros((features,), means),
+        spread_totals=zeros((components, tiles.shape[1] - features), means),
+        folded=zeros((folded_size, CACHE_LINE // tiles.itemsize), tiles),
+        compact=zeros(
+            (0 if by_label else components, _whole_vectors(scoring.packed_size(features, width))), means
+        ),
+        members=zeros((components + 1 if by_label else 0, TILE + _MEMBERS_PADDING), int32(0)),
+        rows=zeros((2, TILE if by_label else 0, stride), means),
+        padded=zeros((components if by_label else 0, 1 + (stride if width > 1 else 1), stride), means),
+    )
 
 
 @helper
-def _log2_likelihood(lines: Array) -> float:
-    running = widen(fill(lines, 0.0))
-    for vector in range(TILE // lanes(lines)):
-        row = vector * lanes(lines)
-        density = load(lines, (TOP, row)) + log2(load(lines, (MASS, row)))
-        running += widen(where_less(0.0, load(lines, (LIVE, row)), density, 0.0))
-    return total(running)
+def _finish_stripe(
+    means: Array,
+    precision_cholesky: Array,
+    piled: Array,
+    packed: Packed,
+    chain: int,
+    by_label: bool,
+    scratch: Scratch,
+    sums: Array,
+) -> None:
+    """Move the running sums into `sums`, and undo what the tiles' precision did to them."""
+    components, features = means.shape
+    width = precision_cholesky.shape[3]
+    moments.drain_labelled(features, width, scratch.padded, sums)
+    moments.drain_shared(features, width, scratch.compact, sums)
+    spreads.drain_spreads(
+        features, precision_cholesky, piled, packed.charges[chain], scratch.spread_totals, sums
+    )
+    gaussian = len(scratch.distances) == 0  # Only a radial function keeps distances.
+    for k in range(components):
+        if gaussian:
+            sums[k, COUNT] = sums[k, SCALE]  # A Gaussian's scales are all 1.
+        sums[k, LOG_LIKELIHOOD] += sums[k, COUNT] * packed.lost[chain, k]
+        if not by_label:
+            for i in range(features):
+                scratch.shift[i] = means[k, i] - packed.rounded_means[chain, k, i]
+            moments.recentre(sums[k], scratch.shift, width)
 
 
 @kernel
@@ -42,104 +148,99 @@ def sum_stripes(
     piled: Array,
     steps: Array,
     background: Array,
+    radial: Any,
+    drawing: bool,
     keys: Array,
-    sweep: int,
+    clock: int,
     start: int,
     stop: int,
     out: Array,
 ) -> None:
-    """Fill `out[block, chain]`, for the flat positions from `start` to `stop`.
+    """Fill the zeroed `out[stripe, chain]` with sums, for the flat positions from `start` to `stop`.
 
-    Rows are drawn to components if there are keys, and shared by responsibility if not.
-    `first_tile` is the place of `tiles[0]` in the whole data, which fixes the uniforms.
+    If `drawing`, each row is drawn to one component; if not, it is shared by its responsibilities.
+    `first_tile` is the place of `tiles[0]` in the whole data, which with `keys` and `clock` fixes the
+    uniforms. `steps` is for `irregular.sum_stripes`, whose arguments are the same.
     """
     chains, components, features = means.shape
     width = precision_cholesky.shape[4]
-    drawing = len(keys) > 0
-    by_row = drawing and components * scoring.packed_size(features, width) > _FEW_SUMS
-    stride = (features + NARROW - 1) // NARROW * NARROW
-
-    packed = zeros((chains, components, scoring.packed_size(features, width)), tiles)
-    lost = zeros((chains, components), means)
-    rounded = zeros((chains, components, features), tiles)
-    centres = zeros((chains, components, stride), means)
-    charges = zeros((chains, components, len(piled)), tiles)
-    for chain in range(chains):
-        spreads.pack_charges(precision_cholesky[chain], piled, charges[chain])
-        scoring.pack(log_weights[chain], means[chain], precision_cholesky[chain], packed[chain], lost[chain])
-        for k in range(components):
-            for i in range(features):
-                rounded[chain, k, i] = centres[chain, k, i] = means[chain, k, i]
-
-    scores = zeros((components, PITCH), tiles)
-    lines = zeros((LINES + features, PITCH), tiles)
-    shift = zeros((features,), means)
-    padding = SIDE if width > 1 else 0
-    folded = zeros(
-        (scoring.packed_size(features + padding, width + padding) + NARROW, 64 // tiles.itemsize), tiles
-    )
-    compact = zeros((0 if by_row else components, (packed.shape[2] + NARROW - 1) // NARROW * NARROW), means)
-    members = zeros((components + 1 if by_row else 0, TILE + 8), int32(0))
-    rows = zeros((2, TILE if by_row else 0, stride), means)
-    padded = zeros((components if by_row else 0, 1 + (stride if width > 1 else 1), stride), means)
-    spread_totals = zeros((components, len(piled)), means)
+    many_sums = components * scoring.packed_size(features, width) > _FEW_SUMS
+    # Sum each row into its own component, or else whole vectors into every component by their shares.
+    by_label = drawing and many_sums and radial is None
+    packed = _pack(tiles, log_weights, means, precision_cholesky, piled)
+    scratch = _make_scratch(tiles, means, width, by_label, radial is None)
+    scores = scratch.scores
+    lines = scratch.lines
     far_score = log_level(background) * LOG2E
 
-    live = 0
+    live = 0  # How many of the tile's places hold rows.
     for task in range(start, stop):
-        block = task // chains
+        stripe = task // chains
         chain = task % chains
-        sums = out[block, chain]
-        for k in range(components):
-            for place in range(sums.shape[1]):
-                sums[k, place] = 0.0
-        for t in range(block * stripe_tiles, (block + 1) * stripe_tiles):
+        sums = out[stripe, chain]
+        for t in range(stripe * stripe_tiles, (stripe + 1) * stripe_tiles):
             left = n_rows - t * TILE
             if left <= 0:
                 break
-            if live != (TILE if left > TILE else left):
-                live = TILE if left > TILE else left
+            if live != min(left, TILE):
+                live = min(left, TILE)
                 for row in range(TILE):
-                    lines[LIVE, row] = row < live
+                    lines[LIVE, row] = 1.0 if row < live else 0.0
             tile = tiles[t, :features]
             tile_spreads = tiles[t, features:]
 
-            scoring.score_tile(tile, packed[chain], width, scores, lines)
+            # 1. Score.
+            scoring.score_tile(tile, packed.coefficients[chain], width, scores, lines)
             if len(piled):
-                spreads.charge(tile_spreads, charges[chain], scores, lines)
+                spreads.charge(tile_spreads, packed.charges[chain], scores, lines)
+
+            # 2. Reshape.
+            if radial is not None:
+                reshape_scores(radial, features, packed.coefficients[chain], scores, scratch.distances, lines)
+
+            # 3. Assign. This leaves labels in `lines`, and shares in `scores` where stage 4 needs them.
             if len(background):
                 admit_background(far_score, CUTOFF, lines)
-            scoring.exponentiate(scores, lines, CUTOFF, drawing)
-            sums[0, LOG_LIKELIHOOD] += LN2 * _log2_likelihood(lines)
-
-            # From here on, `scores` holds each row's share in each component.
+            assignment.exponentiate(scores, lines, CUTOFF, drawing)
+            sums[0, LOG_LIKELIHOOD] += LN2 * assignment.log2_likelihood(lines)
             if drawing:
-                tile_uniforms(keys[chain], sweep, first_tile + t, lines[UNIFORM])
-                scoring.draw_labels(scores, lines)
+                random.tile_uniforms(keys[chain], clock, first_tile + t, lines[UNIFORM])
+                assignment.draw_labels(scores, lines)
                 if len(background):
                     sums[0, FAR] += label_far_rows(components, lines)
-                if len(piled) or not by_row:
-                    moments.indicators(scores, lines)
+                if len(piled) or not by_label:
+                    assignment.indicators(scores, lines)
             else:
                 if len(background):
                     sums[0, FAR] += expect_far_rows(lines)
-                moments.responsibilities(scores, lines)
+                assignment.responsibilities(scores, lines)
 
-            if by_row:
-                moments.add_labelled(tile, live, lines, centres[chain], members, rows, padded, sums)
+            # 4. Sum.
+            if radial is not None:
+                count_shares(scores, sums)
+                if drawing:
+                    random.open_stream(
+                        scratch.stream,
+                        keys[chain],
+                        (first_tile + t) << _STREAM_BITS,
+                        clock,
+                        random.FOR_SCALES,
+                    )
+                    scale_by_draws(radial, features, live, scratch.distances, lines, scratch.stream, scores)
+                else:
+                    scale_by_means(radial, features, scratch.distances, scores)
+            if by_label:
+                centres = packed.padded_means[chain]
+                moments.add_labelled(
+                    tile, live, lines, centres, scratch.members, scratch.rows, scratch.padded, sums
+                )
             else:
-                moments.add_shared(tile, scores, rounded[chain], width, folded, compact)
+                moments.add_shared(
+                    tile, scores, packed.rounded_means[chain], width, scratch.folded, scratch.compact
+                )
             if len(piled):
-                spreads.add_spreads(tile_spreads, scores, spread_totals)
-        moments.drain_labelled(features, width, padded, sums)
-        moments.drain_shared(features, width, compact, sums)
-        spreads.drain_spreads(features, precision_cholesky[chain], piled, charges[chain], spread_totals, sums)
-        for k in range(components):
-            sums[k, LOG_LIKELIHOOD] += sums[k, COUNT] * lost[chain, k]
-            if not by_row:
-                for i in range(features):
-                    shift[i] = means[chain, k, i] - rounded[chain, k, i]
-                moments.recentre(sums[k], shift, width)
+                spreads.add_spreads(tile_spreads, scores, scratch.spread_totals)
+        _finish_stripe(means[chain], precision_cholesky[chain], piled, packed, chain, by_label, scratch, sums)
 
 
 @parallel_kernel
@@ -154,30 +255,18 @@ def sum_stripes_in_parallel(
     piled: Array,
     steps: Array,
     background: Array,
+    radial: Any,
+    drawing: bool,
     keys: Array,
-    sweep: int,
+    clock: int,
     workers: int,
     out: Array,
 ) -> None:
     tasks = out.shape[0] * out.shape[1]
     for index in prange(workers):
-        worker = int(index)
-        start = tasks * worker // workers
-        stop = tasks * (worker + 1) // workers
+        start = tasks * int(index) // workers
+        stop = tasks * (int(index) + 1) // workers
         sum_stripes(
-            tiles,
-            n_rows,
-            first_tile,
-            stripe_tiles,
-            log_weights,
-            means,
-            precision_cholesky,
-            piled,
-            steps,
-            background,
-            keys,
-            sweep,
-            start,
-            stop,
-            out,
-        )
+            tiles, n_rows, first_tile, stripe_tiles, log_weights, means, precision_cholesky,
+            piled, steps, background, radial, drawing, keys, clock, start, stop, out,
+        )  # fmt: skip

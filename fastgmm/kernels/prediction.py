@@ -1,13 +1,15 @@
 """The score pass: each row's density and membership, averaged over draws."""
 
 import math
+from typing import Any
 
 from numba import prange
 
-from fastgmm.kernels import scoring, spreads
+from fastgmm.kernels import assignment, scoring, spreads
 from fastgmm.kernels.elementary import LN2, log2
 from fastgmm.kernels.jit import helper, kernel, parallel_kernel
 from fastgmm.kernels.layout import PITCH, TILE, Array
+from fastgmm.kernels.radial import reshape_scores
 from fastgmm.kernels.scoring import LINES, MASS, TOP
 from fastgmm.kernels.scratch import zeros
 from fastgmm.kernels.vector import divide, fill, fma, lanes, load, maximum, store
@@ -37,8 +39,11 @@ def _average_densities(densities: Array, lines: Array, cutoff: float, out: Array
     draws = densities.shape[0]
     for vector in range(TILE // lanes(lines)):
         row = vector * lanes(lines)
-        top = first = load(densities, (0, row))
-        mean = square = fill(lines, 0.0)
+        # Differences from the first draw keep their digits in float32.
+        first = load(densities, (0, row))
+        top = first
+        mean = fill(lines, 0.0)
+        square = fill(lines, 0.0)
         for draw in range(draws):
             density = load(densities, (draw, row))
             top = maximum(density, top)
@@ -48,7 +53,7 @@ def _average_densities(densities: Array, lines: Array, cutoff: float, out: Array
         store(out, (LOG_MEAN, start + row), fma(mean, 1 / draws, first) * LN2)
         variance = (square - mean * mean * (1 / draws)) * (LN2 * LN2 / (draws - 1))
         store(out, (LOG_VARIANCE, start + row), maximum(variance, 0.0))
-    scoring.exponentiate(densities, lines, cutoff, draws < 0)
+    assignment.exponentiate(densities, lines, cutoff, False)
     for vector in range(TILE // lanes(lines)):
         row = vector * lanes(lines)
         density = load(lines, (TOP, row)) + log2(load(lines, (MASS, row)) * (1 / draws))
@@ -57,7 +62,7 @@ def _average_densities(densities: Array, lines: Array, cutoff: float, out: Array
 
 @kernel
 def score_tiles(
-    tiles: Array, packed: Array, charges: Array, width: int, start: int, stop: int, out: Array
+    tiles: Array, packed: Array, charges: Array, radial: Any, width: int, start: int, stop: int, out: Array
 ) -> None:
     """Fill the columns of `out` that belong to the tiles from `start` to `stop`."""
     draws, components = packed.shape[:2]
@@ -68,12 +73,15 @@ def score_tiles(
     shares = zeros((wanted, PITCH), tiles)
     lines = zeros((LINES + tiles.shape[1], PITCH), tiles)
     densities = zeros((draws, PITCH), tiles)
+    distances = zeros((0 if radial is None else components, PITCH), tiles)
     for t in range(start, stop):
         for draw in range(draws):
             scoring.score_tile(tiles[t, :features], packed[draw], width, scores, lines)
             if charges.shape[2]:
                 spreads.charge(tiles[t, features:], charges[draw], scores, lines)
-            scoring.exponentiate(scores, lines, cutoff, draws < 0)
+            if radial is not None:
+                reshape_scores(radial, features, packed[draw], scores, distances, lines)
+            assignment.exponentiate(scores, lines, cutoff, False)
             for vector in range(TILE // lanes(tiles)):
                 row = vector * lanes(tiles)
                 mass = load(lines, (MASS, row))
@@ -91,10 +99,10 @@ def score_tiles(
 
 @parallel_kernel
 def score_tiles_in_parallel(
-    tiles: Array, packed: Array, charges: Array, width: int, workers: int, out: Array
+    tiles: Array, packed: Array, charges: Array, radial: Any, width: int, workers: int, out: Array
 ) -> None:
     for index in prange(workers):
         worker = int(index)
         start = len(tiles) * worker // workers
         stop = len(tiles) * (worker + 1) // workers
-        score_tiles(tiles, packed, charges, width, start, stop, out)
+        score_tiles(tiles, packed, charges, radial, width, start, stop, out)

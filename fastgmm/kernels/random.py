@@ -1,6 +1,6 @@
 """Counter-based random numbers: Philox4x32-10 (Salmon, Moraes, Dror and Shaw 2011).
 
-A number depends only on its chain's key, the sweep, its purpose and its index, so neither the
+A number depends only on its chain's key, the chain's clock, its purpose and its index, so neither the
 thread that asks nor the order of asking can change it.
 """
 
@@ -13,18 +13,19 @@ from numpy import uint64
 from fastgmm.kernels.jit import helper, inlined, kernel
 from fastgmm.kernels.layout import TILE, Array
 
-FOR_TILES, FOR_PARAMETERS, FOR_IRREGULAR, FOR_BIRTHS = range(4)
+FOR_TILES, FOR_PARAMETERS, FOR_IRREGULAR, FOR_BIRTHS, FOR_SCALES = range(5)
+STREAM_WORDS = 4  # A stream is a key, an index, a clock and a purpose. Each draw moves its index on.
 _LOW = uint64(0xFFFFFFFF)
 _HALF = uint64(32)
 _QUARTER = TILE // 4
 
 
 @inlined
-def philox(key: Any, index: Any, sweep: Any, purpose: Any) -> tuple[Any, Any, Any, Any]:
-    """Four 32-bit words from a 64-bit key and the counter (index, sweep, purpose)."""
+def philox(key: Any, index: Any, clock: Any, purpose: Any) -> tuple[Any, Any, Any, Any]:
+    """Four 32-bit words from a 64-bit key and the counter (index, clock, purpose)."""
     a = uint64(index) & _LOW
     b = uint64(index) >> _HALF
-    c = uint64(sweep) & _LOW
+    c = uint64(clock) & _LOW
     d = uint64(purpose) & _LOW
     low_key = key & _LOW
     high_key = key >> _HALF
@@ -41,10 +42,10 @@ def philox(key: Any, index: Any, sweep: Any, purpose: Any) -> tuple[Any, Any, An
 
 
 @helper
-def tile_uniforms(key: Any, sweep: int, tile: int, out: Array) -> None:
+def tile_uniforms(key: Any, clock: int, tile: int, out: Array) -> None:
     """One uniform per row: the midpoint of one of 2 ** 32 cells, so never 0. float32 may round it up to 1."""
     for lane in range(_QUARTER):
-        a, b, c, d = philox(key, tile * _QUARTER + lane, sweep, FOR_TILES)
+        a, b, c, d = philox(key, tile * _QUARTER + lane, clock, FOR_TILES)
         out[lane] = (np.int64(a) + 0.5) * 2.0**-32
         out[lane + _QUARTER] = (np.int64(b) + 0.5) * 2.0**-32
         out[lane + 2 * _QUARTER] = (np.int64(c) + 0.5) * 2.0**-32
@@ -52,18 +53,18 @@ def tile_uniforms(key: Any, sweep: int, tile: int, out: Array) -> None:
 
 
 @kernel
-def fill_row_uniforms(key: Any, sweep: int, first_tile: int, out: Array) -> None:
+def fill_row_uniforms(key: Any, clock: int, first_tile: int, out: Array) -> None:
     """The uniforms that a draw pass uses, shaped (tiles, TILE), for checking it."""
     for tile in range(len(out)):
-        tile_uniforms(key, sweep, first_tile + tile, out[tile])
+        tile_uniforms(key, clock, first_tile + tile, out[tile])
 
 
 @helper
-def open_stream(stream: Array, key: Any, index: int, sweep: int, purpose: int) -> None:
+def open_stream(stream: Array, key: Any, index: int, clock: int, purpose: int) -> None:
     """Point four uint64 words at the numbers from `index` on."""
     stream[0] = key
     stream[1] = index
-    stream[2] = sweep
+    stream[2] = clock
     stream[3] = purpose
 
 

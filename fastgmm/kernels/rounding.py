@@ -12,6 +12,7 @@ import math
 from fastgmm.kernels import random
 from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.layout import Array
+from fastgmm.kernels.linalg import cholesky_of
 from fastgmm.kernels.scratch import zeros
 
 # Below this sharpness the grid mass is within 1e-21 of 1.
@@ -56,12 +57,7 @@ def _over_cells(precision: float, rows: Array, steps: Array) -> tuple[float, flo
 def feature_grid_mass(precision_cholesky: Array, k: int, feature: int, step: float) -> tuple[float, float]:
     """`log_grid_mass` of one feature of component k. `precision_cholesky` are those of one mixture."""
     width = precision_cholesky.shape[3]
-    entry = precision_cholesky[
-        k % precision_cholesky.shape[0],
-        feature // width % precision_cholesky.shape[1],
-        feature % width,
-        feature % width,
-    ]
+    entry = cholesky_of(precision_cholesky, k, feature // width)[feature % width, feature % width]
     return log_grid_mass(entry * entry * step * step)
 
 

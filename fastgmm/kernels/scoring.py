@@ -1,6 +1,7 @@
-"""Scores a tile against every component, and turns scores into masses and labels.
+"""The distance stage: scores a tile against every component.
 
-Scores are base-2 log densities, weights included.
+A score is a base-2 log density, with the weight. Packing folds the weight, the determinant and the change of
+base into each component's coefficients, so a score is one constant less a sum of squares.
 """
 
 import math
@@ -8,19 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.kernels.elementary import LN2, LOG2E, exp2
-from fastgmm.kernels.jit import helper
-from fastgmm.kernels.layout import TILE, Array
-from fastgmm.kernels.vector import fill, fma, fnma, item, lanes, load, maximum, prefetch, store, where_less
+from fastgmm.kernels.elementary import LN2, LOG2E
+from fastgmm.kernels.jit import helper, inlined
+from fastgmm.kernels.layout import CACHE_LINE, TILE, Array
+from fastgmm.kernels.linalg import cholesky_of
+from fastgmm.kernels.vector import fill, fma, fnma, item, lanes, load, maximum, prefetch, store
 
+# Scores are in bits. With W times this, a sum of squares is what a row's score falls short of the constant.
 _ROOT_SCALE = math.sqrt(LOG2E / 2)
 _LOG_NORMALISER = -math.log(_ROOT_SCALE) - 0.5 * math.log(2 * math.pi)
 
+_WEIGHTLESS = -1e30  # A lower constant is that of padding, which holds no rows.
 # A tile's lines share cache sets, and more than this many evict each other.
 _CROWDED = 40
 
-# Lines of the per-tile scratch array. A line for each feature follows.
-TOP, MASS, FAR_MASS, UNIFORM, LABEL, LIVE, LINES = range(7)
+# The lines of `lines`, the scratch array that has a place for each row of a tile.
+TOP = 0  # The greatest score.
+MASS = 1  # The sum of 2 ** (score - top).
+FAR_MASS = 2  # The background's part of that.
+UNIFORM = 3
+LABEL = 4
+LIVE = 5  # 1 for a row, and 0 for the padding of the last tile.
+LINES = 6  # A line for each feature follows.
 
 
 @helper
@@ -28,45 +38,62 @@ def packed_size(features: int, width: int) -> int:
     return 1 + features + features * (width + 1) // 2
 
 
+@inlined
+def lowest_score(like: Array) -> Any:
+    """What overflow and NaN become, so that a row's masses always add to 1 or more."""
+    return fill(like, -3e38 if like.itemsize == 4 else -1e308)
+
+
 @helper
-def pack(log_weights: Array, means: Array, precision_cholesky: Array, packed: Array, lost: Array) -> None:
+def log_constant(log_weight: float, coefficients: Array, features: int, width: int) -> float:
+    """The log of a component's weight times its peak density, for its coefficients as they were rounded."""
+    constant = log_weight
+    diagonal = 0
+    for feature in range(features):
+        diagonal += feature % width + 2  # Past its offset, to the end of its row of W.
+        constant += math.log(np.float64(coefficients[diagonal])) + _LOG_NORMALISER
+    return constant
+
+
+@helper
+def pack(
+    log_weights: Array, means: Array, precision_cholesky: Array, coefficients: Array, lost: Array
+) -> None:
     """Lay one mixture out in the order that `score_tile` reads it, in the tiles' precision.
 
-    A line holds the constant, then for each feature its offset and its row of W. The constant
-    follows the rounded W, and `lost` gets what rounding took from the constant itself: a log
-    likelihood would otherwise have both errors N times over.
+    `coefficients[k]` holds the constant, and then for each feature its offset and its row of W.
+
+    float32 rounds the constant, and every row of the component gets that same error. Over N rows it would
+    grow N-fold and spoil a Metropolis test. So `lost[k]` keeps the error, for the pass to add back.
     """
+    features = means.shape[1]
     width = precision_cholesky.shape[3]
-    for k in range(means.shape[0]):
-        constant = log_weights[k]
+    for k in range(len(means)):
         place = 1
-        for feature in range(means.shape[1]):
+        for feature in range(features):
             block = feature // width
             i = feature % width
+            cholesky = cholesky_of(precision_cholesky, k, block)
             offset = 0.0
             for j in range(i + 1):
-                entry = precision_cholesky[
-                    k % precision_cholesky.shape[0], block % precision_cholesky.shape[1], i, j
-                ]
-                packed[k, place + 1 + j] = entry * _ROOT_SCALE
-                offset -= packed[k, place + 1 + j] * means[k, block * width + j]
-            packed[k, place] = offset
-            constant += math.log(np.float64(packed[k, place + 1 + i])) + _LOG_NORMALISER
+                coefficients[k, place + 1 + j] = cholesky[i, j] * _ROOT_SCALE
+                offset -= coefficients[k, place + 1 + j] * means[k, block * width + j]
+            coefficients[k, place] = offset
             place += i + 2
-        packed[k, 0] = constant * LOG2E
-        lost[k] = constant - packed[k, 0] * LN2 if constant > -1e30 else 0.0
+        constant = log_constant(log_weights[k], coefficients[k], features, width)
+        coefficients[k, 0] = constant * LOG2E
+        lost[k] = constant - coefficients[k, 0] * LN2 if constant > _WEIGHTLESS else 0.0
 
 
 @helper
-def score_tile(tile: Array, packed: Array, width: int, scores: Array, lines: Array) -> None:
+def score_tile(tile: Array, coefficients: Array, width: int, scores: Array, lines: Array) -> None:
     """Fill `scores` and the line of each row's top score."""
     features = tile.shape[0]
-    # Overflow and NaN become the lowest finite score, so that masses always add to 1 or more.
-    lowest = fill(tile, -3e38 if tile.itemsize == 4 else -1e308)
+    lowest = lowest_score(tile)
     # The next tile lies right behind this one. Fetching it a little at a time hides memory's delay.
     ahead = features * TILE * tile.itemsize
     end = 2 * ahead
-    fetches = features * lanes(tile) * tile.itemsize // 64 // packed.shape[0] + 1
+    fetches = features * lanes(tile) * tile.itemsize // CACHE_LINE // coefficients.shape[0] + 1
     for vector in range(TILE // lanes(tile)):
         row = vector * lanes(tile)
         top = lowest
@@ -77,69 +104,40 @@ def score_tile(tile: Array, packed: Array, width: int, scores: Array, lines: Arr
             at = 0
             for i in range(features):
                 store(source, (i, at), load(tile, (i, row)))
-        for k in range(packed.shape[0]):
+        for k in range(coefficients.shape[0]):
             for _ in range(fetches if ahead < end else 0):
                 prefetch(tile, ahead)
-                ahead += 64
-            score = fill(tile, item(packed, (k, 0)))
+                ahead += CACHE_LINE
+            score = fill(tile, item(coefficients, (k, 0)))
             if width == 1:
                 for i in range(features):
                     white = fma(
-                        load(source, (i, at)), item(packed, (k, 2 * i + 2)), item(packed, (k, 2 * i + 1))
+                        load(source, (i, at)),
+                        item(coefficients, (k, 2 * i + 2)),
+                        item(coefficients, (k, 2 * i + 1)),
                     )
                     score = fnma(white, white, score)
             else:
                 place = 1
                 if features % 2:
-                    white = fma(load(source, (0, at)), item(packed, (k, 2)), item(packed, (k, 1)))
+                    white = fma(load(source, (0, at)), item(coefficients, (k, 2)), item(coefficients, (k, 1)))
                     score = fnma(white, white, score)
                     place = 3
                 # Two rows of W at a time halve the loads per multiplication.
                 for i in range(features % 2, features, 2):
                     below = place + i + 2
-                    white = fill(tile, item(packed, (k, place)))
-                    next_white = fill(tile, item(packed, (k, below)))
+                    white = fill(tile, item(coefficients, (k, place)))
+                    next_white = fill(tile, item(coefficients, (k, below)))
                     for j in range(i + 1):
                         x = load(source, (j, at))
-                        white = fma(x, item(packed, (k, place + 1 + j)), white)
-                        next_white = fma(x, item(packed, (k, below + 1 + j)), next_white)
+                        white = fma(x, item(coefficients, (k, place + 1 + j)), white)
+                        next_white = fma(x, item(coefficients, (k, below + 1 + j)), next_white)
                     place = below + i + 3
-                    next_white = fma(load(source, (i + 1, at)), item(packed, (k, place - 1)), next_white)
+                    next_white = fma(
+                        load(source, (i + 1, at)), item(coefficients, (k, place - 1)), next_white
+                    )
                     score = fnma(next_white, next_white, fnma(white, white, score))
             score = maximum(score, lowest)
             top = maximum(score, top)
             store(scores, (k, row), score)
         store(lines, (TOP, row), top)
-
-
-@helper
-def exponentiate(scores: Array, lines: Array, cutoff: float, cumulative: Any) -> None:
-    """Replace scores by masses relative to each row's top, or by their running sums.
-
-    The background comes first in the sums, where float32 resolves its tiny mass.
-    """
-    floor = fill(scores, cutoff)
-    for vector in range(TILE // lanes(scores)):
-        row = vector * lanes(scores)
-        top = load(lines, (TOP, row))
-        running = load(lines, (FAR_MASS, row))
-        for k in range(scores.shape[0]):
-            mass = exp2(load(scores, (k, row)) - top, floor)
-            running += mass
-            store(scores, (k, row), running if cumulative else mass)
-        store(lines, (MASS, row), running)
-
-
-@helper
-def draw_labels(running: Array, lines: Array) -> None:
-    """Invert each row's distribution function at its uniform.
-
-    The threshold is above 0 and at most the total, so a component of zero mass is never drawn.
-    """
-    for vector in range(TILE // lanes(running)):
-        row = vector * lanes(running)
-        threshold = load(lines, (UNIFORM, row)) * load(lines, (MASS, row))
-        label = fill(running, 0.0)
-        for k in range(running.shape[0] - 1):
-            label = where_less(load(running, (k, row)), threshold, label + 1.0, label)
-        store(lines, (LABEL, row), label)

@@ -8,17 +8,16 @@ variance then adds to the second moment, so the model stays conjugate.
 from fastgmm.kernels.elementary import LN2, LOG2E
 from fastgmm.kernels.jit import helper
 from fastgmm.kernels.layout import FIRST, LOG_LIKELIHOOD, TILE, Array
-from fastgmm.kernels.scoring import TOP
+from fastgmm.kernels.linalg import cholesky_of
+from fastgmm.kernels.scoring import TOP, lowest_score
 from fastgmm.kernels.vector import fill, fma, fnma, item, lanes, load, maximum, store, total
 
 
 @helper
 def half_precision(precision_cholesky: Array, k: int, feature: int) -> float:
-    """Half the diagonal entry of component k's precision matrix. `precision_cholesky` are those of one mixture."""
+    """Half the diagonal entry of component k's precision matrix, in one mixture."""
     width = precision_cholesky.shape[3]
-    cholesky = precision_cholesky[
-        k % precision_cholesky.shape[0], feature // width % precision_cholesky.shape[1]
-    ]
+    cholesky = cholesky_of(precision_cholesky, k, feature // width)
     precision = 0.0
     for i in range(feature % width, width):
         precision += cholesky[i, feature % width] * cholesky[i, feature % width]
@@ -36,7 +35,7 @@ def pack_charges(precision_cholesky: Array, piled: Array, charges: Array) -> Non
 @helper
 def charge(spreads: Array, charges: Array, scores: Array, lines: Array) -> None:
     """Take the charges from a tile's scores, and find each row's top score again."""
-    lowest = fill(scores, -3e38 if scores.itemsize == 4 else -1e308)
+    lowest = lowest_score(scores)
     for vector in range(TILE // lanes(scores)):
         row = vector * lanes(scores)
         top = lowest

@@ -37,9 +37,13 @@ class _VectorModel(models.PrimitiveModel):
 
 def _target() -> tuple[str, str, str]:
     """The triple, name and features of the CPU that Numba compiles for."""
-    from numba.core.registry import cpu_target
+    try:
+        from numba.core.registry import cpu_target
 
-    return cpu_target.target_context.codegen().magic_tuple()
+        return cpu_target.target_context.codegen().magic_tuple()
+    except (ImportError, AttributeError):
+        # That is private to Numba. The plainest CPU is a safe guess: narrow vectors, and float64 if in doubt.
+        return "x86_64", "generic", ""
 
 
 def has_fused_multiply_add() -> bool:
@@ -101,6 +105,7 @@ def _define_operator(plain: Any, in_place: Any, instruction: str) -> None:
 _define_operator(operator.add, operator.iadd, "fadd")
 _define_operator(operator.sub, operator.isub, "fsub")
 _define_operator(operator.mul, operator.imul, "fmul")
+_define_operator(operator.truediv, operator.itruediv, "fdiv")
 
 
 def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Mixtures, priors and covariance families. They never see the training rows."""
+"""The model: component types, the weights, their priors, and single mixtures. It sees sums, not rows."""

@@ -5,78 +5,67 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgmm.data.units import Units
-from fastgmm.errors import check_choice
-from fastgmm.kernels.layout import Array, Parameters
-from fastgmm.kernels.linalg import invert_choleskys
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
+from fastgmm.kernels.parameters import Parameters
 
 
 @dataclass(frozen=True)
 class Family:
     name: str
-    triangular: bool
-    tied_across_components: bool = False
-    tied_across_features: bool = False
+    correlated: bool  # One block of width D, not D blocks of width 1.
+    tied: bool = False  # All components share one covariance.
+    one_variance: bool = False  # All features share one variance.
 
     def block_shape(self, components: int, features: int) -> tuple[int, int, int, int]:
-        """The shape of one mixture's blocks, as in `kernels.layout`."""
-        width = features if self.triangular else 1
-        blocks = 1 if self.tied_across_features else features // width
-        return 1 if self.tied_across_components else components, blocks, width, width
+        """The shape of one mixture's covariances: (components, blocks, width, width), with 1 where shared."""
+        width = features if self.correlated else 1
+        blocks = 1 if self.one_variance else features // width
+        return (1 if self.tied else components), blocks, width, width
+
+    def public_axes(self) -> tuple[str, ...]:
+        """The axes that scikit-learn gives the same numbers."""
+        by_component = () if self.tied else ("component",)
+        if self.correlated:
+            return (*by_component, "feature", "feature_2")
+        return by_component if self.one_variance else (*by_component, "feature")
 
     def public_shape(self, components: int, features: int) -> tuple[int, ...]:
-        """The shape that scikit-learn gives the same numbers."""
-        owners = () if self.tied_across_components else (components,)
-        rank = 2 if self.triangular else 0 if self.tied_across_features else 1
-        return (*owners, *(features,) * rank)
+        return tuple(components if axis == "component" else features for axis in self.public_axes())
 
-    def pool(self, counts: Array, second: Array) -> tuple[Array, Array]:
-        """Observations and scatter per block, from counts (..., K) and second moments."""
-        observations = np.broadcast_to(counts[..., None], second.shape[:-2])
-        if self.tied_across_components:
-            observations = observations.sum(-2, keepdims=True)
-            second = second.sum(-4, keepdims=True)
-        if self.tied_across_features:
-            observations = observations.sum(-1, keepdims=True)
-            second = second.sum(-3, keepdims=True)
-        return observations, second
+    def free_entries(self, components: int, features: int) -> int:
+        """How many numbers one mixture's covariances hold."""
+        matrices, blocks, width, _ = self.block_shape(components, features)
+        return matrices * blocks * width * (width + 1) // 2
 
-    def select(self, parameters: Parameters, components: Array | list[int]) -> Parameters:
-        """Chosen components of each mixture, with the weights that they had."""
-        log_weights, means, precision_cholesky = parameters
-        if not self.tied_across_components:
-            precision_cholesky = precision_cholesky[:, components]
-        return Parameters(log_weights[:, components], means[:, components], precision_cholesky).copy()
+    def pool(self, by_block: Array) -> Array:
+        """Add up values shaped (..., K, blocks, width, width) over all that share a covariance."""
+        if self.tied:
+            by_block = by_block.sum(-4, keepdims=True)
+        if self.one_variance:
+            by_block = by_block.sum(-3, keepdims=True)
+        return by_block
 
-    def join(self, first: Parameters, second: Parameters) -> Parameters:
-        """The components of both, with the weights that they had."""
-        log_weights, means, precision_cholesky = (
-            np.concatenate(pair, axis=1) for pair in zip(first, second, strict=True)
-        )
-        return Parameters(
-            log_weights,
-            means,
-            first.precision_cholesky if self.tied_across_components else precision_cholesky,
-        ).copy()
+    def pool_counts(self, counts: Array, features: int) -> Array:
+        """From rows in each component, (..., K), to the observations behind each block of covariance."""
+        blocks = 1 if self.correlated else features
+        return self.pool(np.broadcast_to(counts[..., None, None, None], (*counts.shape, blocks, 1, 1)))[
+            ..., 0, 0
+        ]
+
+    def standardised(self, weights: Array, means: Array, blocks: Array, units: Units) -> Parameters:
+        """A batch of mixtures with covariances in blocks, as kernels take them."""
+        scale = units.scale.reshape(-1, blocks.shape[-1])[: blocks.shape[-3]]
+        cholesky = precision_cholesky_of(blocks / (scale[:, :, None] * scale[:, None, :]))
+        with np.errstate(divide="ignore"):
+            log_weights = np.log(weights)
+        return Parameters(log_weights, (means - units.centre) / units.scale, cholesky, self.tied).copy()
 
 
-FAMILIES = {
-    family.name: family
-    for family in (
-        Family("full", triangular=True),
-        Family("diag", triangular=False),
-        Family("spherical", triangular=False, tied_across_features=True),
-        Family("tied", triangular=True, tied_across_components=True),
-    )
-}
-
-
-def family_named(name: str) -> Family:
-    return FAMILIES[check_choice("covariance", name, FAMILIES)]
-
-
-def diagonals(blocks: Array) -> Array:
-    """A view of each block's diagonal, shaped (..., blocks, width)."""
-    return np.einsum("...ii->...i", blocks)
+FULL = Family("full", correlated=True)
+DIAGONAL = Family("diag", correlated=False)
+SPHERICAL = Family("spherical", correlated=False, one_variance=True)
+TIED = Family("tied", correlated=True, tied=True)
 
 
 def variances_of(blocks: Array, components: int, features: int) -> Array:
@@ -85,33 +74,6 @@ def variances_of(blocks: Array, components: int, features: int) -> Array:
     return np.broadcast_to(variances, (*blocks.shape[:-4], components, features))
 
 
-def precision_cholesky_of(covariances: Array) -> Array:
-    """W for each block of covariance."""
-    stack = np.array(covariances, np.float64, order="C").reshape(-1, *covariances.shape[-2:])
-    precision_cholesky = np.empty_like(stack)
-    invert_choleskys(stack, precision_cholesky)
-    return precision_cholesky.reshape(covariances.shape)
-
-
-def standardised(weights: Array, means: Array, blocks: Array, units: Units) -> Parameters:
-    """A batch of mixtures in the user's units, as kernels take them."""
-    scale = units.scale.reshape(-1, blocks.shape[-1])[: blocks.shape[-3]]
-    precision_cholesky = precision_cholesky_of(blocks / (scale[:, :, None] * scale[:, None, :]))
-    with np.errstate(divide="ignore"):
-        return Parameters(np.log(weights), (means - units.centre) / units.scale, precision_cholesky).copy()
-
-
-def units_of(weights: Array, means: Array, blocks: Array) -> Units:
-    """Units in which the heaviest component of a batch's first mixture is near a standard normal."""
-    heaviest = weights[0].argmax()
-    variances = variances_of(blocks[0], *means.shape[1:])
-    return Units(means[0, heaviest].copy(), np.sqrt(variances[heaviest]))
-
-
-def coarseness_of(parameters: Parameters) -> Array:
-    """For each component, by how many standard deviations a unit relative error can move a typical row."""
-    _, means, precision_cholesky = parameters
-    reach = np.abs(means).reshape(*means.shape[:2], -1, precision_cholesky.shape[-1]) + 1 / diagonals(
-        precision_cholesky
-    )
-    return (np.abs(precision_cholesky) @ reach[..., None]).max((0, 2, 3, 4))
+def each_block(blocks: Array, components: int) -> Array:
+    """A read-only view of the covariances with an entry for every component, even if they share one."""
+    return np.broadcast_to(blocks, (*blocks.shape[:-4], components, *blocks.shape[-3:]))

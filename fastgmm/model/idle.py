@@ -17,10 +17,14 @@ from fastgmm.data.observations import Observations
 from fastgmm.data.relations import Relation, recover
 from fastgmm.data.survey import Survey
 from fastgmm.data.units import Units
-from fastgmm.kernels.layout import COUNT, FAR, LOG_LIKELIHOOD, Array, Parameters
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters
+from fastgmm.kernels.sums import Sums
 from fastgmm.model.family import Family
-from fastgmm.model.mixture import Mixture
+from fastgmm.model.prediction import Values
 from fastgmm.model.prior import DEPENDENT_FLOOR
+
+_ROWS_TO_REGRESS = 4096
 
 
 class Idle(NamedTuple):
@@ -49,11 +53,15 @@ class Idle(NamedTuple):
         shrinking = (self.units.scale / scale)[self.idle, None]
         return self._replace(units=Units(self.units.centre, scale), slopes=self.slopes * shrinking)
 
-    def reduce(self, mixture: Mixture) -> Mixture:
-        blocks = mixture.blocks
+    def reduce(self, mixture: Values) -> Values:
+        """A mixture over all columns, as one over the active ones."""
         active = self.active
-        blocks = blocks[..., active[:, None], active] if self.family.triangular else blocks[:, active]
-        return Mixture.of_draw(mixture.weights, mixture.means[:, active], blocks, self.family)
+        blocks = (
+            mixture.blocks[..., active[:, None], active]
+            if self.family.correlated
+            else mixture.blocks[:, active]
+        )
+        return Values(mixture.weights, mixture.means[:, active], blocks)
 
     @property
     def relations(self) -> tuple[Relation, ...]:
@@ -94,29 +102,35 @@ class Idle(NamedTuple):
             relations=self.relations,
         )
 
-    def expand(self, parameters: Parameters, sums: Array) -> tuple[Parameters, Array]:
+    def expand(self, parameters: Parameters, sums: Sums) -> tuple[Parameters, Sums]:
         """A state over all columns, and sums with its counts and its log likelihood."""
         means = self.complete(parameters.means)
-        batch, owners = parameters.precision_cholesky.shape[:2]
-        precision_cholesky = np.zeros((batch, *self.family.block_shape(owners, means.shape[2])))
-        if self.family.triangular:
-            precision_cholesky[..., self.active[:, None], self.active] = parameters.precision_cholesky
-            precision_cholesky[..., self.idle[:, None], self.active] = -self.slopes
-            precision_cholesky[..., self.idle, self.idle] = 1
+        cholesky = np.zeros((parameters.batch, *self.family.block_shape(*means.shape[1:])))
+        if self.family.correlated:
+            cholesky[..., self.active[:, None], self.active] = parameters.precision_cholesky
+            cholesky[..., self.idle[:, None], self.active] = -self.slopes
+            cholesky[..., self.idle, self.idle] = 1
         else:
-            precision_cholesky[:, :, self.active] = parameters.precision_cholesky
-            precision_cholesky[:, :, self.idle] = 1
-        totals = sums[..., : COUNT + 1].copy()
-        rows = totals[..., COUNT] + totals[..., FAR]
-        totals[..., LOG_LIKELIHOOD] -= rows * len(self.idle) * math.log(2 * math.pi) / 2
-        return Parameters(parameters.log_weights, means, precision_cholesky), totals
+            cholesky[:, :, self.active] = parameters.precision_cholesky
+            cholesky[:, :, self.idle] = 1
+        # Each idle cell sits at the peak of its standard normal noise.
+        rows = sums.counts.sum(axis=1) + sums.far
+        totals = Sums(sums.packed.copy(), sums.n_features)
+        totals.set_totals(sums.log_likelihood - rows * len(self.idle) * math.log(2 * math.pi) / 2, sums.far)
+        return Parameters(parameters.log_weights, means, cholesky, parameters.tied), totals
 
 
 def _worst_residuals(candidates: Idle, values: Array) -> Array:
     values = candidates.units.standardise(values)
     residuals = values[candidates.idle] - candidates.slopes @ np.nan_to_num(values[candidates.active])
-    residuals[(np.abs(candidates.slopes) > 1e-3) @ np.isnan(values[candidates.active])] = 0
+    involved = np.abs(candidates.slopes) > 1e-3  # Smaller slopes are the regression's rounding.
+    lacks_a_part = (involved[:, :, None] & np.isnan(values[candidates.active])).any(axis=1)
+    residuals[lacks_a_part] = 0
     return np.fmax.reduce(np.abs(residuals), axis=1, initial=0)
+
+
+def _greater(first: Array, second: Array) -> Array:
+    return np.maximum(first, second)
 
 
 def _count_untold(candidates: Idle, values: Array) -> int:
@@ -135,35 +149,39 @@ def _hides_too_much(observations: Observations, candidates: Idle) -> bool:
     return untold > math.sqrt(observations.n_kept) / 2
 
 
-def find_idle(observations: Observations, found: Survey, family: Family) -> Idle | None:
-    """None if no column can be left out. One variance for all columns leaves no place to put one back."""
-    flags = found.constant | (found.dependent & family.triangular)
-    if family.tied_across_features or flags.all() or not flags.any():
-        return None
+def _fit_relations(found: Survey, family: Family, flags: Array) -> Idle:
+    """Regress each flagged column on the active columns before it, in the survey's complete rows."""
     active = np.flatnonzero(~flags)
     idle = np.flatnonzero(flags)
-    # A constant gets a density of 1 at its value.
-    scale = np.where(found.constant, (2 * np.pi) ** -0.5, found.span * np.where(flags, DEPENDENT_FLOOR, 1))
-    candidates = Idle(
-        family, active, idle, Units(found.low.copy(), scale), np.zeros((len(idle), len(active)))
-    )
+    scale = np.where(flags, DEPENDENT_FLOOR, 1) * found.span
+    scale[found.constant] = (2 * np.pi) ** -0.5  # So a constant has a density of 1 at its value.
+    slopes = np.zeros((len(idle), len(active)))
     if found.constant[idle].all():
-        return candidates
-    complete = found.sample[:, ~np.isnan(found.sample).any(axis=0)][:, :4096]
-    centre = candidates.units.centre
-    centre[:] = np.where(found.constant, found.low, complete.mean(axis=1))
-    rows = candidates.units.standardise(complete.copy())
-    for slopes, column in zip(candidates.slopes, idle, strict=True):
+        return Idle(family, active, idle, Units(found.low.copy(), scale), slopes)
+    complete = found.sample[:, ~np.isnan(found.sample).any(axis=0)][:, :_ROWS_TO_REGRESS]
+    units = Units(np.where(found.constant, found.low, complete.mean(axis=1)), scale)
+    rows = units.standardise(complete.copy())
+    for own_slopes, column in zip(slopes, idle, strict=True):
         earlier = active[active < column]
-        slopes[: len(earlier)] = np.linalg.lstsq(rows[earlier].T, rows[column])[0]
-    # The relation was found on a sample, and a rare row may break it.
-    broken = (
-        observations.fold(functools.partial(_worst_residuals, candidates), lambda a, b: np.maximum(a, b)) > 1
-    )
+        own_slopes[: len(earlier)] = np.linalg.lstsq(rows[earlier].T, rows[column])[0]
+    return Idle(family, active, idle, units, slopes)
+
+
+def find_idle(observations: Observations, found: Survey, family: Family) -> Idle | None:
+    """None if no column can be left out. One variance for all columns leaves no place to put one back."""
+    flags = found.constant | found.dependent if family.correlated else found.constant
+    if family.one_variance or flags.all() or not flags.any():
+        return None
+    candidates = _fit_relations(found, family, flags)
+    is_function = ~found.constant[candidates.idle]
+    if not is_function.any():
+        return candidates
+    # The relations were found on a sample, and a rare row may break one.
+    broken = observations.fold(functools.partial(_worst_residuals, candidates), _greater) > 1
     if not broken.any():
         if not _hides_too_much(observations, candidates):
             return candidates
-        broken = ~found.constant[idle]
+        broken = is_function
     dependent = found.dependent.copy()
-    dependent[idle[broken]] = False
+    dependent[candidates.idle[broken]] = False
     return find_idle(observations, dataclasses.replace(found, dependent=dependent), family)

@@ -1,6 +1,6 @@
 """The prior on the number of components."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,14 @@ _RANGE_MOST = 10_000
 
 @dataclass(frozen=True)
 class Sizes:
+    """The values that K may take. A fixed K is the case of one value."""
+
     name: str
     values: Array  # In order.
     log_prior: Array
+    _running: dict[tuple[int, int, float], Array] = field(
+        default_factory=dict, repr=False
+    )  # A cache for `draw`.
 
     @classmethod
     def of(cls, n_components: Any) -> "Sizes":
@@ -47,6 +52,7 @@ class Sizes:
         return int(self.values[-1])
 
     def least_for(self, filled: int) -> int:
+        """The smallest K that has room for so many filled components."""
         return int(self.values[self.values.searchsorted(filled)])
 
     def log_joint(self, filled: int, rows: int, concentration: float) -> Array:
@@ -55,10 +61,19 @@ class Sizes:
         `rows` leaves out those in the background.
         """
         labellings = gammaln(self.values + 1) - gammaln(np.maximum(self.values - filled + 1, 0))
-        return self.log_prior + labellings + (betaln(self.values * concentration, rows) if rows else 0)
+        dirichlet = betaln(self.values * concentration, rows) if rows else 0
+        return self.log_prior + labellings + dirichlet
 
     def given_partition(self, filled: int, rows: int, concentration: float) -> Array:
         """The probability of each K."""
         log_joint = self.log_joint(filled, rows, concentration)
         masses = np.exp(log_joint - log_joint.max())
         return masses / masses.sum()
+
+    def draw(self, filled: int, rows: int, concentration: float, rng: np.random.Generator) -> int:
+        """K given the partition."""
+        key = (filled, rows, concentration)
+        if key not in self._running:
+            self._running[key] = self.given_partition(*key).cumsum()
+        running = self._running[key]
+        return int(self.values[running.searchsorted((1 - rng.random()) * running[-1])])

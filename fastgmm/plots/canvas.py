@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.observations import Observations, check_counts
+from fastgmm.data.observations import Observations, check_repeats
 from fastgmm.data.ties import CEILING, FLOOR, Pile
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
@@ -14,6 +14,9 @@ from fastgmm.posterior.posterior import Posterior, check_posterior
 matplotlib = import_extra("matplotlib", "plot")
 Features = Sequence[int | str] | int | str | None
 _SAMPLE_CELLS = 1 << 22
+_MOST_ROWS = 1_000_000
+_WILD_SHARE = 0.001  # At each end of a column.
+_ROWS_FOR_STEP = 20_000
 
 
 def grid(ax: Any, rows: int, columns: int, inches: tuple[float, float], needed: int) -> Array:
@@ -54,14 +57,15 @@ def feature_name(posterior: Posterior, feature: int) -> str:
 
 def sample_of(posterior: Posterior, X: Any, counts: Any) -> Array:
     """Feature-major rows: all of them, or as many as a picture can show."""
-    table = posterior.table(X)
-    observations = Observations(table, check_counts(counts, table.n_rows))
-    return observations.sample(min(1_000_000, _SAMPLE_CELLS // table.n_features), np.random.default_rng(0))
+    table = posterior.predictor.table(X)
+    observations = Observations(table, check_repeats(counts, table.n_rows))
+    return observations.sample(min(_MOST_ROWS, _SAMPLE_CELLS // table.n_features), np.random.default_rng(0))
 
 
 def limits_of(posterior: Posterior, feature: int) -> list[Pile]:
     """A column's floor and ceiling, where its piles stand for values beyond them."""
-    piles = posterior.run.ties.columns[feature].piles if posterior.run.ties else ()
+    ties = posterior.run.encoding.ties
+    piles = ties.columns[feature].piles if ties else ()
     return [pile for pile in piles if pile.kind in (FLOOR, CEILING)]
 
 
@@ -91,14 +95,13 @@ def bin_edges(column: Array, bins: int) -> Array:
     column = column[~np.isnan(column)]
     if not len(column) or not np.ptp(column):
         return np.linspace(-0.5, 0.5, 4) + (column[0] if len(column) else 0)
-    low, high = np.quantile(column, [0.001, 0.999], method="nearest")
-    low, high = max(column.min(), low - (high - low) / 4), min(column.max(), high + (high - low) / 4)
-    low, high = (low, high) if low < high else (column.min(), column.max())
-    step = max(np.diff(np.unique(column[:20_000])).min(initial=high - low), (high - low) * 1e-6)
-    width = step * np.ceil((high - low) / step / bins)
-    return (
-        np.round((low - column.min()) / step) * step
-        + column.min()
-        - step / 2
-        + width * np.arange(-1, (high - low) / width + 3)
-    )
+    low, high = np.quantile(column, [_WILD_SHARE, 1 - _WILD_SHARE], method="nearest")
+    margin = (high - low) / 4
+    low = max(column.min(), low - margin) if margin else column.min()
+    high = min(column.max(), high + margin) if margin else column.max()
+    span = high - low
+    # A bin is a whole number of the column's steps, so that each holds as many of its possible values.
+    step = max(np.diff(np.unique(column[:_ROWS_FOR_STEP])).min(initial=span), span * 1e-6)
+    width = step * np.ceil(span / step / bins)
+    first = np.round((low - column.min()) / step) * step + column.min() - step / 2
+    return first + width * np.arange(-1, span / width + 3)

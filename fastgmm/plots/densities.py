@@ -1,12 +1,11 @@
 """Each feature's density, with a credible band."""
 
+import math
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from fastgmm.kernels.layout import Array
-from fastgmm.model.family import variances_of
 from fastgmm.plots.canvas import (
     Features,
     beyond_limits,
@@ -18,39 +17,40 @@ from fastgmm.plots.canvas import (
     mark_limits,
     sample_of,
 )
+from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.posterior import Posterior
-from fastgmm.posterior.trace import Draws
 
 MOST_FEATURES = 12
 ACROSS = 3
 _DRAWS = 200
 
 
-def _densities(draws: Draws, feature: int, edges: Array) -> Array:
+def _densities(posterior: Posterior, draws: Draws, feature: int, edges: Array) -> Array:
     """Averages over cells, shaped (draw, component, cell), so that no narrow component is missed."""
     some = draws.spread_evenly(_DRAWS)
-    deviations = np.sqrt(variances_of(some.blocks, *some.means.shape[1:])[..., feature, None])
-    masses = np.diff(ndtr((edges - some.means[..., feature, None]) / deviations))
+    deviations = np.sqrt(some.values.variances[..., feature, None])
+    masses = np.diff(
+        posterior.predictor.component_type.standard_cdf((edges - some.means[..., feature, None]) / deviations)
+    )
     return some.weights[..., None] * masses / np.diff(edges)
 
 
 def draw_marginal(ax: Any, posterior: Posterior, feature: int, rows: Array | None, prob: float) -> None:
     """`rows`, if given, have been through `beyond_limits`."""
     if rows is None:
-        column = beyond_limits(posterior, sample_of(posterior, posterior.sample(5000, rng=0)[0], None))[
-            feature
-        ]
+        simulated, _ = posterior.sample(5000, rng=0)
+        column = beyond_limits(posterior, sample_of(posterior, simulated, None))[feature]
     else:
         column = rows[feature]
     bins = bin_edges(column, int(np.clip(1.5 * np.sqrt(len(column)), 15, 100)))
     edges = np.linspace(bins[0], bins[-1], 301)
     middles = (edges[1:] + edges[:-1]) / 2
-    total = Empirical(_densities(posterior.whole, feature, edges).sum(axis=1)[None])
+    total = Empirical(_densities(posterior, posterior.whole, feature, edges).sum(axis=1)[None])
     ax.fill_between(
         middles, *total.interval(prob), color="0.3", alpha=0.35, linewidth=0, label=f"{prob:.0%} band"
     )
-    parts = _densities(posterior.trace, feature, edges).mean(axis=0)
+    parts = _densities(posterior, posterior.aligned, feature, edges).mean(axis=0)
     for part, colour in zip(parts, colours(len(parts)), strict=True):
         ax.plot(middles, part, color=colour, linewidth=1)
     ax.plot(middles, total.mean(), color="black", linewidth=1.2, label="posterior mean")
@@ -71,10 +71,37 @@ def marginals(
     counts: Any = None,
     ax: Any = None,
 ) -> Any:
-    """The mixture's density and its components', over a histogram of X. One axes for each feature."""
+    """Draw each column's fitted density, with its components and a credible band, over a histogram of X.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        The fit.
+    X : array-like, table or path, optional
+        Rows in your own units. Without them there is no histogram.
+    features : int, str or sequence of them, optional
+        Columns by place or by name. By default, the first twelve.
+    prob : float, default 0.9
+        The share of the draws that the band holds.
+    counts : array-like of shape (n_rows,), optional
+        How often each row occurs.
+    ax : matplotlib Axes or array of Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes, or an array with one for each column
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(500, rng=0)
+    >>> len(fastgmm.plots.marginals(fastgmm.sample(X, 2, rng=0), X))
+    2
+    """
     chosen = choose_features(posterior, features, MOST_FEATURES)
     rows = None if X is None else beyond_limits(posterior, sample_of(posterior, X, counts))
-    axes = grid(ax, -(-len(chosen) // ACROSS), min(ACROSS, len(chosen)), (4, 2.7), len(chosen))
+    axes = grid(ax, math.ceil(len(chosen) / ACROSS), min(ACROSS, len(chosen)), (4, 2.7), len(chosen))
     for panel, feature in zip(axes, chosen, strict=False):
         draw_marginal(panel, posterior, feature, rows, prob)
     for panel in axes[len(chosen) :]:

@@ -1,5 +1,6 @@
 """Pictures of draws: traces, running means and predictive checks."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,6 @@ import numpy as np
 from fastgmm.criticism.replicates import Check
 from fastgmm.errors import check_choice
 from fastgmm.kernels.layout import Array
-from fastgmm.model.family import variances_of
 from fastgmm.plots.canvas import choose_features, colours, feature_name, grid
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.posterior import Posterior, check_posterior
@@ -18,11 +18,11 @@ _MOST_POINTS = 2000  # Per line.
 
 def _series(posterior: Posterior, parameter: str, feature: int | str) -> tuple[Array, str]:
     """Draws shaped (chain, draw, line), and their name."""
-    trace = check_posterior(posterior).trace
+    trace = check_posterior(posterior).aligned
     whole = posterior.whole
     if check_choice("parameter", parameter, _PARAMETERS) in ("means", "variances"):
         (place,) = choose_features(posterior, [feature], 1)
-        values = trace.means if parameter == "means" else variances_of(trace.blocks, *trace.means.shape[2:])
+        values = trace.means if parameter == "means" else trace.values.variances
         return values[..., place], f"{parameter} of {feature_name(posterior, place)}"
     if parameter == "weights":
         return trace.weights, parameter
@@ -33,7 +33,7 @@ def _series(posterior: Posterior, parameter: str, feature: int | str) -> tuple[A
 def _draw_lines(posterior: Posterior, series: Array, name: str, ax: Any) -> Any:
     panel = grid(ax, 1, 1, (6, 3), 1)[0]
     chains, length, lines = series.shape
-    places = np.arange(0, length, -(-length // _MOST_POINTS))
+    places = np.arange(0, length, math.ceil(length / _MOST_POINTS))
     shown = np.flatnonzero(posterior.verdict.filled) if lines > 1 else [0]
     for chain in range(chains):
         for line in shown:
@@ -46,20 +46,86 @@ def _draw_lines(posterior: Posterior, series: Array, name: str, ax: Any) -> Any:
 def traces(
     posterior: Posterior, parameter: str = "weights", feature: int | str = 0, *, ax: Any = None
 ) -> Any:
-    """A line for each chain and filled component, coloured by component, or else by chain."""
+    """Draw a line for each chain and filled component, coloured by component, or else by chain.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        The fit.
+    parameter : str, default "weights"
+        Or "means", "variances", "log_likelihood", "n_components" or "n_clusters".
+    feature : int or str, default 0
+        The column, for "means" and "variances".
+    ax : matplotlib Axes or array of Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(500, rng=0)
+    >>> fastgmm.plots.traces(fastgmm.sample(X, 2, rng=0), "means").get_ylabel()
+    'means of x0'
+    """
     return _draw_lines(posterior, *_series(posterior, parameter, feature), ax)
 
 
 def running_means(
     posterior: Posterior, parameter: str = "weights", feature: int | str = 0, *, ax: Any = None
 ) -> Any:
-    """As `traces`, with each chain's mean so far."""
+    """Draw what `traces` does, with each chain's mean so far in place of its draws.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        The fit.
+    parameter : str, default "weights"
+        Or "means", "variances", "log_likelihood", "n_components" or "n_clusters".
+    feature : int or str, default 0
+        The column, for "means" and "variances".
+    ax : matplotlib Axes or array of Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(500, rng=0)
+    >>> fastgmm.plots.running_means(fastgmm.sample(X, 2, rng=0), "means").get_ylabel()
+    'means of x0, mean so far'
+    """
     series, name = _series(posterior, parameter, feature)
     return _draw_lines(posterior, Empirical(series).running_mean(), f"{name}, mean so far", ax)
 
 
 def ppc(check: Check, *, ax: Any = None) -> Any:
-    """A histogram of the replicated statistic, with a line at the observed one. One axes for each element."""
+    """Draw a histogram of a check's replicated statistic, with a line at the observed one.
+
+    Parameters
+    ----------
+    check : Check
+        What `fastgmm.ppc` returned.
+    ax : matplotlib Axes or array of Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes, or an array with one for each element of the statistic
+
+    Examples
+    --------
+    >>> import fastgmm, numpy
+    >>> X, _ = fastgmm.datasets.toy(500, rng=0)
+    >>> check = fastgmm.ppc(fastgmm.sample(X, 2, rng=0), X, numpy.std, rng=0)
+    >>> fastgmm.plots.ppc(check).get_xlabel()
+    'statistic'
+    """
     replicated = check.replicated.reshape(len(check.replicated), -1).T
     axes = grid(ax, 1, len(replicated), (4, 3), len(replicated))
     for panel, values, observed, share in zip(

@@ -6,8 +6,7 @@ import numpy as np
 
 from fastgmm.data.table import ArrayTable
 from fastgmm.kernels.layout import Array
-from fastgmm.kernels.prediction import MEMBERSHIP
-from fastgmm.model.family import variances_of
+from fastgmm.model.family import each_block, variances_of
 from fastgmm.plots.canvas import (
     Features,
     beyond_limits,
@@ -24,6 +23,7 @@ from fastgmm.posterior.posterior import Posterior
 
 MOST_FEATURES = 6
 _MOST_POINTS = 10_000
+_DRAWS = 8  # Enough to colour a row.
 _RADIUS = np.sqrt(-2 * np.log(0.05))  # Holds 95% of a Gaussian in two dimensions.
 
 
@@ -44,7 +44,7 @@ def _draw_rows(ax: Any, pair: Array, shades: Array, bins: int) -> None:
         channels = [
             np.bincount(cells, shade, len(counts)) / np.maximum(counts, 1) for shade in shades[seen].T
         ]
-        opacity = (counts > 0) * (0.15 + 0.85 * np.log1p(counts) / np.log1p(counts.max() or 1))
+        opacity = np.where(counts > 0, 0.15 + 0.85 * np.log1p(counts) / np.log1p(counts.max() or 1), 0)
         image = np.stack([*channels, opacity], axis=1).reshape(height, width, 4).clip(0, 1)
         extent = *edges[0][[0, -1]], *edges[1][[0, -1]]
         ax.imshow(image, origin="lower", extent=extent, aspect="auto", interpolation="nearest")
@@ -55,7 +55,7 @@ def _draw_ellipses(ax: Any, posterior: Posterior, means: Array, blocks: Array, p
     angles = np.linspace(0, 2 * np.pi, 100)
     deviations = np.sqrt(variances_of(blocks, *means.shape))[:, pair]
     for k in np.flatnonzero(posterior.verdict.filled):
-        covariance = blocks[k % len(blocks), 0, pair[0], pair[1]] if blocks.shape[-1] > 1 else 0.0
+        covariance = each_block(blocks, len(means))[k, 0, pair[0], pair[1]] if blocks.shape[-1] > 1 else 0.0
         lag = np.arccos(np.clip(covariance / deviations[k].prod(), -1, 1))
         outline = means[k, pair, None] + _RADIUS * deviations[k, :, None] * np.cos([angles, angles - lag])
         ax.plot(*outline, color=colours(len(means))[k] * 0.6, linewidth=1)
@@ -66,25 +66,49 @@ def _draw_ellipses(ax: Any, posterior: Posterior, means: Array, blocks: Array, p
 def clusters(
     posterior: Posterior, X: Any, features: Features = None, *, counts: Any = None, ax: Any = None
 ) -> Any:
-    """Points, or a density image past 10,000 rows, with ellipses that hold 95% of each component.
+    """Draw rows in the colours of their components, with an ellipse that holds 95% of each component.
 
-    More than two features (by default, the first six) give a square array of axes, one for each pair.
+    Past 10,000 rows, the points become an image of their density.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        The fit.
+    X : array-like, table or path, shape (n_rows, n_features)
+        Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by name.
+    features : int, str or sequence of them, optional
+        Columns by place or by name. By default, the first six.
+    counts : array-like of shape (n_rows,), optional
+        How often each row occurs.
+    ax : matplotlib Axes or array of Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes, or a square array with one for each pair of columns
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(500, rng=0)
+    >>> fastgmm.plots.clusters(fastgmm.sample(X, 2, rng=0), X).get_xlabel()
+    'x0'
     """
     chosen = choose_features(posterior, features, MOST_FEATURES)
     rows = sample_of(posterior, X, counts)
     shown = beyond_limits(posterior, rows)
     side = max(1, len(chosen) - 1)
-    axes = grid(ax, side, side, (5, 4.5) if side == 1 else (2.2, 2.2), side * side)[: side * side].reshape(
-        side, side
-    )
+    inches = (5, 4.5) if side == 1 else (2.2, 2.2)
+    axes = grid(ax, side, side, inches, side * side)[: side * side].reshape(side, side)
     if len(chosen) == 1:
         draw_marginal(axes[0, 0], posterior, chosen[0], shown, 0.9)
         return axes[0, 0]
-    mixture = posterior.mean()
-    labels = posterior.membership_scorer(8).collect(
-        ArrayTable(rows.T), True, lambda results: results[MEMBERSHIP:].argmax(axis=0)
+    mixture = posterior.predictor.typical
+    scorer = posterior.predictor.membership_scorer(_DRAWS)
+    labels = scorer.collect(
+        ArrayTable(rows.T), lambda scores: scores.memberships.argmax(axis=0), memberships=True
     )
-    shades = colours(mixture.n_components)[labels]
+    shades = colours(len(mixture.weights))[labels]
     for (down, across), panel in np.ndenumerate(axes):
         if across > down:
             panel.set_axis_off()

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgmm.kernels.layout import Array
-from fastgmm.model.family import variances_of
 from fastgmm.posterior.diagnostics import TARGET_ESS, diagnose, r_hat_limit
-from fastgmm.posterior.trace import Draws
+from fastgmm.posterior.draws import Draws
 
 # Past this R-hat, chains differ by more than they wander.
 _APART = 1.3
+# A component is filled if it holds rows in this share of the draws of any one chain.
+_FILLED_SHARE = 0.95
 
 
 @dataclass(frozen=True)
@@ -68,19 +69,17 @@ def _worst(series: Array) -> tuple[float, float]:
 
 
 def judge(draws: Draws, whole: Draws, order: Array | None = None) -> Verdict:
-    """Judge draws that are aligned, or would be in `order`, and the sizes of the `whole` run.
-
-    A component is filled if it holds rows in 95% of any one chain.
-    """
+    """Judge draws that are aligned, or would be in `order`, and the sizes of the `whole` run."""
     chains, length, components, features = draws.means.shape
     order = np.broadcast_to(np.arange(components), draws.weights.shape) if order is None else order
-    filled = ((np.take_along_axis(draws.counts, order, axis=2) >= 0.5).mean(axis=1) >= 0.95).any(axis=0)
+    filled = (np.take_along_axis(draws.occupied, order, axis=2).mean(axis=1) >= _FILLED_SHARE).any(axis=0)
     filled[0] = True
-    parts = draws.weights[..., None], draws.means, variances_of(draws.blocks, components, features)
-    r_hat, ess = np.full((2, components), np.nan)
+    parts = draws.weights[..., None], draws.means, draws.values.variances
+    r_hat = np.full(components, np.nan)
+    ess = np.full(components, np.nan)
     for k in np.flatnonzero(filled):
         index = np.arange(chains)[:, None], np.arange(length), order[..., k]
         r_hat[k], ess[k] = _worst(np.concatenate([part[index] for part in parts], axis=2))
     limit = r_hat_limit(int(filled.sum()) * (1 + 2 * features), chains)
     sizes = () if whole is draws else _worst(np.stack([whole.sizes, whole.n_clusters], axis=2))
-    return Verdict(filled, r_hat, ess, limit, chains, bool((draws.counts < 0.5).any()), *sizes)
+    return Verdict(filled, r_hat, ess, limit, chains, not draws.occupied.all(), *sizes)

@@ -7,23 +7,19 @@ import numpy as np
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 from fastgmm.model.family import Family
+from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.modal import modal_places
 from fastgmm.posterior.run import Run
-from fastgmm.posterior.trace import Draws
 
 
 def data_tree(aligned: Draws, whole: Draws, family: Family, run: Run) -> Any:
     xarray = import_extra("xarray", "arviz")
     chains, length, components, features = aligned.means.shape
     shape = family.public_shape(components, features)
-    owners = () if family.tied_across_components else ("component",)
-    variables = {
+    variables: dict[str, tuple[tuple[str, ...], Array]] = {
         "weights": (("component",), aligned.weights),
         "means": (("component", "feature"), aligned.means),
-        "covariances": (
-            (*owners, "feature", "feature_2")[: len(shape)],
-            aligned.blocks.reshape(chains, length, *shape),
-        ),
+        "covariances": (family.public_axes(), aligned.blocks.reshape(chains, length, *shape)),
     }
     names = list(run.columns or range(features))
 

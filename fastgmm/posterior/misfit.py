@@ -9,10 +9,10 @@ from fastgmm.data.table import Table
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import DataWarning
 from fastgmm.kernels.layout import Array
-from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
-from fastgmm.model.family import variances_of
-from fastgmm.model.mixture import Mixture, draw_rows
-from fastgmm.posterior.trace import Draws
+from fastgmm.model.components.base import ComponentType
+from fastgmm.model.prediction import Values
+from fastgmm.posterior.draws import Draws
+from fastgmm.posterior.run import Run
 
 DRAWS = 8
 FEWEST_ROWS = 10
@@ -34,22 +34,42 @@ class MisfitCheck:
     scorer: Scorer
     poor: float  # The log density below which a complete row is poorly explained.
     poor_for_any: float  # The same, by the standard of the thinnest component.
-    n_fitted: int
-    typical: Mixture
+    run: Run
+    typical: Values  # The posterior mean.
+    typical_scorer: Scorer
 
     @classmethod
-    def of(cls, scorer: Scorer, draws: Draws, n_fitted: int, typical: Mixture) -> "MisfitCheck":
+    def of(
+        cls,
+        component_type: ComponentType,
+        *,
+        scorer: Scorer,
+        draws: Draws,
+        run: Run,
+        typical: Values,
+        typical_scorer: Scorer,
+    ) -> "MisfitCheck":
         """Learn the levels from rows that `draws` simulate, as many for each component."""
         rng = np.random.default_rng(0)
-        filled = np.flatnonzero((draws.counts >= 0.5).all(axis=0) | (np.arange(draws.counts.shape[1]) == 0))
+        filled = np.flatnonzero(draws.occupied.all(axis=0) | (np.arange(draws.counts.shape[1]) == 0))
         each = max(_SIMULATED_FOR_EACH, _SIMULATED_ROWS // len(filled)) // len(draws.means)
         labels = filled.repeat(each)
-        rows = [draw_rows(*draw, labels, rng) for draw in zip(draws.means, draws.blocks, strict=True)]
-        densities = scorer.score(np.concatenate(rows).T.copy(), False)[LOG_DENSITY]
+        rows = [
+            component_type.simulate(means, blocks, labels, rng)
+            for means, blocks in zip(draws.means, draws.blocks, strict=True)
+        ]
+        densities = scorer.score(np.concatenate(rows).T.copy(), memberships=False).log_density
         weights = draws.weights[:, labels].ravel()
         overall = np.quantile(densities, _TAIL, weights=weights, method="inverted_cdf")
         by_component = np.quantile(densities.reshape(len(rows), len(filled), each), _TAIL, axis=(0, 2))
-        return cls(scorer, overall - _MARGIN, min(overall, by_component.min()) - _MARGIN, n_fitted, typical)
+        return cls(
+            scorer,
+            overall - _MARGIN,
+            min(overall, by_component.min()) - _MARGIN,
+            run,
+            typical,
+            typical_scorer,
+        )
 
     def warn(self, table: Table) -> None:
         """Judge some rows from across the table's first part, which is all of an array."""
@@ -69,20 +89,21 @@ class MisfitCheck:
 
     def _too_far(self, values: Array, n_rows: int) -> str | None:
         # So few rows may be one rare cluster of the fit's own.
-        level = self.poor_for_any if n_rows <= _TAIL * self.n_fitted else self.poor
-        poor = self.scorer.score(values.copy(), False)[LOG_DENSITY] < level
+        level = self.poor_for_any if n_rows <= _TAIL * self.run.n_observations else self.poor
+        poor = self.scorer.score(values.copy(), memberships=False).log_density < level
         if poor.sum() < FEWEST_ROWS or poor.mean() < _ALARMING_SHARE:
             return None
         return f"{poor.mean():.0%} of them lie where the model expects almost none"
 
     def _too_close(self, values: Array) -> str | None:
-        mixture = self.typical
-        encoding = self.typical.encoding
-        sizes = np.bincount(mixture.scorer().score(values.copy(), True)[MEMBERSHIP:].argmax(axis=0))
+        encoding = self.run.encoding
+        sizes = np.bincount(
+            self.typical_scorer.score(values.copy(), memberships=True).memberships.argmax(axis=0)
+        )
         if sizes.max() < _IN_ONE_COMPONENT * sizes.sum():
             return None
         # A column that is constant here, or that the fit's floor holds up, says nothing of scale.
-        own = variances_of(mixture.blocks, *mixture.means.shape)[sizes.argmax()]
+        own = self.typical.variances[sizes.argmax()]
         telling = np.ptp(values, axis=1) > 0
         if encoding.ties is not None:
             telling &= own > encoding.ties.steps**2 / 4

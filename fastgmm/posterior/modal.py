@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastgmm.kernels.layout import Array
-from fastgmm.posterior.trace import Draws
+from fastgmm.posterior.draws import Draws
 
 
 def modal_places(whole: Draws) -> tuple[Array, Array]:
@@ -20,13 +20,16 @@ def modal_places(whole: Draws) -> tuple[Array, Array]:
 
 def modal_draws(whole: Draws) -> Draws:
     """A copy of those draws, without their empty components."""
-    index = modal_places(whole)
-    filled = whole.counts[index] >= 0.5
-    labels = np.nonzero(filled)[2].reshape(*filled.shape[:2], -1)
-    weights, means, blocks, counts = (
-        part[index[0][..., None], index[1][..., None], labels] if part.shape[2] > 1 else part[index]
-        for part in whole[:4]
-    )
-    sizes = np.full(labels.shape[:2], float(labels.shape[2]))
-    weights /= weights.sum(axis=2, keepdims=True)
-    return Draws(weights, means, blocks, counts, whole.log_likelihood[index], sizes).copy()
+    chains, draws = modal_places(whole)
+    labels = np.nonzero(whole.occupied[chains, draws])[2].reshape(*chains.shape, -1)
+    index = (chains[..., None], draws[..., None], labels)
+    weights = whole.weights[index]
+    return Draws(
+        weights=weights / weights.sum(axis=2, keepdims=True),
+        means=whole.means[index],
+        blocks=whole.blocks[chains, draws] if whole.tied else whole.blocks[index],
+        counts=whole.counts[index],
+        log_likelihood=whole.log_likelihood[chains, draws],
+        sizes=np.full(chains.shape, float(labels.shape[2])),
+        tied=whole.tied,
+    ).copy()

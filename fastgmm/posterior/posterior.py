@@ -1,288 +1,391 @@
 """The result of sampling."""
 
-import contextlib
 import functools
+import io
 import os
-from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastgmm.data.inputs import as_table, column_names
-from fastgmm.data.table import ArrayTable, Table
+from fastgmm.backends import backend_named
+from fastgmm.backends.base import Backend
 from fastgmm.data.transform import Transform
-from fastgmm.engines.engine import COARSEST
-from fastgmm.engines.scorer import Scorer
-from fastgmm.errors import check_count
-from fastgmm.files import PathLike, replacing
+from fastgmm.errors import as_generator, check_count
+from fastgmm.io.inputs import as_table, column_names
+from fastgmm.io.writing import PathLike, replacing
 from fastgmm.kernels.layout import Array
-from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
-from fastgmm.model.family import Family, coarseness_of, standardised, units_of
-from fastgmm.model.mixture import Mixture, as_generator, draw_labels, draw_rows
-from fastgmm.posterior import misfit, storage
+from fastgmm.model.components import component_type_named
+from fastgmm.model.mixture import Mixture, unchecked_mixture
+from fastgmm.posterior import migration, storage
+from fastgmm.posterior.assessment import Assessment
 from fastgmm.posterior.convergence import Verdict, judge
 from fastgmm.posterior.diagnostics import Diagnostics, diagnose
+from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.export import data_tree
 from fastgmm.posterior.merging import Merged, merge_components
-from fastgmm.posterior.modal import modal_draws
-from fastgmm.posterior.relabel import alignment, match_init, reorder
+from fastgmm.posterior.predictor import PREDICTION_DRAWS, Predictor
+from fastgmm.posterior.relabel import match_init, reorder
 from fastgmm.posterior.run import Run
 from fastgmm.posterior.summary import Summary, summarise
-from fastgmm.posterior.trace import Draws, check_fits_in_memory
-
-PREDICTION_DRAWS = 48
 
 
 class Posterior:
-    """Aligned draws of a mixture's parameters, with components in order of decreasing weight.
+    """Draws of a mixture's parameters, and what they say about rows. `sample` and `load` return one.
 
-    Where K is unknown, whatever names a component uses `trace`, the draws that have the most probable
-    number of clusters, and the rest uses `whole`. Methods that take X average over `draws` evenly
-    spaced draws, always the same ones.
+    A label means the same component in every draw, and the heaviest comes first. Components too close in size
+    to rank go by position. Where K is unknown, whatever names a component uses the draws that have the most
+    probable number of clusters. Densities and simulated rows use all draws.
+
+    Attributes
+    ----------
+    covariance : str
+        As it was given to `sample`.
+    run : Run
+        A record of the run, with its `method`, `precision`, `warmup` and `passes`.
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(5000, rng=0)
+    >>> posterior = fastgmm.sample(X, 2, rng=0)
+    >>> posterior.weights.mean().round(1).tolist()
+    [0.6, 0.4]
+    >>> posterior.predict([[-1, -1], [1, 1]]).tolist()
+    [0, 1]
     """
 
-    def __init__(
-        self, trace: Draws, whole: Draws, family: Family, run: Run, threads: int | None = None
-    ) -> None:
-        self.trace = trace
-        self.whole = whole
-        self.family = family
+    __module__ = "fastgmm"  # Pickles name it by its public path, so that this file can move.
+
+    def __init__(self, aligned: Draws, whole: Draws, covariance: str, run: Run, backend: Backend) -> None:
+        self.aligned = aligned
+        self.whole = whole  # Every draw. Where K is fixed, it is `aligned` itself.
+        self.covariance = covariance
         self.run = run
-        self.threads = threads
-
-    @classmethod
-    def of_draws(cls, whole: Draws, family: Family, run: Run, threads: int | None = None) -> "Posterior":
-        """Takes over draws as they were made."""
-        trace = whole if run.limit is None else modal_draws(whole)
-        reorder(trace, alignment(trace))
-        return cls(trace, whole, family, run, threads)
-
-    @property
-    def covariance(self) -> str:
-        return self.family.name
+        self.predictor = Predictor(aligned, whole, component_type_named(covariance), run, backend)
 
     @property
     def columns(self) -> tuple[str, ...] | None:
-        return self.run.columns
+        """The names of the fitted columns, if they had any."""
+        return self.run.encoding.columns
 
     @property
     def transform(self) -> Transform:
         """What is done to the cells of every X. Means and covariances are of the result."""
-        return self.run.transform
+        return self.run.encoding.transform
 
     @property
     def n_features(self) -> int:
-        return int(self.trace.means.shape[3])
+        """The number of columns."""
+        return int(self.aligned.means.shape[3])
 
     @property
     def weights(self) -> Empirical:
-        return Empirical(self.trace.weights)
+        """Draws of the weights, shaped (chain, draw, K)."""
+        return Empirical(self.aligned.weights)
 
     @property
     def means(self) -> Empirical:
-        return Empirical(self.trace.means)
+        """Draws of the means, shaped (chain, draw, K, n_features)."""
+        return Empirical(self.aligned.means)
 
     @property
     def covariances(self) -> Empirical:
-        chains, draws, *sizes = self.trace.means.shape
-        return Empirical(self.trace.blocks.reshape(chains, draws, *self.family.public_shape(*sizes)))
+        """Draws of the covariances. After (chain, draw), they are shaped as in `Mixture`."""
+        chains, draws, components, features = self.aligned.means.shape
+        shape = self.predictor.component_type.family.public_shape(components, features)
+        return Empirical(self.aligned.blocks.reshape(chains, draws, *shape))
 
     @property
     def n_components(self) -> Empirical:
+        """Draws of K, which counts empty components too."""
         return Empirical(self.whole.sizes.astype(int))
 
     @property
     def n_clusters(self) -> Empirical:
-        """How many components hold rows."""
+        """Draws of the number of components that hold rows."""
         return Empirical(self.whole.n_clusters)
 
     @functools.cached_property
     def verdict(self) -> Verdict:
-        return judge(self.trace, self.whole)
+        """The worst R-hat and ESS of each component, on which `converged` rests."""
+        return judge(self.aligned, self.whole)
 
     @property
     def converged(self) -> bool:
+        """Whether the run finished, its chains agree, and they hold enough effective draws."""
         return self.run.complete and self.verdict.converged
 
     @property
     def init_order(self) -> Array | None:
         """The label here of each component of `init`, or -1 if it has none; None without `init`."""
-        return None if self.run.init is None else match_init(self.run.init, self.mean())
+        return None if self.run.init is None else match_init(self.run.init, self.predictor.typical)
 
     def diagnostics(self) -> dict[str, Diagnostics]:
-        """R-hat, bulk and tail ESS and the MCSE of the mean, for each element of each parameter."""
+        """R-hat, bulk and tail ESS, and the Monte Carlo error of the mean, for every parameter.
+
+        Returns
+        -------
+        dict
+            For "weights", "means" and "covariances": arrays `r_hat`, `ess_bulk`, `ess_tail` and `mcse`, each
+            shaped like one draw.
+        """
         return {name: diagnose(getattr(self, name).draws) for name in ("weights", "means", "covariances")}
 
     def summary(self) -> Summary:
-        return summarise(self.trace, self.whole, self.run, self.verdict, self.covariance)
+        """Describe the run, its verdict and each component.
+
+        Returns
+        -------
+        str
+            It shows as plain text at a prompt and in a notebook.
+        """
+        return summarise(self.aligned, self.whole, self.run, self.verdict, self.covariance)
 
     def mean(self) -> Mixture:
-        """The mixture at the posterior mean of every parameter."""
-        return Mixture.of_draw(
-            self.weights.mean(), self.means.mean(), self.covariances.mean(), self.family, self.run.encoding
-        )
+        """The mixture at the posterior mean of every parameter.
 
-    def table(self, X: Any) -> Table:
-        """X, checked, matched to the columns of the fit and transformed."""
-        return self.run.encoding.table(X, self.n_features)
-
-    def scorer(self, draws: Draws, weights: Array | None = None) -> Scorer:
-        units = units_of(*draws[:3])
-        parameters = standardised(
-            draws.weights, draws.means, self.run.encoding.scored_blocks(draws.blocks), units
-        )
-        # These units are not those of the fit, so float32 must be judged again.
-        coarse = coarseness_of(parameters)[(draws.weights > 0).any(axis=0)].max() > COARSEST
-        return Scorer(
-            parameters,
-            units,
-            "float64" if coarse else self.run.precision,
-            self.threads,
-            weights,
-            self.run.encoding,
-        )
-
-    def density_scorer(self, draws: int = PREDICTION_DRAWS) -> Scorer:
-        return self.scorer(self.whole.spread_evenly(check_count("draws", draws)))
-
-    def membership_scorer(self, draws: int = PREDICTION_DRAWS) -> Scorer:
-        return self.scorer(self.trace.spread_evenly(check_count("draws", draws)), self.weights.mean())
-
-    def _from_memberships(self, X: Any, pick: Callable[[Array], Array], draws: int = PREDICTION_DRAWS) -> Any:
-        table = self.table(X)
-        self.check_fit(table)
-        return self.membership_scorer(draws).collect(table, True, pick)
-
-    @functools.cached_property
-    def _misfit_check(self) -> misfit.MisfitCheck:
-        # Other draws simulate the rows than score them, which allows for the posterior's own uncertainty.
-        simulating = self.trace.spread_evenly(misfit.DRAWS - 1)
-        return misfit.MisfitCheck.of(
-            self.density_scorer(misfit.DRAWS), simulating, self.run.n_observations, self.mean()
-        )
-
-    def check_fit(self, table: Table) -> None:
-        """Warn if the rows of `table`, as a whole, fit far worse than the model's own."""
-        if table.n_rows >= misfit.FEWEST_ROWS:
-            self._misfit_check.warn(table)
+        Returns
+        -------
+        Mixture
+        """
+        return unchecked_mixture(self.predictor.typical, self.covariance, self.run.encoding)
 
     def log_prob(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
-        """Each row's log posterior predictive density."""
-        return self.density_scorer(draws).collect(self.table(X), False, lambda results: results[LOG_DENSITY])
+        """Each row's log posterior predictive density, in the units that `transform` gives.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        draws : int, default 48
+            How many evenly spaced draws to average over. They are always the same ones.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        scorer = self.predictor.density_scorer(draws)
+        return scorer.collect(self.predictor.table(X), lambda scores: scores.log_density, memberships=False)
 
     def predict_proba(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
-        """Each row's probability of belonging to each component, shaped (N, K)."""
-        return self._from_memberships(X, lambda results: results[MEMBERSHIP:].T, draws)
+        """Each row's probability of belonging to each component, given that it is not in the background.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        draws : int, default 48
+            How many evenly spaced draws to average over. They are always the same ones.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, K)
+
+        Warns
+        -----
+        DataWarning
+            If the rows as a whole fit far worse than the fit's own, as rows in other units do.
+        """
+        return self.predictor.from_memberships(X, np.transpose, draws)
 
     def predict(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
-        """Each row's most probable component."""
-        return self._from_memberships(X, lambda results: results[MEMBERSHIP:].argmax(axis=0), draws)
+        """Each row's most probable component. It warns as `predict_proba` does.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        draws : int, default 48
+            How many evenly spaced draws to average over. They are always the same ones.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        return self.predictor.from_memberships(X, lambda memberships: memberships.argmax(axis=0), draws)
 
     def uncertainty(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
-        """Each row's probability of not belonging to the component that `predict` gives it."""
-        return self._from_memberships(X, lambda results: 1 - results[MEMBERSHIP:].max(axis=0), draws)
+        """Each row's probability of not belonging to the component that `predict` gives it.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        draws : int, default 48
+            How many evenly spaced draws to average over. They are always the same ones.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        return self.predictor.from_memberships(X, lambda memberships: 1 - memberships.max(axis=0), draws)
 
     def outlier_proba(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
-        """Each row's probability of belonging to the background; 0 if the fit needed none."""
-        return self.table(X).per_row(self.density_scorer(draws).far_proba)
+        """Each row's probability of belonging to the background.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        draws : int, default 48
+            How many evenly spaced draws to average over. They are always the same ones.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            All 0 if the fit needed no background.
+        """
+        return self.predictor.table(X).per_row(self.predictor.density_scorer(draws).far_proba)
 
     def impute(
         self, X: Any, n_samples: int | None = None, rng: Any = None, *, draws: int = PREDICTION_DRAWS
     ) -> Array:
-        """A copy of X with posterior means in its gaps; or `n_samples` copies, each with a posterior draw."""
+        """Fill in missing cells.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        n_samples : int, optional
+            How many copies to make, each with a draw from the posterior in its gaps. By default there is one
+            copy, with posterior means in its gaps.
+        rng : int, numpy.random.Generator or None, default None
+            A seed makes the result repeatable.
+        draws : int, default 48
+            How many evenly spaced draws the posterior means average over.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features), or (n_samples, n_rows, n_features)
+            In the units of X, and with its order of columns.
+        """
         table = as_table(X, self.columns, self.n_features)
         rng = as_generator(rng)
         order = np.arange(table.n_features)
         if table.columns and (names := column_names(X)):
             order = np.argsort([names.index(name) for name in table.columns])
-        if n_samples is None:
-            completed = table.then(
-                functools.partial(self.run.encoding.complete, self.density_scorer(draws).impute)
-            )
-            return completed.per_row(lambda values: values[order].T)
-        shape = check_count("n_samples", n_samples), table.n_rows, table.n_features
-        check_fits_in_memory(
-            8 * int(np.prod(shape, dtype=float)), f"an array of shape {shape}", "lower n_samples"
-        )
-        copies = np.empty(shape)
-        chains, length = self.whole.sizes.shape
-        for copy, place in zip(copies, np.resize(rng.permutation(chains * length), n_samples), strict=True):
-            scorer = self.scorer(self.whole.at(*np.divmod([place], length)))
-
-            def draw_gaps(values: Array, scorer: Scorer = scorer) -> Array:
-                return scorer.impute(values, rng.integers(2**64, size=1, dtype=np.uint64))
-
-            for rows, values in table.then(functools.partial(self.run.encoding.complete, draw_gaps)).chunks():
-                copy[rows] = values[order].T
-        return copies
+        if n_samples is not None:
+            return self.predictor.imputed_copies(table, check_count("n_samples", n_samples), rng, order)
+        complete = functools.partial(self.run.encoding.complete, self.predictor.density_scorer(draws).impute)
+        return table.then(complete).per_row(lambda values: values[order].T)
 
     def merge(self, n_clusters: int | None = None) -> Merged:
-        """Group components into `n_clusters`; by default, for as long as two of them overlap."""
-        mixture = self.mean()
-        if n_clusters is not None and check_count("n_clusters", n_clusters) > mixture.n_components:
-            raise ValueError(
-                f"n_clusters is {n_clusters}, but there are only {mixture.n_components} components"
-            )
-        groups, overlaps = merge_components(mixture, n_clusters)
-        weights = np.array([mixture.weights[group].sum() for group in groups])
-        return Merged(groups, weights, overlaps, self._from_memberships)
+        """Group overlapping components into clusters, which need not be Gaussian.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            How many groups to leave. By default it merges for as long as two of them overlap.
+
+        Returns
+        -------
+        Merged
+            It has `groups`, `weights`, `predict` and `predict_proba`.
+        """
+        components = len(self.predictor.typical.weights)
+        if n_clusters is not None and check_count("n_clusters", n_clusters) > components:
+            raise ValueError(f"n_clusters is {n_clusters}, but there are only {components} components")
+        return merge_components(self.predictor, n_clusters)
 
     def assignments(self, X: Any, rng: Any = None) -> Empirical:
-        """One draw of every row's component for each draw of the parameters: (chain, draw, N)."""
-        table = self.table(X)
-        rng = as_generator(rng)
-        chains, length, components = self.trace.weights.shape
-        shape = (chains, length, table.n_rows)
-        dtype = np.min_scalar_type(-components)
-        check_fits_in_memory(
-            chains * length * table.n_rows * dtype.itemsize,
-            f"an array of {chains} x {length:,} x {table.n_rows:,} assignments",
-            "pass fewer rows, or use predict_proba",
-        )
-        labels = np.empty(shape, dtype)
-        for rows, values in table.chunks(components):
-            for chain, draw in np.ndindex(chains, length):
-                scorer = self.scorer(self.trace.at(chain, slice(draw, draw + 1)))
-                labels[chain, draw, rows] = draw_labels(scorer.score(values.copy(), True)[MEMBERSHIP:], rng)
-        return Empirical(labels)
+        """Draw every row's component once for each draw of the parameters.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        rng : int, numpy.random.Generator or None, default None
+            A seed makes the result repeatable.
+
+        Returns
+        -------
+        Empirical
+            Its draws are shaped (chain, draw, n_rows).
+        """
+        return Empirical(self.predictor.assignments(self.predictor.table(X), as_generator(rng)))
 
     def sample(self, n: int, rng: Any = None) -> tuple[Array, Array]:
-        """Simulate n rows from the posterior predictive; return them and their components."""
-        rng = as_generator(rng)
-        chains, length, components = self.whole.weights.shape
-        sizes = rng.multinomial(check_count("n", n, 0), np.full(chains * length, 1 / (chains * length)))
-        rows = np.empty((n, self.n_features))
-        labels = np.empty(n, np.int64)
-        order = rng.permutation(n)
-        ends = sizes.cumsum()
-        for place in np.flatnonzero(sizes):
-            draw = self.whole.at(*divmod(place, length))
-            members = order[ends[place] - sizes[place] : ends[place]]
-            labels[members] = rng.choice(components, len(members), p=draw.weights)
-            rows[members] = draw_rows(draw.means, draw.blocks, labels[members], rng, self.run.encoding)
-        if n and self.whole is not self.trace:
-            labels = self.membership_scorer().collect(
-                ArrayTable(rows), True, lambda results: draw_labels(results[MEMBERSHIP:], rng)
-            )
-        return self.mean().as_recorded(rows, rng), labels
+        """Simulate rows from the posterior predictive, in your own units.
+
+        Parameters
+        ----------
+        n : int
+            How many.
+        rng : int, numpy.random.Generator or None, default None
+            A seed makes the result repeatable.
+
+        Returns
+        -------
+        rows : ndarray of shape (n, n_features)
+        labels : ndarray of shape (n,)
+            The component of each row.
+        """
+        return self.predictor.simulate(check_count("n", n, 0), as_generator(rng))
 
     def to_arviz(self) -> Any:
-        """An xarray DataTree with named dimensions."""
-        return data_tree(self.trace, self.whole, self.family, self.run)
+        """The draws in the format of ArviZ. This needs the "arviz" extra.
+
+        Returns
+        -------
+        xarray.DataTree
+            With the dimensions chain, draw, component and feature.
+        """
+        return data_tree(self.aligned, self.whole, self.predictor.component_type.family, self.run)
 
     def save(self, path: PathLike | BinaryIO) -> None:
-        """Write one file that `fastgmm.load` reads. A failure leaves any earlier file at the path whole."""
-        whole = None if self.whole is self.trace else self.whole
-        with replacing(path) if isinstance(path, str | os.PathLike) else contextlib.nullcontext(path) as file:
-            storage.write(file, storage.Stored(self.family, self.run, self.trace, whole))
+        """Write one file that `fastgmm.load` reads.
+
+        Parameters
+        ----------
+        path : path or binary file
+            A failure leaves any earlier file at the path whole.
+        """
+        stored = storage.Stored(
+            self.covariance, self.run, self.aligned, None if self.run.fixed_k else self.whole
+        )
+        if isinstance(path, str | os.PathLike):
+            with replacing(path) as file:
+                storage.write(file, stored)
+        else:
+            storage.write(path, stored)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the saved format, so it stays readable as long as files do."""
+        file = io.BytesIO()
+        self.save(file)
+        return {"saved": file.getvalue(), "threads": self.predictor.backend.threads}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        backend = backend_named(threads=state["threads"])
+        if "saved" in state:
+            restored = _of_stored(storage.read_open(io.BytesIO(state["saved"]), "the pickle"), backend)
+        else:
+            restored = Posterior(*migration.pickled_posterior(state), backend)
+        vars(self).update(vars(restored))
 
     def __repr__(self) -> str:
-        chains, draws, components, features = self.trace.means.shape
+        chains, draws, components, features = self.aligned.means.shape
         return (
             f"<Posterior of {components} {self.covariance} components in {features} features: "
             f"{chains} chains x {draws} draws>"
         )
+
+
+def posterior_of(assessment: Assessment, covariance: str, run: Run, backend: Backend) -> Posterior:
+    """It takes over the assessment's draws, and puts their components in order."""
+    verdict = assessment.verdict
+    reorder(assessment.comparable, assessment.order)
+    posterior = Posterior(assessment.comparable, assessment.whole, covariance, run, backend)
+    posterior.verdict = verdict
+    return posterior
 
 
 def check_posterior(value: Any) -> Posterior:
@@ -292,18 +395,49 @@ def check_posterior(value: Any) -> Posterior:
     return value
 
 
-def load(path: PathLike, *, threads: int | None = None) -> Posterior:
-    """Read a saved posterior, a folder that `fastgmm fit` wrote, or the draws so far in a checkpoint."""
-    path = os.path.join(path, "posterior.npz") if os.path.isdir(path) else path
-    threads = None if threads is None else check_count("threads", threads)
-    family, run, aligned, whole, *_, version = storage.read(path)
-    if aligned is not None:
-        return Posterior(aligned, whole or aligned, family, run, threads)
-    if whole is None or not whole.sizes.size:
-        raise ValueError(f"{path} holds no draws yet; resume the run that made it")
-    posterior = Posterior.of_draws(whole, family, run, threads)
-    if version == 1:
+def _of_stored(stored: storage.Stored, backend: Backend) -> Posterior:
+    if stored.aligned is not None:
+        whole = stored.aligned if stored.whole is None else stored.whole
+        return Posterior(stored.aligned, whole, stored.covariance, stored.run, backend)
+    # A checkpoint holds the draws as they were made.
+    assert stored.whole is not None
+    assessment = Assessment(stored.whole, stored.run.fixed_k)
+    if stored.version == 1:
         # Its labels went by weight alone, however close.
-        by_weight = np.argsort(-posterior.weights.mean(), kind="stable")
-        reorder(posterior.trace, np.broadcast_to(by_weight, posterior.trace.weights.shape))
-    return posterior
+        weights = np.take_along_axis(assessment.comparable.weights, assessment.order, axis=2)
+        assessment.order = assessment.order[..., np.argsort(-Empirical(weights).mean(), kind="stable")]
+    return posterior_of(assessment, stored.covariance, stored.run, backend)
+
+
+def load(path: PathLike, *, threads: int | None = None, device: str = "cpu") -> Posterior:
+    """Read a saved posterior.
+
+    Parameters
+    ----------
+    path : path
+        A file that `Posterior.save` wrote, a folder that ``fastgmm fit`` wrote, or a checkpoint. A checkpoint
+        gives the draws so far.
+    threads : int, optional
+        For predictions. By default Numba's setting, which is all cores.
+    device : {"cpu"}, default "cpu"
+        Where predictions run.
+
+    Returns
+    -------
+    Posterior
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, fastgmm
+    >>> X, _ = fastgmm.datasets.toy(500, rng=0)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fastgmm.sample(X, 2, rng=0).save(pathlib.Path(folder, "fit.npz"))
+    ...     fastgmm.load(pathlib.Path(folder, "fit.npz")).n_features
+    2
+    """
+    backend = backend_named(device, threads)
+    path = os.path.join(path, "posterior.npz") if os.path.isdir(path) else path
+    stored = storage.read(path)
+    if stored.aligned is None and (stored.whole is None or not stored.whole.sizes.size):
+        raise ValueError(f"{path} holds no draws yet; resume the run that made it")
+    return _of_stored(stored, backend)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastgmm.kernels.draws import matching_costs
-from fastgmm.kernels.layout import Array
-from fastgmm.model.family import diagonals, precision_cholesky_of, variances_of
-from fastgmm.model.mixture import Mixture
-from fastgmm.posterior.trace import Draws
+from fastgmm.kernels.layout import HALF_A_ROW, Array
+from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
+from fastgmm.model.prediction import Values
+from fastgmm.posterior.draws import Draws
 
 _BATCH_CELLS = 1 << 20
 # Two counts are tied if they differ by less than the root of either. That gap is held between these multiples
@@ -41,64 +41,70 @@ def reorder(draws: Draws, order: Array) -> None:
     """Put each draw's components in this order, in place."""
     for batch in _batches(draws):
         moved = np.flatnonzero((order[batch] != np.arange(order.shape[2])).any(axis=1))
-        for part in draws.at(*batch)[:4]:
-            if part.shape[1] > 1:
-                part[moved] = part[moved[:, None], order[batch][moved]]
+        for array in draws.at(*batch).by_component:
+            array[moved] = array[moved[:, None], order[batch][moved]]
 
 
-def _match(draws: Draws, weights: Array, means: Array, blocks: Array) -> Array:
+def _match(draws: Draws, pivot: Values) -> Array:
+    """The order in which each draw's components are most like the pivot's."""
+    weights, means, blocks = pivot
     precision_cholesky = precision_cholesky_of(blocks)
+    # One variance may stand for several features.
     sharing = means.shape[1] // (precision_cholesky.shape[1] * precision_cholesky.shape[2])
     constants = np.log(weights + 1e-300) + sharing * np.log(diagonals(precision_cholesky)).sum((1, 2))
     precisions = np.einsum("kcmi,kcmj->kcij", precision_cholesky, precision_cholesky, order="C")
     order = np.empty(draws.weights.shape, np.int32)
     for batch in _batches(draws):
         costs = np.empty((*order[batch].shape, len(weights)))
-        matching_costs(*draws.at(*batch)[:3], constants, means, precisions, costs)
+        matching_costs(*draws.at(*batch).values, constants, means, precisions, costs)
         order[batch] = _best_matches(np.nan_to_num(costs, nan=1e300, posinf=1e300, neginf=-1e300))
     return order
 
 
 def alignment(draws: Draws) -> Array:
     """The order of each draw's components in which a label means one component throughout, heaviest first."""
+    # After a sweep this is the draw that follows the best. Any good draw will do.
     best = np.unravel_index(draws.log_likelihood.argmax(), draws.log_likelihood.shape)
+    # Average a few draws, matched to the best one, into a pivot. Then match every draw to that.
     some = draws.spread_evenly(int(np.clip(4 * _BATCH_CELLS // draws.blocks[0, 0].size, 4, 256))).copy()
-    reorder(some.at(None), _match(some.at(None), *draws.at(*best).copy()[:3]))
+    reorder(some.at(None), _match(some.at(None), draws.at(*best).copy().values))
     # One draw is a noisy pivot. Weighting the average keeps an empty component's wild draws out.
     shares = (some.weights + 1e-300) / (some.weights + 1e-300).sum(axis=0)
-    block_shares = shares if some.blocks.shape[1] > 1 else np.full((len(shares), 1), 1 / len(shares))
+    block_shares = np.full((len(shares), 1), 1 / len(shares)) if draws.tied else shares
     means = np.einsum("nk,nkd->kd", shares, some.means, order="C")
     blocks = np.einsum("nk,nkcij->kcij", block_shares, some.blocks, order="C")
-    order = _match(draws, some.weights.mean(axis=0), means, blocks)
-    return order[..., _heaviest_first(draws, order, means, variances_of(blocks, *means.shape))]
+    pivot = Values(some.weights.mean(axis=0), means, blocks)
+    order = _match(draws, pivot)
+    return order[..., _heaviest_first(draws, order, means, pivot.variances)]
 
 
 def _heaviest_first(draws: Draws, order: Array, means: Array, variances: Array) -> Array:
     """The aligned components by decreasing size. Those too close for the draws to rank go by position."""
     counts = np.take_along_axis(draws.counts, order, axis=2).reshape(-1, len(means))
     # Counts vary less over draws than weights do, and not at all for clusters that are apart.
-    sizes = counts.mean(axis=0)
-    by_size = np.argsort(-sizes, kind="stable")
+    mean_counts = counts.mean(axis=0)
+    by_size = np.argsort(-mean_counts, kind="stable")
     noise = np.diff(counts[:, by_size], axis=1).std(axis=0)
-    lighter = sizes[by_size][1:]
+    lighter = mean_counts[by_size][1:]
     tolerance = np.clip(np.sqrt(lighter), _TIED_SDS[0] * noise, _TIED_SDS[1] * noise)
-    clear = -np.diff(sizes[by_size]) > tolerance + _TIED_COUNTS * np.sqrt(lighter)
-    ranks = np.empty(len(sizes), int)
-    ranks[by_size] = np.r_[0, clear.cumsum()]
+    clear = -np.diff(mean_counts[by_size]) > tolerance + _TIED_COUNTS * np.sqrt(lighter)
+    ranks = np.empty(len(mean_counts), int)
+    ranks[by_size] = np.searchsorted(np.flatnonzero(clear), np.arange(len(by_size)))  # Clear gaps before it.
 
     # Along any one axis, clusters often lie level. Along a direction with irrational slopes they seldom do.
-    shares = (sizes + 1e-300) / (sizes + 1e-300).sum()
+    shares = (mean_counts + 1e-300) / (mean_counts + 1e-300).sum()
     spread = np.sqrt(shares @ (variances + (means - shares @ means) ** 2))
-    positions = (means - shares @ means) / spread @ (np.arange(means.shape[1]) + np.pi) ** -1.5
-    return np.lexsort([positions, sizes < 0.5, ranks])
+    direction = (np.arange(means.shape[1]) + np.pi) ** -1.5  # The power lets the first column lead.
+    positions = (means - shares @ means) / spread @ direction
+    return np.lexsort([positions, mean_counts < HALF_A_ROW, ranks])
 
 
-def match_init(init: dict[str, list[list[float]]], fitted: Mixture) -> Array:
+def match_init(init: dict[str, list[list[float]]], fitted: Values) -> Array:
     """For each component of the user's start, the fitted one that it is most like; -1 if none is left."""
     from scipy.optimize import linear_sum_assignment  # Slow to import, and seldom needed.
 
     means, variances = (np.array(init[name])[:, None] for name in ("means", "variances"))
-    fitted_variances = variances_of(fitted.blocks, *fitted.means.shape)
+    fitted_variances = fitted.variances
     # The squared Wasserstein distance, without correlations, in units of each column's typical variance.
     distances = (means - fitted.means) ** 2 + (np.sqrt(variances) - np.sqrt(fitted_variances)) ** 2
     given, found = linear_sum_assignment((distances / (fitted.weights @ fitted_variances)).sum(axis=2))

@@ -1,13 +1,10 @@
 """What a posterior remembers of the run that made it."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastgmm.data.background import Background
-from fastgmm.data.encoding import Encoding
-from fastgmm.data.relations import Relation
-from fastgmm.data.ties import Ties
-from fastgmm.data.transform import NO_TRANSFORM, Transform
+from fastgmm.data.encoding import PLAIN, Encoding
 
 
 @dataclass(frozen=True)
@@ -16,10 +13,23 @@ class StartReport:
 
     n_starts: int = 0  # Independent ones; none if the user gave `init`.
     n_agreeing: int = 0  # Those that led to the mode in which the chains began.
+    # How far below the best, in log evidence, each other mode that the start saw lies.
+    rival_gaps: tuple[float, ...] = ()
     # Where K is unknown: each neighbouring number of clusters, and its log evidence less that of the best.
     next_door: tuple[tuple[int, float], ...] = ()
     n_far: int = 0  # Rows that the background holds at the mode.
     far_rows: tuple[int, ...] = ()  # The first few.
+
+    @classmethod
+    def of_fields(cls, fields: dict[str, Any]) -> "StartReport":
+        """JSON has lists where this has tuples."""
+        report = cls(**fields)
+        return dataclasses.replace(
+            report,
+            rival_gaps=tuple(report.rival_gaps),
+            next_door=tuple((size, gap) for size, gap in report.next_door),
+            far_rows=tuple(report.far_rows),
+        )
 
 
 @dataclass(frozen=True)
@@ -28,30 +38,41 @@ class Run:
     n_observations: int  # With repeats, and without rows that have nothing observed.
     n_incomplete: int  # Rows with a missing cell.
     missing: list[int]  # Cells, per column.
-    columns: tuple[str, ...] | None
     n_components: str  # As it was given.
     limit: int | None  # The most components allowed; None where their number is fixed.
     prior: dict[str, Any]  # The fields that were given.
-    method: str  # "gibbs", "collapsed" or "blend"
+    method: str  # The name of the schedule of moves.
     precision: str
     warmup: int  # Discarded iterations per chain, tuning included.
     passes: int  # Over all rows, by all chains, the start included.
     # The least variance per feature; 0 where the prior has no floor or the column is idle.
     floor: list[float]
-    # How far below the best, in log evidence, each other mode that the start saw lies.
-    rival_gaps: list[float] = field(default_factory=list)
+    encoding: Encoding = PLAIN
+    start: StartReport = StartReport()
+    # The means and variances of the components of the user's `init`.
+    init: dict[str, list[list[float]]] | None = None
     notes: list[str] = field(default_factory=list)
     complete: bool = True  # False if the run was cut short.
     # Which columns of its file the command line used, and how it merged components.
     preparation: dict[str, Any] = field(default_factory=dict)
-    transform: Transform = NO_TRANSFORM
-    ties: Ties | None = None
-    background: Background | None = None
-    relations: tuple[Relation, ...] = ()  # Columns that were left out because the others determine them.
-    start: StartReport = StartReport()
-    # The means and variances of the components of the user's `init`.
-    init: dict[str, list[list[float]]] | None = None
 
     @property
-    def encoding(self) -> Encoding:
-        return Encoding(self.columns, self.transform, self.ties, self.background, self.relations)
+    def fixed_k(self) -> bool:
+        return self.limit is None
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        return self.encoding.columns
+
+    @property
+    def rival_gaps(self) -> list[float]:
+        return list(self.start.rival_gaps)
+
+    @classmethod
+    def of_fields(cls, fields: dict[str, Any]) -> "Run":
+        """The inverse of `dataclasses.asdict`."""
+        nested: dict[str, Any] = {
+            "encoding": Encoding.of_fields(fields["encoding"]),
+            "start": StartReport.of_fields(fields["start"]),
+        }
+        return cls(**fields | nested)

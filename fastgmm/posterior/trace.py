@@ -1,69 +1,25 @@
-"""Storage for kept draws."""
+"""Growing storage for kept draws."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import psutil
 
+from fastgmm.advice import Advice
 from fastgmm.data.units import Units
+from fastgmm.errors import check_fits_in_memory
 from fastgmm.kernels.draws import record
-from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.kernels.parameters import Parameters
+from fastgmm.kernels.sums import Sums
 from fastgmm.model.family import Family
 from fastgmm.model.idle import Idle
-
-
-class Draws(NamedTuple):
-    """Arrays shaped (chain, draw, ...), in the user's units."""
-
-    weights: Array
-    means: Array
-    blocks: Array  # Covariances, in the blocks of `kernels.layout`.
-    counts: Array  # Rows per component.
-    log_likelihood: Array  # After a Gibbs sweep, that of the state from which it began.
-    sizes: Array  # How many of the places are components; the rest have no weight.
-
-    def at(self, *index: Any) -> "Draws":
-        return Draws(*(part[index] for part in self))
-
-    def copy(self) -> "Draws":
-        return Draws(*(part.copy() for part in self))
-
-    @property
-    def n_clusters(self) -> Array:
-        """How many components hold rows."""
-        return (self.counts >= 0.5).sum(axis=-1)
-
-    def spread_evenly(self, count: int) -> "Draws":
-        """At most `count` draws from across all chains, on one axis."""
-        total = self.log_likelihood.size
-        picks = ((np.arange(min(count, total)) + 0.5) * total / min(count, total)).astype(int)
-        index = np.unravel_index(picks, self.log_likelihood.shape)
-        widest = int(self.sizes[index].max())
-        return Draws(*(part[:, :, :widest][index] if part.ndim > 2 else part[index] for part in self))
-
-
-def _shapes(family: Family, components: int, features: int) -> list[tuple[int, ...]]:
-    return [
-        (components,),
-        (components, features),
-        family.block_shape(components, features),
-        (components,),
-        (),
-        (),
-    ]
+from fastgmm.posterior import draws as kept
+from fastgmm.posterior.draws import shapes_of_one_draw
+from fastgmm.posterior.migration import Version1Draws
 
 
 def draw_bytes(family: Family, components: int, features: int) -> int:
-    return 8 * sum(map(math.prod, _shapes(family, components, features)))
-
-
-def check_fits_in_memory(size: int, what: str, advice: str) -> None:
-    available = psutil.virtual_memory().available if size > 1 << 26 else math.inf
-    if size > available:
-        raise MemoryError(
-            f"{what} needs {size / 1e9:,.1f} GB, but {available / 1e9:.1f} GB of memory is free; {advice}"
-        )
+    return 8 * sum(map(math.prod, shapes_of_one_draw(family, components, features)))
 
 
 class Trace:
@@ -78,39 +34,62 @@ class Trace:
         self._store = self._allocate(chains, components, room)
         self.length = 0
 
-    def _allocate(self, chains: int, components: int, room: int) -> Draws:
-        shapes = _shapes(self._family, components, len(self._units.scale))
-        return Draws(*(np.empty((chains, room, *shape)) for shape in shapes))
+    def _allocate(self, chains: int, components: int, room: int) -> kept.Draws:
+        shapes = shapes_of_one_draw(self._family, components, len(self._units.scale))
+        arrays = {
+            name: np.empty((chains, room, *shape))
+            for name, shape in zip(kept.ARRAY_NAMES, shapes, strict=True)
+        }
+        return kept.Draws(**arrays, tied=self._family.tied)
 
     @property
-    def draws(self) -> Draws:
+    def draws(self) -> kept.Draws:
+        """A view of those so far."""
         return self._store.at(slice(None), slice(self.length))
 
-    def add(self, parameters: Parameters, sums: Array) -> float:
-        """Keep every chain's state, and return the first chain's log likelihood."""
+    def add(self, parameters: Parameters, sums: Sums) -> float:
+        """Keep every chain's state, in fitted units, and return the first chain's log likelihood.
+
+        That comes from `sums`, so after a sweep it is of the state from which the sweep began.
+        """
         _, room, places = self._store.weights.shape
         if self.length == room:
             self.refill(self.draws, places, 2 * room)
-        if sums.shape[1] > places:
-            self.refill(self.draws, sums.shape[1] + places // 8, 2 * self.length + 16)
+        if parameters.n_components > places:
+            # K has outgrown the store. Leave some to spare, so that this is rare.
+            self.refill(self.draws, parameters.n_components + places // 8, 2 * self.length + 16)
         if self._idle is not None:
             parameters, sums = self._idle.expand(parameters, sums)
-        log_likelihood = record(*parameters, sums, *self._units, self.length, *self._store)
+        log_likelihood = record(
+            *parameters.arrays, sums.packed, *self._units, self.length, *self._store.arrays
+        )
         self.length += 1
         return log_likelihood
 
-    def refill(self, kept: Draws, components: int, room: int) -> None:
-        """Start again from a copy of `kept`, in a larger store."""
-        chains, length, places = kept.weights.shape
+    def refill(self, draws: kept.Draws, components: int, room: int) -> None:
+        """Start again from a copy of `draws`, in a larger store."""
+        chains, length, places = draws.weights.shape
         size = chains * length * draw_bytes(self._family, components, len(self._units.scale))
-        check_fits_in_memory(size, "a longer trace", "keep fewer draws")
+        check_fits_in_memory(size, "a longer trace", Advice.FEWER_DRAWS)
         store = self._allocate(chains, components, room)
-        for target, part in zip(store, kept, strict=True):
-            if part.ndim == 2:
-                target[:, :length] = part
-            else:
-                target[:, :length, : part.shape[2]] = part
-                target[:, :length, part.shape[2] :] = part[:, :, :1]
-        store.weights[:, :length, places:] = store.counts[:, :length, places:] = 0
+        filled = store.at(slice(None), slice(length))
+        filled.log_likelihood[:] = draws.log_likelihood
+        filled.sizes[:] = draws.sizes
+        if draws.tied:
+            filled.blocks[:] = draws.blocks
+        for target, array in zip(filled.by_component, draws.by_component, strict=True):
+            target[:, :, :places] = array
+            target[:, :, places:] = array[
+                :, :, :1
+            ]  # Padding is a copy of the first component, with no weight.
+        filled.weights[:, :, places:] = 0
+        filled.counts[:, :, places:] = 0
         self._store = store
         self.length = length
+
+
+def __getattr__(name: str) -> Any:
+    """Pickles in format version 1 look here for the class of their draws."""
+    if name == "Draws":
+        return Version1Draws
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,12 +12,13 @@ from scipy.special import ndtr
 
 from fastgmm.kernels.layout import Array
 
-_CODE_BITS = 48
+_CODE_BITS = 48  # float64 holds them exactly.
 _MOST_AXES = 24  # So that each has two bits or more.
-_MOST_AXIS_BITS = 16
-_CROWD_SIZES = (8, 32, 128, 512)
+_MOST_AXIS_BITS = 16  # Keeps the table of `_interleaved` small.
+_CROWD_SIZES = (8, 32, 128, 512)  # Any crowd is within a factor of 2 of one of these, or larger.
 # The curve's jumps can cut a crowd to pieces. They fall elsewhere under another shift.
 _CURVES = 2
+_BEYOND_CHANCE = 3  # In log likelihood. A false crowd costs only a few steps of EM.
 
 
 @functools.cache
@@ -57,4 +58,4 @@ def densest_crowd(white: Array, rng: np.random.Generator) -> Array:
                 crowd = order[start : start + size + 1]
                 most_surprise = surprise
     # Among so many stretches, chance alone reaches about the log of their number.
-    return crowd if most_surprise > np.log(rows) + 3 else crowd[:0]
+    return crowd if most_surprise > np.log(rows) + _BEYOND_CHANCE else crowd[:0]

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgmm.engines.engine import Engine
-from fastgmm.kernels.layout import COUNT, FIRST, Array, Parameters, far_count, log_likelihood
-from fastgmm.model.family import coarseness_of, diagonals
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.linalg import diagonals
+from fastgmm.kernels.parameters import Parameters
+from fastgmm.kernels.sums import Sums
 from fastgmm.model.model import Model
 
 # In nats. A step that gains less is lost in the rounding of float32, however few the rows.
@@ -50,9 +52,8 @@ def lacking(mode: Mode, other: Mode) -> list[int]:
     own = mode.parameters
     theirs = other.parameters
     without_twin = []
-    for k in range(mode.size):
-        cholesky = own.precision_cholesky[0, k % own.precision_cholesky.shape[1]]
-        gaps = (theirs.means[0] - own.means[0, k]).reshape(other.size, -1, cholesky.shape[-1], 1)
+    for k, cholesky in enumerate(own.each_cholesky()[0]):
+        gaps = (theirs.means[0] - own.means[0, k]).reshape(other.size, -1, own.width, 1)
         distances = np.square(cholesky @ gaps).sum((1, 2, 3))
         distances += np.square(theirs.log_weights[0] - own.log_weights[0, k])
         if distances.min() > _TWIN_DISTANCE:
@@ -60,34 +61,28 @@ def lacking(mode: Mode, other: Mode) -> list[int]:
     return without_twin
 
 
-def normalised(parameters: Parameters) -> Parameters:
-    """With weights that add up to 1."""
-    total = np.logaddexp.reduce(parameters.log_weights, axis=1, keepdims=True)
-    return parameters._replace(log_weights=parameters.log_weights - total)
-
-
 def from_partition(model: Model, values: Array, labels: Array, components: int) -> Parameters:
     """The estimate from complete feature-major values with known labels."""
     features, rows = values.shape
     precision_cholesky = np.zeros((1, *model.family.block_shape(components, features)))
-    width = precision_cholesky.shape[-1]
-    parameters = Parameters(
-        np.zeros((1, components)), np.zeros((1, components, features)), precision_cholesky
-    )
-    sums = np.zeros(parameters.sums_shape)
+    means = np.zeros((1, components, features))
+    parameters = Parameters(np.zeros((1, components)), means, precision_cholesky, model.family.tied)
+    width = parameters.width
+    sums = Sums.zeros(parameters)
     for k in np.unique(labels):
         members = values[:, labels == k]
-        parameters.means[0, k] = members.mean(axis=1)
-        offsets = (members - parameters.means[0, k, :, None]).reshape(features // width, width, -1)
-        sums[0, k, COUNT] = members.shape[1]
-        sums[0, k, FIRST + features : -features] = (offsets @ offsets.swapaxes(1, 2)).ravel()
+        means[0, k] = members.mean(axis=1)
+        offsets = (members - means[0, k, :, None]).reshape(features // width, width, -1)
+        sums.counts[0, k] = members.shape[1]
+        sums.scales[0, k] = members.shape[1]
+        sums.lower_second[0, k] = offsets @ offsets.swapaxes(1, 2)
 
-    # The estimate learns the variance scale from the roots that it is given, so give it the pooled variances.
-    second = sums[0, :, FIRST + features : -features].sum(axis=0).reshape(-1, width, width)
+    # The estimate learns the variance scale from the covariances that it is given, so give it pooled ones.
+    second = sums.lower_second[0].sum(axis=0)
     variances = diagonals(second) / rows
-    if model.family.tied_across_features:
+    if model.family.one_variance:
         variances = variances.mean(keepdims=True)
-    diagonals(precision_cholesky)[:] = np.maximum(variances, model.floor + 1e-20) ** -0.5
+    diagonals(precision_cholesky)[:] = np.maximum(variances, model.prior.floor + 1e-20) ** -0.5
 
     # A scale learnt from the variances swamps a thin direction that lies askew, until it is learnt again.
     enough_rows = rows >= _ROWS_TO_LEARN_SCALE * width * components
@@ -101,26 +96,26 @@ def from_partition(model: Model, values: Array, labels: Array, components: int) 
 
 def run_em(engine: Engine, model: Model, start: Parameters, steps: int, tolerance: float = 1e-5) -> Mode:
     """Run EM on a batch until no member gains `tolerance` a row, and return the best."""
-    parameters = normalised(start.copy())
+    parameters = start.copy().normalised()
     # A component too fine for float32 would lose its rows to the background in the first step.
-    engine.resolve(coarseness_of(parameters).max())
+    engine.ensure_precision(parameters.coarseness().max())
     previous = np.full(len(parameters.means), -np.inf)
     dtype = engine.dtype
     for _ in range(steps):
         sums = engine.expect(parameters)
-        current = log_likelihood(sums)
-        engine.resolve(model.estimate(parameters, sums))
+        current = sums.log_likelihood
+        engine.ensure_precision(model.estimate(parameters, sums))
         if engine.dtype != dtype:  # Rounding may have spoilt the steps so far.
             return run_em(engine, model, start, steps, tolerance)
         if np.abs(current - previous).max() < max(_LEAST_GAIN, tolerance * engine.n_rows):
             break
         previous = current
-    evidence = current + model.occam_factor(parameters, sums[..., COUNT])
+    evidence = current + model.occam_factor(parameters, sums.counts)
     best = int(np.nan_to_num(evidence, nan=-np.inf).argmax())
     return Mode(
         parameters=parameters.take([best]),
-        counts=sums[best, :, COUNT],
-        far=float(far_count(sums[best])),
+        counts=sums.counts[best],
+        far=float(sums.far[best]),
         log_likelihood=float(current[best]),
         evidence=float(evidence[best]),
     )

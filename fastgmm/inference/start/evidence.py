@@ -26,7 +26,9 @@ class Evidence:
 
     def of_size(self, filled: int) -> float:
         if not self.sizes.fixed:
-            by_size = self.sizes.log_joint(min(filled, self.sizes.most), self.rows, self.model.concentration)
+            by_size = self.sizes.log_joint(
+                min(filled, self.sizes.most), self.rows, self.model.weights.concentration
+            )
             return float(np.logaddexp.reduce(by_size))
         # The filled components can take their places among the K in this many ways.
         spare = max(self.sizes.most - filled, 0)
@@ -47,8 +49,7 @@ class Evidence:
         times the share of each mean's prior that one sd spans.
         """
         family = self.model.family
-        features = self.model.location.shape[1]
-        _, blocks, width, _ = family.block_shape(1, features)
-        entries = 0 if family.tied_across_components else blocks * width * (width + 1) / 2
-        power = self.model.concentration - features / 6 - entries / 4
+        features = len(self.model.prior.mean)
+        entries = 0 if family.tied else family.free_entries(1, features)
+        power = self.model.weights.concentration - features / 6 - entries / 4
         return power * math.log(self.rows) > _LOG_PRIOR_SPAN * features

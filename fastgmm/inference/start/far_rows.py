@@ -7,18 +7,19 @@ import numpy as np
 from fastgmm.data.table import ArrayTable
 from fastgmm.engines.engine import Engine
 from fastgmm.engines.scorer import Scorer
-from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters
 
 _MOST_NAMED = 10
 
 
-def _far_in(scorer: Scorer, counts: Array | None, _: int, part: ArrayTable) -> tuple[int, list[int]]:
+def _far_in(scorer: Scorer, repeats: Array | None, _: int, part: ArrayTable) -> tuple[int, list[int]]:
     total = 0
     named: list[int] = []
     for rows, values in part.chunks():
         is_far = scorer.far_proba(values) > 0.5
-        if counts is not None:
-            is_far &= counts[rows] > 0
+        if repeats is not None:
+            is_far &= repeats[rows] > 0
         places = part.first_row + rows.start + np.flatnonzero(is_far)
         total += len(places)
         named += places[: _MOST_NAMED - len(named)].tolist()
@@ -27,7 +28,7 @@ def _far_in(scorer: Scorer, counts: Array | None, _: int, part: ArrayTable) -> t
 
 def far_rows(engine: Engine, mode: Parameters) -> tuple[int, tuple[int, ...]]:
     """How many rows are more likely in the background than not, and the numbers of the first few."""
-    scorer = Scorer(mode, engine.units, engine.dtype, engine.threads, encoding=engine.encoding)
+    scorer = Scorer(engine.scorer(mode), engine.units, engine.encoding, np.exp(mode.log_weights[0]))
     parts = engine.observations.map_parts(functools.partial(_far_in, scorer))
     named = [row for _, rows in parts for row in rows]
     return sum(total for total, _ in parts), tuple(named[:_MOST_NAMED])

@@ -7,8 +7,9 @@ from fastgmm.data.rows import Rows
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.start.em import Mode
 from fastgmm.inference.start.repairs import Repair, shares_of
-from fastgmm.kernels.layout import Array, Parameters
-from fastgmm.model.family import diagonals, precision_cholesky_of
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
+from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.model import Model
 from fastgmm.posterior.merging import merged_entropy
 
@@ -32,15 +33,15 @@ def rank_merges(model: Model, engine: Engine, rows: Rows, mode: Mode) -> list[Re
 
     `mode.counts` must be those of `rows`.
     """
-    log_weights, means, precision_cholesky = (part[0] for part in mode.parameters)
-    size, features = means.shape
-    width = precision_cholesky.shape[-1]
-    precision_cholesky = np.broadcast_to(precision_cholesky, (size, features // width, width, width))
+    log_weights = mode.parameters.log_weights[0]
+    means = mode.parameters.means[0]
+    precision_cholesky = mode.parameters.each_cholesky()[0]
+    width = mode.parameters.width
     factors = np.linalg.inv(precision_cholesky)
     covariances = factors @ factors.swapaxes(-1, -2)
     half_log_precisions = np.log(diagonals(precision_cholesky)).sum((1, 2))
 
-    few = rows[: _MEMBERSHIP_CELLS // size]
+    few = rows[: _MEMBERSHIP_CELLS // mode.size]
     memberships = shares_of(engine, mode.parameters, few)
     merges = []
     for pair in map(list, _neighbouring_pairs(means, precision_cholesky)):
@@ -49,7 +50,7 @@ def rank_merges(model: Model, engine: Engine, rows: Rows, mode: Mode) -> list[Re
         gap = (means[pair[0]] - means[pair[1]]).reshape(-1, width)
         within = np.einsum("k,kcij->cij", shares, covariances[pair])
         blocks = within + shares.prod() * gap[:, :, None] * gap[:, None, :]
-        if model.family.tied_across_features:
+        if model.family.one_variance:
             blocks[:] = blocks.mean()
         cholesky = precision_cholesky_of(blocks)
 
@@ -60,9 +61,11 @@ def rank_merges(model: Model, engine: Engine, rows: Rows, mode: Mode) -> list[Re
         entropy = merged_entropy(*memberships[pair]) * len(rows) / len(few)
         gain = mode.counts[pair].sum() * per_row - entropy
 
-        cholesky = cholesky[: mode.parameters.precision_cholesky.shape[2]]
+        if model.family.one_variance:
+            cholesky = cholesky[:1]
+        mean = shares @ means[pair]
         merged = Parameters(
-            np.array([[log_weight]]), (shares @ means[pair])[None, None], cholesky[None, None]
+            np.array([[log_weight]]), mean[None, None], cholesky[None, None], model.family.tied
         )
         merges.append(Repair(gain, tuple(pair), merged))
     return sorted(merges, key=lambda merge: -merge.gain)

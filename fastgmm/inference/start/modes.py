@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgmm.inference.problem import Problem
-from fastgmm.inference.start.em import Mode, normalised, run_em, same_mode
+from fastgmm.inference.problem import EMPTY_LOG_WEIGHT, Problem
+from fastgmm.inference.start.em import Mode, run_em, same_mode
 from fastgmm.inference.start.far_rows import far_rows
 from fastgmm.inference.start.refine import Refiner
 from fastgmm.inference.start.search import Search
-from fastgmm.kernels.layout import Parameters, far_count
+from fastgmm.kernels.layout import HALF_A_ROW
+from fastgmm.kernels.parameters import Parameters
 from fastgmm.posterior.run import StartReport
 
 # The search's sample has this many rows, or more for each component, or for each of its features.
@@ -39,7 +40,6 @@ _STEPS_FROM_INIT = 50
 
 class Start(NamedTuple):
     modes: list[Mode]  # Best first, with filled components only.
-    gaps: list[float]  # How far each lies below the best, in log evidence.
     report: StartReport
 
 
@@ -85,14 +85,14 @@ def _search_sample(problem: Problem, refiner: Refiner, rng: np.random.Generator)
     return search, ends
 
 
-def _finish(problem: Problem, modes: list[Mode], gaps: list[float], report: StartReport) -> Start:
+def _finish(problem: Problem, modes: list[Mode], report: StartReport) -> Start:
     """Keep the background only if some row needs it, so that clean data gets the plain model."""
-    if modes[0].far < 0.5:
+    if modes[0].far < HALF_A_ROW:
         problem.engine.drop_background()
     else:
         n_far, named = far_rows(problem.engine, modes[0].parameters)
         report = dataclasses.replace(report, n_far=n_far, far_rows=named)
-    return Start(modes, gaps, report)
+    return Start(modes, report)
 
 
 def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
@@ -125,13 +125,15 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
     for gap, mode in zip(sample_gaps[close:], search.modes[close:], strict=True):
         rivals.append((rivals[leader][0] + gap * scaling, mode))
     modes = [best]
-    gaps = [0.0]
+    gaps = []
     for gap, mode in sorted(rivals, key=lambda rival: rival[0]):
         if len(modes) < _MODES_REPORTED and not any(same_mode(mode, other) for other in modes):
             modes.append(mode)
             gaps.append(gap)
-    report = StartReport(n_starts=len(ends), n_agreeing=agreeing, next_door=tuple(next_door.items()))
-    return _finish(problem, modes, gaps, report)
+    report = StartReport(
+        n_starts=len(ends), n_agreeing=agreeing, rival_gaps=tuple(gaps), next_door=tuple(next_door.items())
+    )
+    return _finish(problem, modes, report)
 
 
 def mode_from_init(problem: Problem, init: Parameters) -> Start:
@@ -139,7 +141,7 @@ def mode_from_init(problem: Problem, init: Parameters) -> Start:
     engine = problem.engine
     model = problem.model
     mode = run_em(engine, model, init, _STEPS_FROM_INIT)
-    if mode.far >= 0.5:
+    if mode.far >= HALF_A_ROW:
         # The background may have taken a cluster that the components had yet to reach.
         terms = engine.terms
         engine.terms = terms._replace(background=terms.background[:0])
@@ -147,13 +149,13 @@ def mode_from_init(problem: Problem, init: Parameters) -> Start:
         engine.terms = terms
         other = run_em(engine, model, reaching.parameters, _STEPS_FROM_INIT)
         mode = max(mode, other, key=lambda found: found.evidence)
-    return _finish(problem, [mode], [0.0], StartReport())
+    return _finish(problem, [mode], StartReport())
 
 
 def choose_background(problem: Problem, init: Parameters) -> StartReport:
     """Settle whether there is a background, for chains that begin at the user's mixture itself."""
     engine = problem.engine
-    if len(engine.terms.background) and far_count(engine.expect(init))[0] >= 0.5:
+    if engine.terms.has_background and engine.expect(init).far[0] >= HALF_A_ROW:
         return mode_from_init(problem, init).report
     engine.drop_background()
     return StartReport()
@@ -161,7 +163,6 @@ def choose_background(problem: Problem, init: Parameters) -> StartReport:
 
 def with_empty_components(problem: Problem, mode: Mode) -> Parameters:
     """Fill the mixture up to size with copies that have no weight; a sweep draws them from the prior."""
-    family = problem.model.family
-    spare = family.select(mode.parameters, [0] * (problem.sizes.least_for(mode.size) - mode.size))
-    spare.log_weights[:] = -1e3
-    return normalised(family.join(mode.parameters, spare))
+    spare = mode.parameters.select([0] * (problem.sizes.least_for(mode.size) - mode.size))
+    spare.log_weights[:] = EMPTY_LOG_WEIGHT
+    return mode.parameters.join(spare).normalised()

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from fastgmm.inference.coordinates import Coordinates
-from fastgmm.inference.curvature import find_map
+from fastgmm.inference.laplace import find_map
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.start.births import best_birth
 from fastgmm.inference.start.em import Mode, run_em
@@ -14,7 +13,8 @@ from fastgmm.inference.start.merges import rank_merges
 from fastgmm.inference.start.repairs import Repair, apply_repairs
 from fastgmm.inference.start.search import Search
 from fastgmm.inference.start.splits import rank_splits
-from fastgmm.kernels.layout import Parameters
+from fastgmm.kernels.parameters import Parameters
+from fastgmm.model.coordinates import Coordinates
 
 # EM on all rows gets about this many rows' worth of steps, within these bounds.
 _EM_ROWS = 2_000_000
@@ -26,7 +26,6 @@ _MOST_BIRTHS = 8  # Each costs several passes over all rows.
 _MERGES_TRIED = 2
 # EM stalls within this of a mode, for each row of the merged pair. A merge that loses more has lost.
 _STALL = 0.01
-_MOST_MAP_PASSES = 100
 
 
 class Refiner:
@@ -38,8 +37,8 @@ class Refiner:
         self._most = problem.sizes.most
         self._rng = rng
         self.evidence = Evidence(problem.model, problem.sizes, problem.engine.n_rows)
-        self.sample = self._engine.encoding.rows(problem.survey.sample.copy(), self._engine.units)
-        self._steps = int(np.clip(_EM_ROWS // self._engine.load, _FEWEST_STEPS, _MOST_STEPS))
+        self.sample = self._engine.encoding.rows(problem.data.survey.sample.copy(), self._engine.units)
+        self._steps = int(np.clip(_EM_ROWS // self._engine.workload, _FEWEST_STEPS, _MOST_STEPS))
 
     @property
     def is_cheap(self) -> bool:
@@ -94,13 +93,11 @@ class Refiner:
         return rank_merges(self._model, self._engine, self.sample, self._on_sample(mode))
 
     def _with(self, mode: Mode, repairs: list[Repair]) -> Mode:
-        return self.settle(apply_repairs(self._model, mode.parameters, repairs))
+        return self.settle(apply_repairs(mode.parameters, repairs))
 
     def _at_top(self, mode: Mode) -> Mode:
         """Where clusters overlap EM stalls, and a needless component can pass for progress."""
-        coordinates = find_map(
-            self._engine, Coordinates(self._model, mode.parameters, mode.counts), _MOST_MAP_PASSES
-        )
+        coordinates = find_map(self._engine, Coordinates(self._model, mode.parameters, mode.counts))
         return run_em(self._engine, self._model, coordinates.mode, 1)
 
     def _with_birth(self, mode: Mode) -> Mode | None:
@@ -142,7 +139,7 @@ class Refiner:
             return self._at_top(trial)
         # A split that fits the sample's noise can do worse on all rows than two copies of the component.
         (k,) = splits[0].removes
-        copies = self._model.family.select(mode.parameters, [k, k])
+        copies = mode.parameters.select([k, k])
         copies.log_weights[:] -= math.log(2)
-        doubled = apply_repairs(self._model, mode.parameters, [Repair(0.0, (k,), copies)])
+        doubled = apply_repairs(mode.parameters, [Repair(0.0, (k,), copies)])
         return max(trial, run_em(self._engine, self._model, doubled, 1), key=self.evidence)

@@ -6,10 +6,8 @@ from scipy.special import expit
 
 from fastgmm.data.rows import Rows
 from fastgmm.engines.engine import Engine
-from fastgmm.inference.start.em import normalised
-from fastgmm.kernels.layout import Array, Parameters
-from fastgmm.kernels.prediction import LOG_DENSITY, MEMBERSHIP
-from fastgmm.model.model import Model
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters
 
 
 class Repair(NamedTuple):
@@ -18,14 +16,14 @@ class Repair(NamedTuple):
     adds: Parameters
 
 
-def apply_repairs(model: Model, parameters: Parameters, repairs: list[Repair]) -> Parameters:
+def apply_repairs(parameters: Parameters, repairs: list[Repair]) -> Parameters:
     """New components come last, in the order of the repairs."""
     removed = {k for repair in repairs for k in repair.removes}
-    kept = [k for k in range(parameters.means.shape[1]) if k not in removed]
-    result = model.family.select(parameters, kept)
+    kept = [k for k in range(parameters.n_components) if k not in removed]
+    result = parameters.select(kept)
     for repair in repairs:
-        result = model.family.join(result, repair.adds)
-    return normalised(result)
+        result = result.join(repair.adds)
+    return result.normalised()
 
 
 def disjoint(repairs: list[Repair], count: int) -> list[Repair]:
@@ -41,7 +39,6 @@ def disjoint(repairs: list[Repair], count: int) -> list[Repair]:
 
 def shares_of(engine: Engine, parameters: Parameters, rows: Rows) -> Array:
     """Each row's share in each component, shaped (K, rows). What they leave of 1 is the background's."""
-    scorer = engine.scorer(parameters)
-    results = scorer.score(rows, memberships=True)
-    in_components = expit(results[LOG_DENSITY] - scorer.far_scores(rows))
-    return results[MEMBERSHIP:] * in_components
+    scores = engine.scorer(parameters).score(rows, memberships=True)
+    in_components = expit(scores.log_density - engine.far_scores(rows))
+    return scores.memberships * in_components

@@ -16,14 +16,15 @@ from fastgmm.inference.start.merges import rank_merges
 from fastgmm.inference.start.repairs import Repair, apply_repairs, disjoint
 from fastgmm.inference.start.seeding import k_means, sketch, views, without_strays
 from fastgmm.inference.start.splits import rank_splits
-from fastgmm.kernels.layout import Parameters
+from fastgmm.kernels.layout import HALF_A_ROW
+from fastgmm.kernels.parameters import Parameters
 
 # Steps of EM: to reach a mode; for the neighbours of a new component to make room; to rank rival merges.
 _EM_STEPS = 60
 _ADJUSTING_STEPS = 20
 _SCREENING_STEPS = 8
 _MERGES_SCREENED = 3  # The bound that ranks them ignores the other components, and often errs among these.
-_MODES_KEPT = 6
+_MODES_KEPT = 6  # A few more than are reported, since some may turn out to be twins on all rows.
 # k-means needs only this many rows, or this many for each component if that is more.
 _SEEDING_ROWS = 3072
 _SEEDING_ROWS_PER_COMPONENT = 60
@@ -34,6 +35,8 @@ _MOST_LONG_SHOTS = 8
 _MERGE_LEEWAY = 1.2
 # At one size, a gain below this for each row, over the root of K, is further steps of EM and no new mode.
 _EM_SLACK = 2e-4
+_LEAST_SLACK = 0.5
+_SMALLEST_OVERSHOOT = 4  # Two components may fit no better than one where four do, as on a square.
 _SPARE_ROUNDS = 20  # Of repairs, beyond one for each component. They only guard against a cycle.
 
 
@@ -53,9 +56,9 @@ class Search:
     def settle(self, parameters: Parameters, steps: int = _EM_STEPS) -> Mode:
         """Run EM, drop components that empty, and remember the mode."""
         mode = run_em(self.engine, self._model, parameters, steps)
-        if (mode.counts < 0.5).any() and mode.size > 1:
-            kept = np.flatnonzero(mode.counts >= min(0.5, mode.counts.max()))
-            return self.settle(self._model.family.select(mode.parameters, kept[: mode.size - 1]), steps)
+        if (mode.counts < HALF_A_ROW).any() and mode.size > 1:
+            kept = np.flatnonzero(mode.counts >= min(HALF_A_ROW, mode.counts.max()))
+            return self.settle(mode.parameters.select(kept[: mode.size - 1]), steps)
         if mode.size <= self._most:
             twins = [other for other in self.modes if same_mode(other, mode)]
             others = [other for other in self.modes if not any(other is twin for twin in twins)]
@@ -67,7 +70,7 @@ class Search:
         """The best mode that k-means leads to, over several ideas of distance."""
         rows = self.rows[: max(_SEEDING_ROWS, _SEEDING_ROWS_PER_COMPONENT * size)]
         values = sketch(rows, self.engine.terms, self._rng)
-        if len(self.engine.terms.background):
+        if self.engine.terms.has_background:
             values = without_strays(values)
         modes = []
         for view in views(values, self._scale) if size > 1 else [values]:
@@ -83,14 +86,14 @@ class Search:
         """Double the number of components until the best mode has half as many or fewer."""
         size = 1
         best = self.seed(size)
-        while size < min(most, max(4, 2 * best.size)):
+        while size < min(most, max(_SMALLEST_OVERSHOOT, 2 * best.size)):
             size = min(most, 2 * size)
             best = max(best, self.seed(size), key=self.evidence)
         return best
 
     def improve(self, mode: Mode, long_shots: bool = True, rivals: tuple[Mode, ...] = ()) -> Mode:
         """Take repairs for as long as one helps. Components of `rivals` are tried too."""
-        slack = max(0.5, _EM_SLACK * len(self.rows) / math.sqrt(mode.size))
+        slack = max(_LEAST_SLACK, _EM_SLACK * len(self.rows) / math.sqrt(mode.size))
         for _ in range(_SPARE_ROUNDS + self._most if self._most > 1 else 0):
             if rivals:
                 trials = self._transplants(mode, rivals)
@@ -114,7 +117,7 @@ class Search:
         return rank_splits(self._model, self.engine, self.rows, mode, steps, self._rng)
 
     def _with(self, mode: Mode, repairs: list[Repair], steps: int = _EM_STEPS) -> Mode:
-        return self.settle(apply_repairs(self._model, mode.parameters, repairs), steps)
+        return self.settle(apply_repairs(mode.parameters, repairs), steps)
 
     def _merged_down(self, mode: Mode, barred: tuple[int, ...] = ()) -> Mode:
         """Merge until the number of components is allowed. The first merge is not of the pair `barred`."""
@@ -125,9 +128,7 @@ class Search:
                 # Several at once, but the last with care.
                 mode = self._with(mode, disjoint(merges, mode.size - self._most - 1), _ADJUSTING_STEPS)
                 continue
-            trials = [
-                apply_repairs(self._model, mode.parameters, [merge]) for merge in merges[:_MERGES_SCREENED]
-            ]
+            trials = [apply_repairs(mode.parameters, [merge]) for merge in merges[:_MERGES_SCREENED]]
             best = run_em(self.engine, self._model, Parameters.stack(trials), _SCREENING_STEPS)
             mode = self.settle(best.parameters)
         return mode
@@ -185,4 +186,4 @@ class Search:
         """Modes with a component that a rival has and this one lacks."""
         foreign = ((rival, k) for rival in rivals for k in lacking(rival, mode))
         for rival, k in itertools.islice(foreign, _MOST_LONG_SHOTS):
-            yield self._exchange(mode, [Repair(0.0, (), self._model.family.select(rival.parameters, [k]))])
+            yield self._exchange(mode, [Repair(0.0, (), rival.parameters.select([k]))])

@@ -3,9 +3,23 @@
 import numpy as np
 
 from fastgmm.data.rows import Rows
-from fastgmm.kernels.layout import Array, Terms
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Terms
 
-_DONORS = 256
+_DONORS = 256  # Enough to hold a row of every cluster that matters to a first guess.
+# A donor that shares no feature counts as a typical stranger, at a squared distance of 2 for each feature.
+_STRANGER_WEIGHT = 0.01
+# Whitening keeps this many axes at most, and none whose variance is rounding beside the greatest.
+_MOST_AXES = 64
+_NEGLIGIBLE_VARIANCE = 1e-13
+# EM follows k-means, so a few of Lloyd's steps will do: first, and after a centre has been moved.
+_FIRST_STEPS = 6
+_STEPS_AFTER_MOVE = 5
+# Centres are moved until this many moves in a row fail to remove this share of one cluster's error. With
+# fewer than four components for each try, the greedy start has seldom missed a cluster.
+_MOST_FAILURES = 3
+_COMPONENTS_PER_TRY = 4
+_WORTHWHILE_GAIN = 0.05
 # The bulk of a column lies between this quantile and its mirror, and a stray this many bulks beyond it.
 _TAIL = 0.05
 _STRAY_REACH = 2.0
@@ -22,21 +36,23 @@ def borrow_missing(rows: Array) -> Array:
     gaps = np.isnan(rows)
     if not gaps.any():
         return rows
-    seen = 1.0 * ~gaps
-    known = np.nan_to_num(rows)
+    # Observed cells are standardised. Gaps are 0 there, so that they add nothing to a distance.
+    seen = np.where(gaps, 0.0, 1.0)
+    filled = np.nan_to_num(rows)
     sizes = np.maximum(seen.sum(axis=1, keepdims=True), 1)
-    centred = (known - known.sum(axis=1, keepdims=True) / sizes) * seen
-    scaled = centred / np.maximum(np.sqrt(np.square(centred).sum(axis=1, keepdims=True) / sizes), 1e-150)
+    centred = (filled - filled.sum(axis=1, keepdims=True) / sizes) * seen
+    sds = np.sqrt(np.square(centred).sum(axis=1, keepdims=True) / sizes)
+    scaled = centred / np.maximum(sds, 1e-150)
     for feature in np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1)):
         donors = np.flatnonzero(seen[feature])[:_DONORS]
         takers = np.flatnonzero(gaps[feature])
         ours = scaled[:, takers].T
         theirs = scaled[:, donors]
         squares = ours**2 @ seen[:, donors] + seen[:, takers].T @ theirs**2 - 2 * ours @ theirs
-        # A donor that shares no feature counts as a typical stranger.
-        distances = (squares + 0.02) / (seen[:, takers].T @ seen[:, donors] + 0.01)
-        known[feature, takers] = rows[feature, donors[distances.argmin(axis=1)]]
-    return known
+        shared = seen[:, takers].T @ seen[:, donors]
+        distances = (squares + 2 * _STRANGER_WEIGHT) / (shared + _STRANGER_WEIGHT)
+        filled[feature, takers] = rows[feature, donors[distances.argmin(axis=1)]]
+    return filled
 
 
 def sketch(rows: Rows, terms: Terms, rng: np.random.Generator) -> Array:
@@ -65,7 +81,7 @@ def principal_components(rows: Array) -> Array:
     """Centred feature-major rows on their leading axes, greatest variance first, each of variance 1."""
     wide = len(rows) > rows.shape[1]
     variances, axes = np.linalg.eigh(rows.T @ rows if wide else rows @ rows.T)
-    kept = np.flatnonzero(variances >= 1e-13 * variances[-1])[::-1][:64]
+    kept = np.flatnonzero(variances >= _NEGLIGIBLE_VARIANCE * variances[-1])[::-1][:_MOST_AXES]
     return standardise(axes[:, kept].T if wide else axes[:, kept].T @ rows)
 
 
@@ -84,6 +100,7 @@ def _distances(rows: Array, centres: Array) -> Array:
 
 
 def _greedy_centres(rows: Array, components: int, rng: np.random.Generator) -> Array:
+    """k-means++, taking the best of 3 + log K candidates for each centre (Arthur and Vassilvitskii 2007)."""
     norms = np.square(rows).sum(axis=0)
     chosen = [int(rng.integers(len(norms)))]
     nearest = np.maximum(_distances(rows, rows[:, chosen])[:, 0] + norms, 0)
@@ -110,10 +127,10 @@ def _lloyd(rows: Array, centres: Array, steps: int) -> tuple[Array, Array, Array
 
 def k_means(rows: Array, components: int, rng: np.random.Generator) -> Array:
     """Labels for feature-major rows, numbered without gaps."""
-    centres, labels, errors = _lloyd(rows, _greedy_centres(rows, components, rng), 6)
+    centres, labels, errors = _lloyd(rows, _greedy_centres(rows, components, rng), _FIRST_STEPS)
     # Move the centre that would be missed least into the loosest cluster, while that helps.
     failures = 0
-    while failures < min(3, components // 4):
+    while failures < min(_MOST_FAILURES, components // _COMPONENTS_PER_TRY):
         two = np.partition(_distances(rows, centres), 1, axis=1)
         spare = np.bincount(labels, two[:, 1] - two[:, 0], components).argmin()
         loose = np.argsort(-errors)[failures]
@@ -121,9 +138,11 @@ def k_means(rows: Array, components: int, rng: np.random.Generator) -> Array:
             break
         moved = centres.copy()
         moved[:, spare] = rows[:, rng.choice(np.flatnonzero(labels == loose))]
-        trial = _lloyd(rows, moved, 5)
-        if trial[2].sum() < errors.sum() * (1 - 0.05 / components):
-            centres, labels, errors = trial
+        trial_centres, trial_labels, trial_errors = _lloyd(rows, moved, _STEPS_AFTER_MOVE)
+        if trial_errors.sum() < errors.sum() * (1 - _WORTHWHILE_GAIN / components):
+            centres = trial_centres
+            labels = trial_labels
+            errors = trial_errors
             failures = 0
         else:
             failures += 1

@@ -8,7 +8,8 @@ from fastgmm.inference.start.crowds import densest_crowd
 from fastgmm.inference.start.em import Mode, from_partition, run_em
 from fastgmm.inference.start.repairs import Repair, shares_of
 from fastgmm.inference.start.seeding import principal_components, sketch, standardise
-from fastgmm.kernels.layout import Array, Parameters
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.model import Model
 
 # A first cut needs only this many rows, or this many for each feature if that is more.
@@ -46,7 +47,7 @@ def _with_crowd(model: Model, values: Array, whole: Parameters, rng: np.random.G
         return []
     born = from_partition(model, values[:, crowd], np.zeros(len(crowd), int), 1)
     born.log_weights[:] = np.log(len(crowd) / values.shape[1])
-    return [model.family.join(whole, born)]
+    return [whole.join(born)]
 
 
 def _best_split(
@@ -74,7 +75,7 @@ def _draw_labels(engine: Engine, mode: Mode, rows: Rows, rng: np.random.Generato
     labels = []
     for start in range(0, len(rows), size):
         running = shares_of(engine, mode.parameters, rows[start : start + size]).cumsum(axis=0)
-        labels.append((running < 1 - rng.random(running.shape[1])).sum(axis=0))
+        labels.append(np.count_nonzero(running < 1 - rng.random(running.shape[1]), axis=0))
     return np.concatenate(labels)
 
 

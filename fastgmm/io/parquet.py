@@ -22,7 +22,23 @@ def parquet_batches(path: Path, columns: Sequence[str] | None = None, groups: An
 
 
 class ParquetTable(Table):
-    """The named columns of a Parquet file; by default, all but an index that pandas saved."""
+    """Some columns of a Parquet file, to pass as X. It is read a batch at a time, so it may exceed memory.
+
+    Parameters
+    ----------
+    path : path
+    columns : sequence of str, optional
+        By default, all but an index that pandas saved.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, fastgmm, pandas
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "rows.parquet")
+    ...     pandas.DataFrame({"name": ["a", "b"], "size": [1.5, 2.5]}).to_parquet(path)
+    ...     fastgmm.ParquetTable(path, ["size"]).n_rows
+    2
+    """
 
     def __init__(self, path: str | os.PathLike[str], columns: Sequence[str] | None = None) -> None:
         self.path = Path(path)

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgmm.engines.engine import Engine
-from fastgmm.inference.coordinates import Coordinates
-from fastgmm.inference.curvature import Laplace, gradients_at
+from fastgmm.inference.laplace import Laplace, gradients_at
 from fastgmm.kernels.layout import Array
+from fastgmm.model.coordinates import Coordinates
 
-_MOST_DIRECTIONS = 3
-_SLOW = 0.03  # Of curvature.
-_STEP = 0.3  # In standard deviations.
+_MOST_DIRECTIONS = 3  # Each pair of them costs two passes.
+_SLOW = 0.03  # Along a direction with more curvature, the posterior is too short to bend.
+_STEP = 0.3  # Of a second difference, in standard deviations.
 
 
 class Ridge(NamedTuple):
@@ -53,8 +53,8 @@ def trace_ridge(engine: Engine, coordinates: Coordinates, laplace: Laplace) -> R
     bends = np.zeros((len(slow), *slow.shape))
 
     def bend(direction: Array) -> Array:
-        end = laplace.stretch(_STEP * direction[None])[0]
-        return laplace.stretch(gradients_at(engine, coordinates, end, -end) - centre).mean(axis=0) / _STEP**2
+        end = laplace.colour(_STEP * direction[None])[0]
+        return laplace.colour(gradients_at(engine, coordinates, end, -end) - centre).mean(axis=0) / _STEP**2
 
     for a, direction in enumerate(slow):
         bends[a, a] = bend(direction)

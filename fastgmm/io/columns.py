@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastgmm.cli.layout import MISSING_WORDS, PLAIN_NUMBER
-from fastgmm.cli.sources import Source
+from fastgmm.advice import Advice, Message
+from fastgmm.io.dialect import MISSING_WORDS, PLAIN_NUMBER
+from fastgmm.io.source import Source
 from fastgmm.kernels.layout import Array
 
 # Numbers dressed with thousands marks, a currency or a percent sign. They are refused, not dropped.
@@ -17,6 +18,7 @@ _DRESSED = r"^[-+\x{2212}($€£' ]*(\d{1,3}([., '\x{a0}\x{202f}]\d{3})+|\d+)([.
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|row\.?names", re.IGNORECASE)
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)")
 _ADDED = re.compile(r"(,cluster(_\d+)?,probability(_\d+)?(,component(_\d+)?)?)+$")
+_TOTAL_TOLERANCE = 1e-4  # A total may have been rounded.
 _TOTAL_WORD = re.compile(r"\s*(grand )?(totals?|sum|average|mean)\W*", re.IGNORECASE)
 
 
@@ -73,14 +75,14 @@ class _Census:
         if self.whole:
             if _is_text(column) and not self.padded:
                 self.padded = bool(pc.any(pc.match_substring_regex(column, r"^0\d{4,}$")).as_py())
-            steps = np.diff(np.r_[self.last, present][self.numbers == 0 :])
+            steps = np.diff(np.r_[self.last, present] if self.numbers else present)
             self.counts_up = self.counts_up and bool((steps == 1).all())
             self.least = min(self.least, np.abs(present).min(initial=np.inf))
             self.head = np.r_[self.head, present[: 10_000 - len(self.head)]]
         self.total += present.sum()
         self.last = present[-1] if len(present) else self.last
-        self.rows = self.rows + len(values)
-        self.numbers = self.numbers + len(present)
+        self.rows += len(values)
+        self.numbers += len(present)
 
     def reason_to_leave_out(self, first: bool) -> str | None:
         if self.numbers + self.words == 0:
@@ -112,12 +114,11 @@ class Choice:
 
 
 def _check_last_row(last: list[Any], chosen: list[_Census], rows: int) -> None:
-    sums = [c.last != 0 and abs(c.total - 2 * c.last) <= 1e-4 * abs(c.last) for c in chosen]
+    sums = [c.last != 0 and abs(c.total - 2 * c.last) <= _TOTAL_TOLERANCE * abs(c.last) for c in chosen]
     worded = any(isinstance(cell, str) and _TOTAL_WORD.fullmatch(cell) for cell in last)
     if rows > 4 and (worded or 2 * sum(sums) >= len(sums)):
         raise ValueError(
-            f"the last row ({rows}) looks like totals; leave it out with --drop-rows=-1 (or -1,-2 for the "
-            "last two, and so on), or pass --keep-last-row"
+            Message(f"the last row ({rows}) looks like totals", Advice.DROP_LAST_ROW, Advice.KEEP_LAST_ROW)
         )
 
 
@@ -149,7 +150,7 @@ def choose_columns(
         for batch in filter(len, source.batches()):
             for place, entry in census.items():
                 entry.add(batch.column(place), decimal)
-            rows = rows + len(batch)
+            rows += len(batch)
             last = [column[-1].as_py() for column in batch.columns if _is_text(column)]
     if rows == 0:
         raise ValueError("the file has no rows")
@@ -162,16 +163,18 @@ def choose_columns(
         reasons |= dict.fromkeys(range(len(labels) - added[0].count(","), len(labels)), "from an earlier fit")
     places = [place for place in places if place not in reasons]
     if not places:
-        raise ValueError("no column holds numbers to cluster; check --delimiter, --decimal and --header")
+        raise ValueError(Message("no column holds numbers to cluster", Advice.CHECK_LAYOUT))
     if check_totals:
         _check_last_row(last, [census[place] for place in places], rows)
     strays = [(*first, place) for place in places if (first := census[place].first_word)]
     if strays:
         row, word, place = min(strays, key=lambda stray: stray[0])
-        hint = "--header, " if row == 1 else "--decimal, " if census[place].dressed else ""
-        raise ValueError(
-            f"row {row}, column {labels[place]!r} holds {word!r:.40}, which is not a plain number; "
-            f"mend it, or see {hint}--drop-rows and --columns"
-        )
+        advice = [Advice.MEND_FILE, Advice.DROP_ROW, Advice.CHOOSE_COLUMNS]
+        if row == 1:
+            advice.insert(1, Advice.CHECK_LAYOUT)
+        elif census[place].dressed:
+            advice.insert(1, Advice.NAME_DECIMAL)
+        cause = f"row {row}, column {labels[place]!r} holds {word!r:.40}, which is not a plain number"
+        raise ValueError(Message(cause, *advice, row=row))
     left_out = {labels[place]: reasons[place] for place in sorted(reasons)}
     return Choice(places, [labels[place] for place in places], left_out, rows)

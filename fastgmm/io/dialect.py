@@ -6,6 +6,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from fastgmm.advice import Advice, Message
+
 PLAIN_NUMBER = r"[-+]?((\d+{0}?\d*|{0}\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
 # In order of preference: a comma or a space also occurs inside the cells of the others' files.
@@ -54,7 +56,8 @@ def _choose_delimiter(lines: list[str]) -> str:
         splits = len(body[0]) > 1 and numbers > 0 and len(body) >= len(records) / 3
         if delimiter == " ":
             splits = splits and all(cells)
-        return splits, numbers / (numbers + sum(map(_is_word, cells)) or 1) - (delimiter == " ")
+        share = numbers / (numbers + sum(map(_is_word, cells)) or 1)
+        return splits, share - 1 if delimiter == " " else share  # A space is the last resort.
 
     best = max(_DELIMITERS, key=merit)
     return best if merit(best)[0] else ","
@@ -71,7 +74,7 @@ def _choose_decimal(records: list[list[str]], delimiter: str) -> str:
         return "," if sure[","] > sure["."] else "."
     if doubtful := marked[","] or (marked["."] if delimiter == ";" else []):
         raise ValueError(
-            f"{doubtful[0]!r} may be a decimal or a count of thousands; pass --decimal , or --decimal ."
+            Message(f"{doubtful[0]!r} may be a decimal or a count of thousands", Advice.NAME_DECIMAL)
         )
     return "."
 
@@ -134,19 +137,24 @@ def detect_layout(lines: list[str], delimiter: str | None, decimal: str | None, 
     if guessed and decimal == delimiter == "," and len(body[0]) == 2:
         return detect_layout(lines, ";", decimal, header)
     if header and header not in records:
-        raise ValueError(f"--header {header} is an empty line, or lies past the first {len(lines)}")
+        raise ValueError(f"the header's line, {header}, is empty, or lies past the first {len(lines)}")
     line, named = (header, True) if header else _find_header(records, body)
-    line, named = (min(records), False) if header == 0 and named else (line, named)
+    if header == 0 and named:
+        line = min(records)
+        named = False
+    first_row = line + 1 if named else line
     width = len(body[0])
     above = [cells for place, cells in records.items() if place < line]
-    rows = [cells for place, cells in records.items() if place >= line + named]
+    rows = [cells for place, cells in records.items() if place >= first_row]
     if guessed and decimal is None and delimiter == "," and width == 2 and not named:
         # A title of one cell, or a leading zero after the comma, hints at one column of decimals.
         pairs = [text for text in map(",".join, rows) if re.fullmatch(r"[-+]?\d+,\d+", text)]
         if len(pairs) > len(rows) / 2 and (above or any(re.search(r",0\d", text) for text in pairs)):
-            raise ValueError(f"{pairs[0]!r} may be one number or two; pass --decimal , or --decimal .")
+            raise ValueError(Message(f"{pairs[0]!r} may be one number or two", Advice.NAME_DECIMAL))
     if header is None and not named and _looks_like_names(rows[0], rows[1:]):
-        raise ValueError(f"line {line} may name the columns or be a row; pass --header {line} or --header 0")
+        raise ValueError(
+            Message(f"line {line} may name the columns or be a row", Advice.NAME_HEADER, line=line)
+        )
     names = None
     if named:
         names = records[line]
@@ -156,4 +164,4 @@ def detect_layout(lines: list[str], delimiter: str | None, decimal: str | None, 
             names = ["", *names] if any(cells[-1] for cells in body) else [*names, ""]
         if len(names) != width:
             raise ValueError(f"the header on line {line} has {len(names)} cells, but rows have {width}")
-    return Layout(delimiter, decimal or _choose_decimal(rows, delimiter), names, width, line - (not named))
+    return Layout(delimiter, decimal or _choose_decimal(rows, delimiter), names, width, first_row - 1)

@@ -1,15 +1,19 @@
 """Turns the chosen columns of a file into the table that is clustered."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastgmm.cli.columns import Choice, choose_columns, parse
-from fastgmm.cli.sources import Source
 from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable, Table
+from fastgmm.errors import DataWarning
+from fastgmm.io.columns import Choice, choose_columns, parse
+from fastgmm.io.formats import blaming, open_source
+from fastgmm.io.source import Source
 from fastgmm.kernels.layout import Array
 
 
@@ -64,6 +68,19 @@ def read_features(source: Source, reader: Reader) -> Table:
     for start, part in table.parts():
         values[start : start + part.n_rows] = part.source
     return ArrayTable(values, table.columns, 1)
+
+
+def read_file(path: Path, wanted: Sequence[str] | None) -> Table:
+    """The wanted columns, or else those that the command line would choose."""
+    with blaming(path):
+        source = open_source(path)
+        names = list(wanted) if wanted and source.named else None
+        choice = choose_columns(source, names, [], check_totals=True)
+        table = read_features(source, Reader(choice, source.decimal))
+    if names is None and choice.left_out:
+        left_out = ", ".join(f"{name!r} ({reason})" for name, reason in choice.left_out.items())
+        warnings.warn(f"{path}: left out the columns {left_out}", DataWarning, stacklevel=5)
+    return table
 
 
 def read_counts(source: Source, name: str) -> Array:

@@ -1,4 +1,4 @@
-"""What is to be fitted: which columns, in which units, under which prior."""
+"""Looks over the rows to settle what is to be fitted: which columns, in which units, under which model."""
 
 import functools
 import warnings
@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.advice import Advice, Message
 from fastgmm.data.background import Background
 from fastgmm.data.encoding import Encoding
-from fastgmm.data.observations import Observations, check_counts
+from fastgmm.data.observations import Observations, check_repeats
 from fastgmm.data.piles import find_ties
 from fastgmm.data.survey import Survey, survey
 from fastgmm.data.table import Table
@@ -17,15 +18,19 @@ from fastgmm.data.ties import Ties
 from fastgmm.data.transform import Transform, as_transform, transformed
 from fastgmm.data.units import Units
 from fastgmm.errors import DataWarning, check_switch
-from fastgmm.model.family import Family
+from fastgmm.model.components.base import ComponentType
 from fastgmm.model.idle import Idle, find_idle
 from fastgmm.model.model import Model
-from fastgmm.model.prior import RANGE_FLOOR, Prior
+from fastgmm.model.prior import RANGE_FLOOR, Prior, build_model, follows_data, for_features
+
+# The values between a column's two ends must span 100 times the floor, if there are enough of them to tell.
+_LEAST_INNER_SHARE = 100 * RANGE_FLOOR
+_FEWEST_INNER = 10
 
 
 @dataclass(frozen=True)
-class Statement:
-    given: Observations
+class Prepared:
+    given: Observations  # Transformed, with all the columns.
     prior: Prior
     transform: Transform
     idle: Idle | None
@@ -38,6 +43,7 @@ class Statement:
     model: Model
 
     def warn(self) -> None:
+        """Of idle columns, at the caller of the caller."""
         if self.notes:
             warnings.warn(". ".join(self.notes) + ".", DataWarning, stacklevel=3)
 
@@ -46,12 +52,13 @@ def _refuse_sentinels(table: Table, found: Survey) -> None:
     """One wild value would lift the floor above the spread of all the others."""
     for feature, (column, low, high) in enumerate(zip(found.sample, found.low, found.high, strict=True)):
         inner = column[(low < column) & (column < high)]
-        if len(inner) > 10 and 0 < np.ptp(inner) < 100 * RANGE_FLOOR * (high - low):
+        if len(inner) > _FEWEST_INNER and 0 < np.ptp(inner) < _LEAST_INNER_SHARE * (high - low):
             wild = low if inner[0] - low > high - inner[0] else high
-            raise ValueError(
-                f"{table.column_label(feature)} holds {wild:g}, over {0.01 / RANGE_FLOOR:g} times "
-                "the spread of its other values away from them; if it stands for a missing cell, mark it so"
+            cause = (
+                f"{table.column_label(feature)} holds {wild:g}, over {1 / _LEAST_INNER_SHARE:g} times "
+                "the spread of its other values away from them"
             )
+            raise ValueError(Message(cause, Advice.MARK_AS_MISSING))
 
 
 def _notes(given: Observations, found: Survey, idle: Idle | None) -> list[str]:
@@ -82,29 +89,32 @@ def _background(found: Survey, ties: Ties | None, n_rows: int) -> Background:
     return Background.over(low, high, n_rows)
 
 
-def state(
+def prepare(
     table: Table,
     counts: Any,
-    family: Family,
+    component_type: ComponentType,
     prior: Prior | None,
     transform: Any = None,
     ties: Any = "auto",
     outliers: Any = "auto",
-) -> Statement:
+) -> Prepared:
     """Check the options that define the model, and look over the rows to complete it."""
     if prior is not None and not isinstance(prior, Prior):
         raise TypeError(f"prior must be a Prior, not {type(prior).__name__}")
     prior = prior or Prior()
+    family = component_type.family
     with_ties = check_switch("ties", ties)
     with_background = check_switch("outliers", outliers)
     transform = as_transform(transform)
     table = transformed(table, transform)
 
-    given = Observations(table, check_counts(counts, table.n_rows))
+    given = Observations(table, check_repeats(counts, table.n_rows))
     found = survey(given)
-    prior.model(family, Units.plain(table.n_features), found)  # Checks the sizes of the prior's fields.
+    build_model(
+        prior, component_type, Units.plain(table.n_features), found
+    )  # Checks the sizes of the prior's fields.
     idle = None
-    if prior.follows_data:
+    if follows_data(prior):
         _refuse_sentinels(table, found)
         idle = find_idle(given, found, family)
     notes = _notes(given, found, idle)
@@ -113,22 +123,23 @@ def state(
     fitted_prior = prior
     if idle is not None:
         active_values = functools.partial(idle.active_values, found.repeated_values())
-        observations = Observations(table.then(active_values, idle.active), given.counts)
+        observations = Observations(table.then(active_values, idle.active), given.repeats)
         found = survey(observations)
-        fitted_prior = prior.select(idle.active)
-    units = found.units(family.tied_across_features)
+        fitted_prior = for_features(prior, idle.active)
+    units = found.units(family.one_variance)
+    if idle is not None:
+        idle = idle.in_units(units).no_finer_than(0 if prior.variance_floor is None else prior.variance_floor)
     found_ties = find_ties(observations, found) if with_ties else None
     background = _background(found, found_ties, observations.total) if with_background else None
-    return Statement(
+    return Prepared(
         given=given,
         prior=prior,
         transform=transform,
-        idle=idle
-        and idle.in_units(units).no_finer_than(0 if prior.variance_floor is None else prior.variance_floor),
+        idle=idle,
         notes=notes,
         observations=observations,
         survey=found,
         units=units,
         encoding=Encoding(ties=found_ties, background=background),
-        model=fitted_prior.model(family, units, found, found_ties),
+        model=build_model(fitted_prior, component_type, units, found, found_ties),
     )

@@ -9,8 +9,12 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.dask_table import DaskTable
-from fastgmm.data.parquet import ParquetTable
+from fastgmm.data.encoding import Encoding
 from fastgmm.data.table import ArrayTable, Table, choose_named, frame_columns
+from fastgmm.data.transform import transformed
+from fastgmm.errors import import_extra
+from fastgmm.io.formats import Format, format_of, map_npy
+from fastgmm.io.parquet import ParquetTable
 from fastgmm.kernels.layout import Array
 
 
@@ -87,14 +91,20 @@ def _from_array(X: Any, wanted: Sequence[str] | None) -> Table:
 
 
 def _from_file(path: Path, wanted: Sequence[str] | None) -> Table:
-    if path.suffix.lower() in (".parquet", ".pq"):
+    kind = format_of(path)
+    if kind is Format.PARQUET:
         return ParquetTable(path, wanted)
-    if path.suffix.lower() != ".npy":
-        raise ValueError(f"X is the text {str(path)!r:.60}, which is not the path of a .npy or Parquet file")
-    try:
-        return _from_array(np.lib.format.open_memmap(path, "r"), wanted)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    if kind is Format.NPY:
+        try:
+            return _from_array(map_npy(path), wanted)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+    if not os.path.isfile(path):
+        raise ValueError(f"X is the text {str(path)!r:.60}, which is not the path of a file")
+    import_extra("pyarrow", "cli")
+    from fastgmm.io.features import read_file  # It needs Arrow, which is optional.
+
+    return read_file(path, wanted)
 
 
 def column_names(X: Any) -> list[str]:
@@ -129,3 +139,8 @@ def as_table(X: Any, columns: Sequence[str] | None = None, n_features: int | Non
         hint = "; a single row needs the shape (1, n)" if table.n_features == 1 else ""
         raise ValueError(f"X has {table.n_features} columns, but the model has {n_features}{hint}")
     return table
+
+
+def as_fitted_table(X: Any, encoding: Encoding, n_features: int) -> Table:
+    """X, checked, matched to the columns of a fit and transformed as they were."""
+    return transformed(as_table(X, encoding.columns, n_features), encoding.transform)

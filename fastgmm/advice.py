@@ -1,0 +1,109 @@
+"""What a user could do about an error or a warning, as data that each front end words in its own terms."""
+
+import enum
+import functools
+from collections.abc import Mapping
+from typing import Any, Self
+
+
+class Advice(enum.Enum):
+    ANOTHER_K = enum.auto()
+    AUTOMATIC_METHOD = enum.auto()
+    COMPARE_CHAINS = enum.auto()
+    DIAGONAL = enum.auto()
+    FEWER_CHAINS = enum.auto()
+    FEWER_COMPONENTS = enum.auto()
+    FEWER_DRAWS = enum.auto()
+    FEWER_ROWS = enum.auto()
+    FEWER_SAMPLES = enum.auto()
+    FIX_K = enum.auto()
+    MARK_AS_MISSING = enum.auto()
+    MERGE = enum.auto()
+    MORE_COMPONENTS = enum.auto()
+    MORE_DRAWS = enum.auto()
+    OPEN_DRAWS = enum.auto()
+    PROBABILITIES = enum.auto()
+    SPARSE_WEIGHTS = enum.auto()
+    WIDER_RANGE = enum.auto()
+    # For text files.
+    CHECK_LAYOUT = enum.auto()
+    CHOOSE_COLUMNS = enum.auto()
+    DROP_LAST_ROW = enum.auto()
+    DROP_ROW = enum.auto()
+    KEEP_LAST_ROW = enum.auto()
+    MEND_FILE = enum.auto()
+    NAME_DECIMAL = enum.auto()
+    NAME_DELIMITER = enum.auto()
+    NAME_HEADER = enum.auto()
+
+
+# `sample` has no options for reading text.
+_READ_IT_YOURSELF = "read the file with pandas and pass the frame"
+PYTHON_WORDS = {
+    Advice.ANOTHER_K: "try another n_components",
+    Advice.AUTOMATIC_METHOD: 'try method="auto"',
+    Advice.COMPARE_CHAINS: "compare the chains",
+    Advice.DIAGONAL: 'use covariance="diag"',
+    Advice.FEWER_CHAINS: "lower chains",
+    Advice.FEWER_COMPONENTS: "lower n_components",
+    Advice.FEWER_DRAWS: "lower draws",
+    Advice.FEWER_ROWS: "use fewer rows",
+    Advice.FEWER_SAMPLES: "lower n_samples",
+    Advice.FIX_K: "fix n_components at a likely value",
+    Advice.MARK_AS_MISSING: "if it stands for a missing cell, pass Transform(missing=...)",
+    Advice.MERGE: "merge components",
+    Advice.MORE_COMPONENTS: "raise n_components",
+    Advice.MORE_DRAWS: "pass a larger draws",
+    Advice.OPEN_DRAWS: "pass draws=None to run until converged",
+    Advice.PROBABILITIES: "use predict_proba",
+    Advice.SPARSE_WEIGHTS: "use Prior(concentration=0.01)",
+    Advice.WIDER_RANGE: "pass a wider range as n_components",
+    Advice.CHECK_LAYOUT: _READ_IT_YOURSELF,
+    Advice.CHOOSE_COLUMNS: _READ_IT_YOURSELF,
+    Advice.DROP_LAST_ROW: _READ_IT_YOURSELF,
+    Advice.DROP_ROW: _READ_IT_YOURSELF,
+    Advice.KEEP_LAST_ROW: _READ_IT_YOURSELF,
+    Advice.MEND_FILE: "mend the file",
+    Advice.NAME_DECIMAL: _READ_IT_YOURSELF,
+    Advice.NAME_DELIMITER: _READ_IT_YOURSELF,
+    Advice.NAME_HEADER: _READ_IT_YOURSELF,
+}
+
+
+def _worded(
+    cause: str, advice: tuple[Advice, ...], details: dict[str, Any], words: Mapping[Advice, str]
+) -> str:
+    """An empty wording means that this front end cannot follow that advice."""
+    options = dict.fromkeys(words[item].format(**details) for item in advice if words[item])
+    return f"{cause}; {', or '.join(options)}" if options else cause
+
+
+class Message(str):
+    """The text of an error or a warning in Python's terms, which keeps its cause and its advice apart."""
+
+    cause: str
+    advice: tuple[Advice, ...]
+    details: dict[str, Any]  # What a wording may fill in, such as a row's number.
+
+    def __new__(cls, cause: str, *advice: Advice, **details: Any) -> Self:
+        message = super().__new__(cls, _worded(cause, advice, details, PYTHON_WORDS))
+        message.cause = cause
+        message.advice = advice
+        message.details = details
+        return message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Message, **self.details), (self.cause, *self.advice)
+
+    @classmethod
+    def of(cls, problem: BaseException) -> "Message":
+        """That of any exception or warning."""
+        if problem.args and isinstance(problem.args[0], Message):
+            return problem.args[0]
+        return cls(str(problem))
+
+    def about(self, subject: object) -> "Message":
+        return Message(f"{subject}: {self.cause}", *self.advice, **self.details)
+
+    def worded(self, words: Mapping[Advice, str]) -> str:
+        return _worded(self.cause, self.advice, self.details, words)

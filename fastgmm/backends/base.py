@@ -1,0 +1,57 @@
+"""What a back end must do."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fastgmm.data.rows import Rows
+from fastgmm.data.shards import Shard
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters, Randomness, Terms
+from fastgmm.kernels.sums import Sums
+
+
+class Scores(NamedTuple):
+    """Results for each row, over a batch of draws."""
+
+    log_density: Array  # The log of the mean density.
+    mean_log_density: Array
+    log_density_variance: Array
+    memberships: Array  # (K, rows), or (0, rows) if they were not asked for.
+
+
+class RowScorer(ABC):
+    """Scores standardised rows under one batch of draws. A row's result depends on no other row."""
+
+    @abstractmethod
+    def score(self, rows: Rows, memberships: bool) -> Scores:
+        """Under the components alone: the background has no part in it."""
+
+    @abstractmethod
+    def impute(self, rows: Rows, key: int | None) -> Array:
+        """Feature-major values with each gap filled: by a draw from this `key`, or by its mean if None."""
+
+
+@dataclass(frozen=True)
+class Backend(ABC):
+    """It travels to Dask workers, so it must pickle."""
+
+    threads: int | None = None  # Of the CPU; None is Numba's setting.
+
+    def place(self, shard: Shard) -> Shard:
+        """The shard as `sums` wants it, such as on a device. A streamed one is placed for each pass."""
+        return shard
+
+    @abstractmethod
+    def sums(self, shard: Shard, parameters: Parameters, terms: Terms, randomness: Randomness | None) -> Sums:
+        """One pass over a shard. Rows are drawn to components, or shared among them without `randomness`."""
+
+    @abstractmethod
+    def least_likely(
+        self, shard: Shard, parameters: Parameters, terms: Terms, count: int
+    ) -> tuple[Array, Array]:
+        """The `count` rows that one mixture explains worst, shaped (rows, lines), and their log densities."""
+
+    @abstractmethod
+    def scorer(self, draws: Parameters, terms: Terms, dtype: str) -> RowScorer:
+        """Prepare to score many chunks of rows in this precision."""

@@ -1,0 +1,147 @@
+"""The back end that runs Numba's kernels, in an order that the rows alone fix, whatever the threads.
+
+Tiles form stripes, the unit of work of a thread. Stripes form shards, the unit of work of an engine. Stripes
+are added in order within a shard, and then shards in order.
+"""
+
+import math
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgmm.backends.base import Backend, RowScorer
+from fastgmm.backends.cpu_scorer import PARALLEL_FROM, CpuScorer, discounted
+from fastgmm.data.rows import lowest
+from fastgmm.data.shards import IRREGULAR_COST, Shard
+from fastgmm.kernels import irregular, passes
+from fastgmm.kernels.layout import LOG_LIKELIHOOD, TILE, Array
+from fastgmm.kernels.parameters import Parameters, Randomness, Terms
+from fastgmm.kernels.sums import Sums, sums_shape
+from fastgmm.kernels.threads import team
+
+_UNUSED_RANDOMNESS = Randomness(np.empty(0, np.uint64), 0)
+_IRREGULAR_STRIPE_TILES = 4
+# Stripes are summed in waves, whose results take at most this much memory.
+_WAVE_BYTES = 1 << 23
+
+
+class _Source(NamedTuple):
+    """One of a shard's two kinds of rows, and the kernels that take them."""
+
+    kernels: ModuleType
+    data: Array
+    entries_per_tile: int  # Along the first axis of `data`.
+    n_rows: int
+    stripe_tiles: int
+    row_cost: int
+
+
+def _stripe_tiles(n_rows: int) -> int:
+    """Enough stripes for many cores, each long enough to dwarf the cost of its sums."""
+    if n_rows > 1 << 19:
+        return 32
+    return 16 if n_rows > 1 << 17 else 8
+
+
+def _lowest_places(values: Array, count: int) -> Array:
+    last = min(count, len(values)) - 1
+    places = np.flatnonzero(values <= np.partition(values, last)[last])
+    return places[values[places].argsort(kind="stable")[:count]]
+
+
+class CpuBackend(Backend):
+    def sums(self, shard: Shard, parameters: Parameters, terms: Terms, randomness: Randomness | None) -> Sums:
+        drawing = randomness is not None
+        # The kernels' arguments from `log_weights` to `clock`. Each part lists its fields in their order.
+        arguments = (
+            *discounted(parameters, terms).arrays,
+            *terms,
+            drawing,
+            *(randomness or _UNUSED_RANDOMNESS),
+        )
+        shape = sums_shape(parameters)
+        complete = _Source(
+            kernels=passes,
+            data=shard.tiles,
+            entries_per_tile=1,
+            n_rows=shard.n_rows,
+            stripe_tiles=_stripe_tiles(shard.n_rows),
+            row_cost=1,
+        )
+        if not len(shard.irregular):
+            return Sums(self._sum(complete, shard.first_tile, arguments, shape), parameters.n_features)
+
+        others = _Source(
+            kernels=irregular,
+            data=shard.irregular,
+            entries_per_tile=TILE,
+            n_rows=len(shard.irregular),
+            stripe_tiles=_IRREGULAR_STRIPE_TILES,
+            row_cost=IRREGULAR_COST,
+        )
+        packed = self._sum(others, shard.first_tile, arguments, shape)
+        if shard.n_rows:
+            packed += self._sum(complete, shard.first_tile, arguments, shape)
+        packed[:, 0, LOG_LIKELIHOOD] += shard.missing_volume
+        return Sums(packed, parameters.n_features)
+
+    def _sum(
+        self, source: _Source, first_tile: int, arguments: tuple[Any, ...], shape: tuple[int, int, int]
+    ) -> Array:
+        """The packed sums over one source's rows."""
+        kernels, data, entries_per_tile, n_rows, stripe_tiles, row_cost = source
+        stripes = math.ceil(n_rows / (stripe_tiles * TILE))
+        chains = shape[0]
+        cells = math.prod(shape)
+        small = n_rows * row_cost * cells < PARALLEL_FROM
+        if small and stripes == 1:  # On a few rows, what follows would cost more than the pass.
+            out = np.zeros((1, *shape))
+            kernels.sum_stripes(
+                data, n_rows, first_tile, stripe_tiles, *arguments, start=0, stop=chains, out=out
+            )
+            return out[0]
+
+        total = np.zeros(shape)
+        with team(1 if small else self.threads) as workers:
+            wave = workers * max(1, _WAVE_BYTES // (8 * cells * workers))
+            for stripe in range(0, stripes, wave):
+                # The total so far comes first, so that the order of addition does not depend on the waves.
+                slots = np.zeros((1 + min(wave, stripes - stripe), *shape))
+                slots[0] = total
+                out = slots[1:]
+                tile = stripe * stripe_tiles
+                remaining_rows = (
+                    data[tile * entries_per_tile :],
+                    n_rows - tile * TILE,
+                    first_tile + tile,
+                    stripe_tiles,
+                )
+                if workers == 1:
+                    kernels.sum_stripes(*remaining_rows, *arguments, start=0, stop=len(out) * chains, out=out)
+                else:
+                    kernels.sum_stripes_in_parallel(*remaining_rows, *arguments, workers, out=out)
+                total = np.add.reduce(slots)
+        return total
+
+    def least_likely(
+        self, shard: Shard, parameters: Parameters, terms: Terms, count: int
+    ) -> tuple[Array, Array]:
+        scorer = CpuScorer(parameters, terms, shard.tiles.dtype.name, self.threads)
+        parts = []
+        if shard.n_rows:
+            densities = scorer.tile_densities(shard.tiles)[: shard.n_rows]
+            places = _lowest_places(densities, count)
+            rows = shard.tiles[places // TILE, :, places % TILE]
+            parts.append((rows.astype(np.float64), densities[places]))
+        if len(shard.irregular):
+            densities = scorer.irregular_densities(shard.irregular)
+            places = _lowest_places(densities, count)
+            # A repeated row is listed as often as it occurs, up to `count` in all.
+            ends = np.minimum(shard.irregular[places, -1].cumsum(), count).astype(int)
+            places = places.repeat(np.diff(ends, prepend=0))
+            parts.append((shard.irregular[places, :-1], densities[places]))
+        return lowest(parts, count)
+
+    def scorer(self, draws: Parameters, terms: Terms, dtype: str) -> RowScorer:
+        return CpuScorer(draws, terms, dtype, self.threads)

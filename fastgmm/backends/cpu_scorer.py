@@ -1,0 +1,128 @@
+"""The score pass of the CPU back end."""
+
+import numpy as np
+
+from fastgmm.backends.base import RowScorer, Scores
+from fastgmm.data.rows import Rows
+from fastgmm.data.units import as_tiles, by_pattern
+from fastgmm.kernels import imputation, prediction
+from fastgmm.kernels.imputation import FILL_WITH_DRAWS, FILL_WITH_MEANS, LEAVE_GAPS
+from fastgmm.kernels.layout import TILE, Array
+from fastgmm.kernels.parameters import Parameters, Terms
+from fastgmm.kernels.prediction import LOG_DENSITY, LOG_MEAN, LOG_VARIANCE, MEMBERSHIP
+from fastgmm.kernels.rounding import grid_masses
+from fastgmm.kernels.threads import team
+
+# Multiplications below which waking threads costs more than it saves. Those of a tile go 16 at a time.
+PARALLEL_FROM = 1 << 20
+_TILES_PARALLEL_FROM = 16 * PARALLEL_FROM
+# Below this standardised log density, float32 has too few digits left for a row's memberships.
+_TOO_FAR_FOR_FLOAT32 = -1000.0
+
+
+def discounted(parameters: Parameters, terms: Terms) -> Parameters:
+    """With each weight divided by its component's grid mass, as the kernels should score it."""
+    if not len(terms.steps):
+        return parameters
+    log_masses, _ = grid_masses(parameters.precision_cholesky, terms.steps)
+    return parameters.with_log_weights(parameters.log_weights - log_masses.sum(axis=2))
+
+
+def _incomplete(lines: Array) -> tuple[Array, Array]:
+    """The places of the rows that have gaps, and those rows, row-major."""
+    places = np.flatnonzero(np.isnan(lines).any(axis=0))
+    places = places[by_pattern(lines[:, places].T)]
+    return places, np.ascontiguousarray(lines[:, places].T)
+
+
+class CpuScorer(RowScorer):
+    """Its private methods return results in the lines that `kernels.prediction` names."""
+
+    def __init__(self, draws: Parameters, terms: Terms, dtype: str, threads: int | None) -> None:
+        self._draws = discounted(draws, terms)
+        self._terms = terms
+        self._dtype = dtype
+        self._threads = threads
+        self._packed: dict[str, tuple[Array, Array]] = {}  # For each precision.
+
+    def score(self, rows: Rows, memberships: bool) -> Scores:
+        lines = rows.lines
+        if np.isnan(lines.min()):
+            places, incomplete = _incomplete(lines)
+            results = self._score_complete(np.nan_to_num(lines), memberships)
+            results[:, places] = self._score_irregular(incomplete, memberships)[0]
+        else:
+            results = self._score_complete(lines, memberships)
+        shares = results[MEMBERSHIP:]
+        if memberships:
+            shares /= shares.sum(axis=0)
+        return Scores(results[LOG_DENSITY], results[LOG_MEAN], results[LOG_VARIANCE], shares)
+
+    def impute(self, rows: Rows, key: int | None) -> Array:
+        values = rows.values.copy()
+        places, incomplete = _incomplete(rows.lines)
+        if len(places):
+            filling = FILL_WITH_MEANS if key is None else FILL_WITH_DRAWS
+            _, filled = self._score_irregular(incomplete, False, filling, key or 0)
+            values[:, places] = np.where(np.isnan(values[:, places]), filled.T, values[:, places])
+        return values
+
+    def tile_densities(self, tiles: Array) -> Array:
+        return self._score_tiles(tiles, memberships=False)[LOG_DENSITY]
+
+    def irregular_densities(self, rows: Array) -> Array:
+        return self._score_irregular(rows, memberships=False)[0][LOG_DENSITY]
+
+    def _result_lines(self, memberships: bool) -> int:
+        return MEMBERSHIP + (self._draws.n_components if memberships else 0)
+
+    def _score_complete(self, lines: Array, memberships: bool) -> Array:
+        with np.errstate(over="ignore"):  # Such a row is scored again below.
+            tiles = as_tiles(lines, self._dtype)
+        results = self._score_tiles(tiles, memberships)[:, : lines.shape[1]]
+        far = results[LOG_DENSITY] < _TOO_FAR_FOR_FLOAT32
+        if self._dtype != "float64" and far.any():
+            results[:, far] = self._score_tiles(as_tiles(lines[:, far], "float64"), memberships)[
+                :, : far.sum()
+            ]
+        return results
+
+    def _score_tiles(self, tiles: Array, memberships: bool) -> Array:
+        if tiles.dtype.name not in self._packed:
+            self._packed[tiles.dtype.name] = prediction.pack_draws(
+                *self._draws.arrays, self._terms.piled, tiles
+            )
+        packed, charges = self._packed[tiles.dtype.name]
+        arguments = (tiles, packed, charges, self._terms.radial, self._draws.width)
+        out = np.empty((self._result_lines(memberships), len(tiles) * TILE))
+        small = out.shape[1] * packed.size < _TILES_PARALLEL_FROM
+        with team(1 if small else self._threads) as workers:
+            if workers == 1:
+                prediction.score_tiles(*arguments, 0, len(tiles), out)
+            else:
+                prediction.score_tiles_in_parallel(*arguments, workers, out)
+        return out
+
+    def _score_irregular(
+        self, rows: Array, memberships: bool, filling: int = LEAVE_GAPS, key: int = 0
+    ) -> tuple[Array, Array]:
+        """Also returns row-major values for the gaps, if they are to be filled."""
+        terms = self._terms
+        arguments = (
+            rows,
+            *self._draws.arrays,
+            terms.piled,
+            terms.steps,
+            terms.radial,
+            filling,
+            np.uint64(key),
+        )
+        out = np.zeros((self._result_lines(memberships), len(rows)))
+        filled = np.zeros((0 if filling == LEAVE_GAPS else len(rows), self._draws.n_features))
+        small = len(rows) * self._draws.means.size < PARALLEL_FROM
+        with team(1 if small else self._threads) as workers:
+            if workers == 1:
+                imputation.score_rows(*arguments, 0, len(rows), out, filled)
+            else:
+                imputation.score_rows_in_parallel(*arguments, workers, out, filled)
+        return out, filled

@@ -1,0 +1,67 @@
+"""What a move must do, and the list of moves that makes one iteration."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+from fastgmm.inference.chains import Chains
+from fastgmm.inference.costs import Costs
+from fastgmm.inference.pilot import Pilot
+from fastgmm.kernels.layout import Array
+from fastgmm.model.model import Model
+
+
+class Move(ABC):
+    """Once tuned, a move does not change, so that the draws that are kept come from one Markov chain."""
+
+    name: ClassVar[str]  # Its key in MOVES.
+
+    @classmethod
+    @abstractmethod
+    def offer(cls, pilot: Pilot, required: bool) -> "Offer | None":
+        """Tune the move on the pilot's chains. Unless the user `required` it, it may decline."""
+
+    @abstractmethod
+    def step(self, chains: Chains) -> None:
+        """Advance every chain once, ending with `chains.move_to`."""
+
+    @abstractmethod
+    def work(self, costs: Costs, alone: bool) -> float:
+        """Of one step of one chain. `alone` says that no other move comes between two of its steps."""
+
+    def settings(self) -> dict[str, Any]:
+        """What a checkpoint must keep of its tuning, as JSON can hold it."""
+        return {}
+
+    def arrays(self) -> dict[str, Array]:
+        """The rest of its tuning. No other move may use the same names."""
+        return {}
+
+    @classmethod
+    def restored(cls, model: Model, settings: dict[str, Any], arrays: dict[str, Array]) -> Self:
+        """The move that gave these settings and arrays."""
+        return cls(**settings)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The moves of one iteration, in order. Each iteration gives one draw."""
+
+    moves: tuple[Move, ...]
+
+    @property
+    def name(self) -> str:
+        return self.moves[0].name if len(self.moves) == 1 else "blend"
+
+    def work(self, costs: Costs) -> float:
+        return sum(move.work(costs, alone=len(self.moves) == 1) for move in self.moves)
+
+    def iterate(self, chains: Chains) -> None:
+        for move in self.moves:
+            move.step(chains)
+
+
+class Offer(NamedTuple):
+    schedule: Schedule
+    work_per_effective_draw: float
+    burn_in: float  # Iterations that its chains need before their draws count.

@@ -1,0 +1,34 @@
+"""The Gibbs sweep: every row's label given the parameters, and then the parameters given the labels."""
+
+from fastgmm.inference.chains import Chains
+from fastgmm.inference.costs import Costs
+from fastgmm.inference.moves.base import Move, Offer, Schedule
+from fastgmm.inference.moves.telescope import telescoping_sweep
+from fastgmm.inference.pilot import Pilot
+
+# Chains forget their start after a few sweeps, plus a few times the sweeps that one effective draw takes.
+_LEAST_BURN_IN = 10
+_BURN_IN_DRAWS = 4
+
+
+class GibbsSweep(Move):
+    name = "gibbs"
+
+    @classmethod
+    def offer(cls, pilot: Pilot, required: bool) -> Offer:
+        burn_in = _LEAST_BURN_IN + _BURN_IN_DRAWS * pilot.sweeps_per_draw
+        return Offer(Schedule((cls(),)), pilot.sweeping_work, burn_in)
+
+    def step(self, chains: Chains) -> None:
+        if chains.sizes is not None:
+            telescoping_sweep(chains, chains.sizes)
+            return
+        # The labels live only inside this pass. Their sums are all that the parameters' conditionals need.
+        sums = chains.engine.draw(chains.parameters, chains.randomness)
+        coarseness = chains.model.draw_in_place(chains.parameters, sums, chains.randomness)
+        # A component may have become too narrow for rows in float32.
+        chains.engine.ensure_precision(coarseness)
+        chains.move_to(chains.parameters, drawn=sums)
+
+    def work(self, costs: Costs, alone: bool) -> float:
+        return costs.sweep

@@ -1,0 +1,1 @@
+"""Reads what users pass or name as rows, and writes files safely."""

@@ -1,0 +1,155 @@
+"""What a pass takes: mixtures, the other terms of the likelihood, and random numbers."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.linalg import diagonals
+from fastgmm.kernels.radial import Radial
+from fastgmm.kernels.random import STREAM_WORDS
+
+
+@dataclass(frozen=True, slots=True)
+class Parameters:
+    """A batch of mixtures, one for each chain or draw, in standardised units and float64.
+
+    A covariance is block diagonal: either D blocks of width 1, or one of width D. Each block is held as W,
+    the lower triangle for which W'W is its precision.
+    """
+
+    log_weights: Array  # (batch, K). It is minus infinity only for padding; see `stack`.
+    means: Array  # (batch, K, D)
+    precision_cholesky: Array  # (batch, K, blocks, width, width), with 1 for an axis whose members share W.
+    tied: bool  # Whether all components share one covariance.
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        """In the order in which kernels take them."""
+        return self.log_weights, self.means, self.precision_cholesky
+
+    @property
+    def batch(self) -> int:
+        return len(self.means)
+
+    @property
+    def n_components(self) -> int:
+        return self.means.shape[1]
+
+    @property
+    def n_features(self) -> int:
+        return self.means.shape[2]
+
+    @property
+    def width(self) -> int:
+        """Of a block."""
+        return self.precision_cholesky.shape[4]
+
+    def each_cholesky(self) -> Array:
+        """A read-only view of W for every component and block, whether shared or not."""
+        shape = (self.batch, self.n_components, self.n_features // self.width, self.width, self.width)
+        return np.broadcast_to(self.precision_cholesky, shape)
+
+    def coarseness(self) -> Array:
+        """For each component, by how many of its sds a relative error of 1 would move a typical row."""
+        means = np.abs(self.means).reshape(self.batch, self.n_components, -1, self.width)
+        typical_row = means + 1 / diagonals(self.precision_cholesky)
+        return (np.abs(self.precision_cholesky) @ typical_row[..., None]).max((0, 2, 3, 4))
+
+    def with_log_weights(self, log_weights: Array) -> "Parameters":
+        return dataclasses.replace(self, log_weights=log_weights)
+
+    def normalised(self) -> "Parameters":
+        """With weights that add up to 1."""
+        return self.with_log_weights(
+            self.log_weights - np.logaddexp.reduce(self.log_weights, axis=1, keepdims=True)
+        )
+
+    def take(self, index: Any) -> "Parameters":
+        """A copy of some of the batch."""
+        log_weights, means, cholesky = (np.array(array[index], order="C") for array in self.arrays)
+        return Parameters(log_weights, means, cholesky, self.tied)
+
+    def copy(self) -> "Parameters":
+        return self.take(slice(None))
+
+    def repeat(self, times: int) -> "Parameters":
+        return self.take(np.arange(self.batch).repeat(times))
+
+    def select(self, components: Array | list[int]) -> "Parameters":
+        """A copy of some components, with the weights that they had. They may be given for each mixture."""
+        index = (np.arange(self.batch)[:, None], np.asarray(components, int))
+        cholesky = self.precision_cholesky if self.tied else self.precision_cholesky[index]
+        return Parameters(self.log_weights[index], self.means[index], cholesky, self.tied).copy()
+
+    def join(self, other: "Parameters") -> "Parameters":
+        """The components of both, with the weights that they had. A tied covariance stays this one's."""
+        pairs = zip(self.arrays, other.arrays, strict=True)
+        log_weights, means, cholesky = (np.concatenate(pair, axis=1) for pair in pairs)
+        return Parameters(
+            log_weights, means, self.precision_cholesky if self.tied else cholesky, self.tied
+        ).copy()
+
+    def member(self, index: int) -> "Parameters":
+        """A view of one mixture, without the padding that `stack` adds."""
+        size = np.flatnonzero(self.log_weights[index] > -np.inf)[-1] + 1
+        log_weights, means, cholesky = (array[index : index + 1, :size] for array in self.arrays)
+        return Parameters(log_weights, means, cholesky, self.tied)
+
+    @classmethod
+    def stack(cls, mixtures: Sequence["Parameters"]) -> "Parameters":
+        """Batch single mixtures. The smaller are padded with weightless copies of their first component."""
+        log_weights = _padded([mixture.log_weights[0] for mixture in mixtures])
+        for padded, mixture in zip(log_weights, mixtures, strict=True):
+            padded[mixture.n_components :] = -np.inf
+        means = _padded([mixture.means[0] for mixture in mixtures])
+        cholesky = _padded([mixture.precision_cholesky[0] for mixture in mixtures])
+        return cls(log_weights, means, cholesky, mixtures[0].tied)
+
+
+def _padded(arrays: list[Array]) -> Array:
+    stacked = np.empty((len(arrays), *max(array.shape for array in arrays)))
+    for target, array in zip(stacked, arrays, strict=True):
+        target[: len(array)] = array
+        target[len(array) :] = array[0]
+    return stacked
+
+
+class Terms(NamedTuple):
+    """What the likelihood has beyond a Gaussian mixture, in standardised units and in kernels' order."""
+
+    # The features that have piles. A cell on a pile has a spread: the variance of what it stands for.
+    piled: Array = np.empty(0, np.int64)
+    # Each feature's rounding step, which may be 0. Empty if no value repeats.
+    steps: Array = np.empty(0)
+    # The background's log weight, then its log density in each feature. Empty if there is none.
+    background: Array = np.empty(0)
+    radial: Radial | None = None
+
+    @property
+    def has_background(self) -> bool:
+        return len(self.background) > 0
+
+
+PLAIN_TERMS = Terms()
+
+
+class Randomness(NamedTuple):
+    """Fixes every random number of one move. See `kernels.random`."""
+
+    keys: Array  # One for each chain.
+    clock: int  # How many moves came before.
+
+    def of_chain(self, chain: int) -> "Randomness":
+        return Randomness(self.keys[chain : chain + 1], self.clock)
+
+    def streams(self, purpose: int) -> Array:
+        """A stream for each chain, at its first number. Kernels move it on as they draw."""
+        streams = np.zeros((len(self.keys), STREAM_WORDS), np.uint64)
+        streams[:, 0] = self.keys
+        streams[:, 2] = self.clock
+        streams[:, 3] = purpose
+        return streams

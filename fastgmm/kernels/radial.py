@@ -1,0 +1,106 @@
+"""The stage that turns a squared distance into a log density, for components that are not Gaussian.
+
+Such a component is a Gaussian whose precision each row multiplies by a hidden scale of its own, as a
+Student-t is. Given the scales, it has a Gaussian's sums, with each row weighted by its scale.
+
+Kernels take a `Radial`, or None for a Gaussian. Numba compiles them anew for each class, and leaves this
+stage out where it gets None.
+"""
+
+from typing import Any, Protocol
+
+from numba.extending import overload
+from numpy import int32
+
+from fastgmm.kernels.elementary import LN2, LOG2E
+from fastgmm.kernels.jit import helper
+from fastgmm.kernels.layout import COUNT, TILE, Array
+from fastgmm.kernels.scoring import LABEL, TOP, lowest_score
+from fastgmm.kernels.vector import fill, fma, item, lanes, load, maximum, store, total
+
+
+class Radial(Protocol):
+    """A NamedTuple of numbers, whose methods Numba can compile. `observed` counts a row's observed cells.
+
+    A vector takes + - * / with numbers or vectors, and the functions of `kernels.vector` and
+    `kernels.elementary`.
+    """
+
+    def log_normaliser(self, observed: int) -> float:
+        """The log of this density's constant, over that of the Gaussian with the same matrix."""
+
+    def log_profile(self, distance: Any, observed: int) -> Any:
+        """The rest of the log density, for a vector of squared distances. A Gaussian's is -distance / 2."""
+
+    def mean_scale(self, distance: Any, observed: int) -> Any:
+        """The mean of a row's scale given its squared distance, for a vector of them."""
+
+    def draw_scale(self, distance: float, observed: int, repeats: float, stream: Array) -> float:
+        """The sum of the scales of so many repeats of a row, drawn with `kernels.random`."""
+
+
+def _compiled_method(name: str) -> Any:
+    """Numba cannot call a NamedTuple's own methods, so each gets a function that stands for it."""
+
+    def stand_in(*arguments: Any) -> Any:
+        raise NotImplementedError("only kernels call this")
+
+    overload(stand_in, strict=False)(lambda radial, *_: getattr(radial.instance_class, name))
+    return stand_in
+
+
+log_normaliser = _compiled_method("log_normaliser")
+log_profile = _compiled_method("log_profile")
+mean_scale = _compiled_method("mean_scale")
+draw_scale = _compiled_method("draw_scale")
+
+
+@helper
+def reshape_scores(
+    radial: Any, features: int, coefficients: Array, scores: Array, distances: Array, lines: Array
+) -> None:
+    """Turn a tile's Gaussian scores into this radial function's, and keep the squared distances."""
+    normaliser = log_normaliser(radial, features) * LOG2E
+    lowest = lowest_score(scores)
+    for vector in range(TILE // lanes(scores)):
+        row = vector * lanes(scores)
+        top = lowest
+        for k in range(len(coefficients)):
+            constant = item(coefficients, (k, 0))
+            distance = maximum((constant - load(scores, (k, row))) * (2 * LN2), 0.0)
+            score = maximum(
+                fma(log_profile(radial, distance, features), LOG2E, constant + normaliser), lowest
+            )
+            top = maximum(score, top)
+            store(distances, (k, row), distance)
+            store(scores, (k, row), score)
+        store(lines, (TOP, row), top)
+
+
+@helper
+def count_shares(shares: Array, sums: Array) -> None:
+    """Add to each component's count, which the moments will no longer give once shares are scaled."""
+    for k in range(len(sums)):
+        count = fill(shares, 0.0)
+        for vector in range(TILE // lanes(shares)):
+            count += load(shares, (k, vector * lanes(shares)))
+        sums[k, COUNT] += total(count)
+
+
+@helper
+def scale_by_means(radial: Any, features: int, distances: Array, shares: Array) -> None:
+    for k in range(len(shares)):
+        for vector in range(TILE // lanes(shares)):
+            row = vector * lanes(shares)
+            scale = mean_scale(radial, load(distances, (k, row)), features)
+            store(shares, (k, row), load(shares, (k, row)) * scale)
+
+
+@helper
+def scale_by_draws(
+    radial: Any, features: int, n_rows: int, distances: Array, lines: Array, stream: Array, shares: Array
+) -> None:
+    for row in range(n_rows):
+        k = int32(lines[LABEL, row])
+        if k < len(shares):  # The background's rows have no scale.
+            shares[k, row] = draw_scale(radial, distances[k, row], features, 1.0, stream)

@@ -1,0 +1,85 @@
+"""What a pass returns: small sums that add across any split of the rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastgmm.kernels.layout import COUNT, FAR, FIRST, LOG_LIKELIHOOD, SCALE, Array
+from fastgmm.kernels.parameters import Parameters
+
+
+def sums_shape(parameters: Parameters) -> tuple[int, int, int]:
+    return parameters.batch, parameters.n_components, FIRST + parameters.n_features * (2 + parameters.width)
+
+
+@dataclass(frozen=True, slots=True)
+class Sums:
+    """Sufficient statistics for a batch of mixtures. Moments are about each component's current mean."""
+
+    packed: Array  # (batch, K, places), with places as in `kernels.layout`. The properties are its parts.
+    n_features: int
+
+    @classmethod
+    def zeros(cls, parameters: Parameters) -> "Sums":
+        return cls(np.zeros(sums_shape(parameters)), parameters.n_features)
+
+    @property
+    def log_likelihood(self) -> Array:
+        """Of all rows, shaped (batch,)."""
+        return self.packed[..., LOG_LIKELIHOOD].sum(-1)
+
+    @property
+    def far(self) -> Array:
+        """How many rows the background holds, shaped (batch,)."""
+        return self.packed[..., FAR].sum(-1)
+
+    @property
+    def counts(self) -> Array:
+        """How many rows each component holds. This is a view, as are `scales`, `first` and `lower_second`."""
+        return self.packed[..., COUNT]
+
+    @property
+    def scales(self) -> Array:
+        return self.packed[..., SCALE]
+
+    @property
+    def first(self) -> Array:
+        return self.packed[..., FIRST : FIRST + self.n_features]
+
+    @property
+    def lower_second(self) -> Array:
+        """The second moments, (batch, K, blocks, width, width), of which only lower triangles count."""
+        flat = self.packed[..., FIRST + self.n_features : -self.n_features]
+        width = flat.shape[-1] // self.n_features
+        return flat.reshape(*flat.shape[:-1], -1, width, width)
+
+    @property
+    def second(self) -> Array:
+        """The same, made symmetric."""
+        lower = self.lower_second
+        if lower.shape[-1] == 1:
+            return lower
+        return np.tril(lower) + np.tril(lower, -1).swapaxes(-1, -2)
+
+    @property
+    def observed(self) -> Array:
+        """How many of each component's rows have each feature."""
+        return self.counts[..., None] - self.packed[..., -self.n_features :]
+
+    def set_totals(self, log_likelihood: Array, far: Array) -> None:
+        """Write what belongs to each mixture as a whole."""
+        self.packed[..., [LOG_LIKELIHOOD, FAR]] = 0
+        self.packed[..., 0, LOG_LIKELIHOOD] = log_likelihood
+        self.packed[..., 0, FAR] = far
+
+    def __getitem__(self, index: Any) -> "Sums":
+        """Some mixtures, or some of their components."""
+        return Sums(np.ascontiguousarray(self.packed[index]), self.n_features)
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(self.packed + other.packed, self.n_features)
+
+    def __mul__(self, factor: float) -> "Sums":
+        """As if each row counted this many times."""
+        return Sums(self.packed * factor, self.n_features)

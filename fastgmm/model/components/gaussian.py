@@ -1,0 +1,99 @@
+"""Gaussian components, under any covariance family."""
+
+import numpy as np
+from scipy.special import ndtr
+
+from fastgmm.kernels import conjugate
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
+from fastgmm.kernels.parameters import Parameters, Randomness
+from fastgmm.kernels.random import FOR_BIRTHS, STREAM_WORDS
+from fastgmm.kernels.sums import Sums
+from fastgmm.model.components.base import ComponentType
+from fastgmm.model.components.gaussian_patch import GaussianPatch
+from fastgmm.model.components.prior import ComponentPrior, log_multigamma
+from fastgmm.model.family import each_block
+from fastgmm.model.patch import Patch
+
+
+def _update(
+    prior: ComponentPrior, parameters: Parameters, sums: Sums, drawing: bool, streams: Array
+) -> float:
+    return conjugate.update_components(
+        parameters.means,
+        parameters.precision_cholesky,
+        sums.packed,
+        prior.mean,
+        prior.mean_precision,
+        prior.degrees,
+        prior.scale_shape,
+        prior.scale_rate,
+        prior.floor,
+        prior.steps,
+        drawing,
+        streams,
+    )
+
+
+class Gaussian(ComponentType):
+    def draw(self, prior: ComponentPrior, parameters: Parameters, sums: Sums, streams: Array) -> float:
+        return _update(prior, parameters, sums, True, streams)
+
+    def estimate(self, prior: ComponentPrior, parameters: Parameters, sums: Sums) -> float:
+        unused_streams = np.zeros((parameters.batch, STREAM_WORDS), np.uint64)
+        return _update(prior, parameters, sums, False, unused_streams)
+
+    def propose_empty(
+        self, prior: ComponentPrior, mixture: Parameters, empty: Array, randomness: Randomness
+    ) -> bool:
+        if self.family.tied:
+            return True
+        cholesky = mixture.precision_cholesky[0]
+        born = cholesky[empty]
+        (stream,) = randomness.streams(FOR_BIRTHS)
+        above_floor = conjugate.propose_precisions(
+            cholesky[~empty], prior.degrees, prior.scale_shape, prior.scale_rate, prior.floor, stream, born
+        )
+        cholesky[empty] = born
+        return above_floor
+
+    def log_prior(self, prior: ComponentPrior, parameters: Parameters) -> Array:
+        width = parameters.width
+        half_log_precision = np.log(diagonals(parameters.precision_cholesky)).sum(-1)
+        blocks = (prior.degrees + width + 1) * half_log_precision - log_multigamma(prior.degrees / 2, width)
+        scale_term, _ = prior.scale_terms(parameters.precision_cholesky)
+        return prior.log_prob_of_means(parameters.means).sum(1) + blocks.sum((1, 2)) + scale_term
+
+    def occam_factor(self, prior: ComponentPrior, estimate: Parameters, counts: Array) -> Array:
+        width = estimate.width
+        # The means: their prior, less the peak of a Normal with the information of the rows and the prior.
+        precisions = diagonals(estimate.each_cholesky()).reshape(estimate.means.shape) ** 2
+        information = counts[..., None] * precisions + prior.mean_precision
+        for_means = prior.log_prob_of_means(estimate.means) - 0.5 * np.log(information / (2 * np.pi)).sum(-1)
+
+        # The covariances: their prior, less the peak of a Wishart with the rows' degrees of freedom added.
+        half_degrees = (prior.degrees + self.family.pool_counts(counts, estimate.n_features)) / 2
+        peak = width * half_degrees * (np.log(half_degrees) - 1) - log_multigamma(half_degrees, width)
+        half_log_precision = np.log(diagonals(estimate.precision_cholesky)).sum(-1)
+        log_prior = prior.degrees * half_log_precision - log_multigamma(prior.degrees / 2, width)
+        scale_term, _ = prior.scale_terms(estimate.precision_cholesky)
+        return for_means.sum(1) + (log_prior - peak).sum((1, 2)) + scale_term
+
+    def patch(self, prior: ComponentPrior, mode: Parameters, counts: Array, moving: Array) -> Patch:
+        return GaussianPatch(self.family, prior, mode, counts, moving)
+
+    def simulate(self, means: Array, blocks: Array, labels: Array, rng: np.random.Generator) -> Array:
+        rows = rng.standard_normal((len(labels), means.shape[1]))
+        blocks = each_block(blocks, len(means))
+        order = np.argsort(labels, kind="stable")
+        present, starts = np.unique(labels[order], return_index=True)
+        for k, members in zip(present, np.split(order, starts[1:]), strict=False):
+            if blocks.shape[-1] == 1:
+                offsets = rows[members] * np.sqrt(blocks[k]).ravel()
+            else:
+                offsets = rows[members] @ np.linalg.inv(precision_cholesky_of(blocks[k, 0])).T
+            rows[members] = means[k] + offsets
+        return rows
+
+    def standard_cdf(self, z: Array) -> Array:
+        return ndtr(z)

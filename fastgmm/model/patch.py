@@ -1,0 +1,28 @@
+"""Unconstrained coordinates for some of the parameters. `model.coordinates` joins patches into a whole."""
+
+from abc import ABC, abstractmethod
+
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters
+from fastgmm.kernels.sums import Sums
+
+
+class Patch(ABC):
+    """Its origin is a mode. Were the labels known, the posterior would be near a standard normal in it."""
+
+    size: int
+
+    @abstractmethod
+    def read(self, parameters: Parameters) -> Array:
+        """The points of a batch, shaped (batch, size)."""
+
+    @abstractmethod
+    def write(self, points: Array, parameters: Parameters) -> None:
+        """Move these parameters to the points, in place."""
+
+    @abstractmethod
+    def density(self, parameters: Parameters, sums: Sums) -> tuple[Array, Array]:
+        """The log prior of the points, Jacobian included, and the gradient of that plus the log likelihood.
+
+        `sums` are from an expect pass at `parameters`.
+        """

@@ -1,0 +1,156 @@
+"""What a reader should know about a fit, as sentences for the summary and as warnings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastgmm.advice import Advice, Message
+from fastgmm.data.table import column_label
+from fastgmm.data.ties import CEILING, FLOOR, Pile
+from fastgmm.posterior.draws import Draws
+from fastgmm.posterior.run import Run
+
+_ITEMS_SHOWN = 12
+_BINDING_SHARE = 0.05  # Of the draws, at the upper limit on K.
+_LEAST_CROSSINGS = 10  # In every chain.
+_LEAST_SHARE_SHOWN = 0.005
+_COARSE_STEP = 0.1  # In sds of the narrowest component. A finer step adds under 0.1% to its variance.
+_MANY_FAR_ROWS = 10
+_MANY_FAR_SHARE = 0.02
+
+
+def limit_note(whole: Draws, run: Run) -> Message | None:
+    if run.limit is None or (share := (whole.sizes == run.limit).mean()) < _BINDING_SHARE:
+        return None
+    cause = (
+        f"The upper limit of {run.limit} components binds in {share:.0%} of draws. "
+        "On data that is not Gaussian, K grows with the rows"
+    )
+    return Message(cause, Advice.WIDER_RANGE, Advice.MERGE)
+
+
+def chains_crossed(whole: Draws) -> bool:
+    """Whether the chains changed their number of clusters often enough for its shares to be probabilities."""
+    changes = (np.diff(whole.n_clusters, axis=1) != 0).sum(axis=1)
+    shares = np.bincount(whole.n_clusters.ravel()) / whole.sizes.size
+    return bool(changes.min() >= _LEAST_CROSSINGS and (shares >= _LEAST_SHARE_SHOWN).sum() > 1)
+
+
+def size_notes(whole: Draws, run: Run) -> list[str]:
+    if run.limit is None:
+        return []
+    shares = np.bincount(whole.n_clusters.ravel()) / whole.sizes.size
+    size = int(shares.argmax())
+    if chains_crossed(whole):
+        likely = ", ".join(f"{k} ({shares[k]:.0%})" for k in np.flatnonzero(shares >= _LEAST_SHARE_SHOWN))
+        note = f"Number of clusters: {likely}. The tables are for {size}."
+    else:
+        chooser = "the search" if run.init is None else "init"
+        note = (
+            f"Number of clusters: {size}, chosen by {chooser}. The chains did not move freely between "
+            "numbers, so they give it no probability."
+        )
+        if run.start.next_door:
+            gaps = " and ".join(f"{gap:+,.1f} for {k}" for k, gap in run.start.next_door)
+            note += f" Beside the search's choice, the log evidence is about {gaps}."
+    limit = limit_note(whole, run)
+    return [note] if limit is None else [note, f"{limit.cause}."]
+
+
+def listed(items: Sequence[str], most: int = _ITEMS_SHOWN) -> str:
+    return ", ".join(items if len(items) <= most else [*items[:most], "..."])
+
+
+def _describe_piles(piles: Sequence[Pile]) -> str:
+    heaviest, *others = sorted(piles, key=lambda pile: -pile.share)
+    limit = f"its {heaviest.kind} of " if heaviest.kind in (FLOOR, CEILING) else ""
+    text = f"{_percent(heaviest.share)} at {limit}{heaviest.value:g}"
+    if others:
+        where = f"{others[0].value:g}" if len(others) == 1 else f"{len(others)} other values"
+        text += f", {_percent(sum(pile.share for pile in others))} at {where}"
+    return text
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.995 else "over 99%"
+
+
+def tie_notes(draws: Draws, run: Run) -> list[str]:
+    ties = run.encoding.ties
+    if ties is None:
+        return []
+    notes = []
+    piled = [f"{column_label(run.columns, i)} ({_describe_piles(ties.columns[i].piles)})" for i in ties.piled]
+    if piled:
+        notes.append(f"Piled-up values are spread over what they stand for: {listed(piled)}.")
+    some = draws.spread_evenly(8)
+    narrowest = np.sqrt(np.median(some.values.variances, axis=0).min(axis=0))
+    coarse = np.flatnonzero(ties.steps > _COARSE_STEP * narrowest)
+    rounded = [f"{column_label(run.columns, i)} (steps of {ties.columns[i].step:.3g})" for i in coarse]
+    if rounded:
+        notes.append(f"Rounded values stand for their whole step: {listed(rounded)}.")
+    return notes
+
+
+def start_notes(run: Run) -> list[str]:
+    start = run.start
+    notes = []
+    if start.n_far:
+        more = ", ..." if start.n_far > len(start.far_rows) else ""
+        notes.append(
+            f"Far from every component, and left to the background: {several(start.n_far, 'row')} "
+            f"({', '.join(f'row {row}' for row in start.far_rows)}{more})."
+        )
+    if start.n_starts > 1 and start.n_agreeing:
+        notes.append(f"Search: {start.n_agreeing} of {start.n_starts} independent starts reached this mode.")
+    elif start.n_starts > 1:
+        notes.append(
+            f"Search: 0 of {start.n_starts} independent starts reached this mode; it joins parts of theirs."
+        )
+    if start.rival_gaps:
+        gaps = ", ".join(f"{gap:,.1f}" for gap in start.rival_gaps)
+        notes.append(f"Rival modes: the start saw others, lower in log evidence by about {gaps}.")
+    return notes
+
+
+def far_note(run: Run) -> Message | None:
+    """So many far rows are a cluster that has no component, or clutter."""
+    if run.start.n_far < max(_MANY_FAR_ROWS, _MANY_FAR_SHARE * run.n_rows):
+        return None
+    cause = (
+        f"{run.start.n_far:,} of the {run.n_rows:,} rows lie far from every component, and were left to the "
+        "background. They may be a cluster"
+    )
+    return Message(cause, Advice.MORE_COMPONENTS)
+
+
+def several(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def preparation_notes(run: Run) -> list[str]:
+    steps = str(run.encoding.transform)
+    units = " Means and covariances are of the result." if run.encoding.transform.function else ""
+    return [f"Cells were prepared by: {steps}.{units}"] if steps else []
+
+
+def run_notes(run: Run) -> list[str]:
+    notes = preparation_notes(run) + [f"Note: {note}." for note in run.notes]
+    if run.n_incomplete:
+        columns = [
+            f"{cells:,} in {column_label(run.columns, i)}" for i, cells in enumerate(run.missing) if cells
+        ]
+        notes.append(
+            f"Missing at random: {several(sum(run.missing), 'cell')} in {several(run.n_incomplete, 'row')} "
+            f"({listed(columns)})."
+        )
+    return notes
+
+
+def notes_on(aligned: Draws, whole: Draws, run: Run) -> list[str]:
+    """All that the summary says between its verdict and its tables."""
+    return [*size_notes(whole, run), *run_notes(run), *tie_notes(aligned, run), *start_notes(run)]
+
+
+def data_warnings(whole: Draws, run: Run) -> list[Message]:
+    return [message for message in (limit_note(whole, run), far_note(run)) if message is not None]
