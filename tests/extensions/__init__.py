@@ -1,0 +1,1 @@
+"""A component type, a move and a back end from outside fastgmm. docs/architecture.md explains them."""
