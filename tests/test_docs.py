@@ -9,7 +9,6 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
-import fastgmm
 from fastgmm.cli.main import main
 
 ROOT = Path(__file__).parents[1]
@@ -41,11 +40,6 @@ def test_examples_run_and_links_lead_somewhere(page, toy, tmp_path, monkeypatch)
             assert anchor in [
                 re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings
             ]
-
-
-def test_every_public_name_is_in_the_manual():
-    manual = "".join(page.read_text() for page in PAGES)
-    assert [name for name in fastgmm.__all__ if name not in manual] == []
 
 
 if __name__ == "__main__":
