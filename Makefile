@@ -19,5 +19,5 @@ bench: .venv-test/ready
 .PRECIOUS: .venv-%/ready
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/pip install --quiet --editable '.[$*]'
+	.venv-$*/bin/pip install --quiet --no-compile --editable '.[$*]'
 	touch $@

@@ -15,15 +15,18 @@ from scipy import stats
 
 import fastgmm
 from benchmarks import naive
-from fastgmm.data.units import Units
+from fastgmm.backends import backend_named
+from fastgmm.data.shards import Shard
+from fastgmm.data.units import Units, by_pattern
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.gibbs import GibbsSweep
+from fastgmm.kernels.layout import empty_tiles
 from fastgmm.kernels.parameters import PLAIN_TERMS, Parameters, Terms
 from fastgmm.kernels.sums import Sums
 from fastgmm.model.components import COMPONENT_TYPES
 from fastgmm.model.prior import build_model, for_features
 from fastgmm.model.sizes import Sizes
-from tests.support import engine_with_terms, family_of, matrices
+from tests.support import family_of, matrices
 
 K, N = 3, 6
 FIXED = fastgmm.Prior(1.5, [0.3, -0.2, 0.1], [1.0, 1.5, 0.8], 2.5, 1.2)
@@ -112,31 +115,41 @@ def draw_joint(prior, covariance, floor, count, rng, components, features, terms
     return parameters.take(kept), X[kept]
 
 
+def shard_of(rows, spreads):
+    """As an engine would hold a few rows. Building thousands of engines would take most of the time."""
+    lines = np.concatenate([rows, spreads, np.ones((len(rows), 1))], axis=1)
+    incomplete = np.isnan(rows).any(axis=1)
+    complete = lines[~incomplete, :-1]
+    tiles = empty_tiles(min(1, len(complete)), complete.shape[1], np.float32)
+    tiles[:] = 0
+    tiles[:, :, : len(complete)] = complete.T
+    irregular = lines[incomplete]
+    return Shard(
+        tiles, len(complete), 0, irregular[by_pattern(irregular)] if len(irregular) else irregular, 0.0
+    )
+
+
 class OwnRows:
     """An engine in which each chain has rows of its own."""
 
     dtype = "float32"
     n_rows = N
+    spreads = SPREADS
 
     def __init__(self, X, keys, terms):
-        spreads = SPREADS[:, : X.shape[2]]
-        self._engines = {
-            key: engine_with_terms(rows, spreads, terms, self.dtype)
-            for key, rows in zip(keys, X, strict=True)
-        }
+        spreads = self.spreads[:, terms.piled]
+        self._shards = {key: shard_of(rows, spreads) for key, rows in zip(keys, X, strict=True)}
+        self._backend = backend_named(threads=1)
         self.keys = keys  # Of the chains that are being moved.
         self.terms = terms
 
     def draw(self, parameters, randomness):
         sums = []
         for n, key in enumerate(self.keys):
-            self._engines[key].terms = self.terms
             own = Parameters(*(array[n : n + 1] for array in parameters.arrays), parameters.tied)
-            engine = self._engines[key]
-            sums.append(
-                engine.expect(own) if randomness is None else engine.draw(own, randomness.of_chain(n))
-            )
-        return Sums(np.concatenate([each.packed for each in sums]), parameters.n_features)
+            own_randomness = None if randomness is None else randomness.of_chain(n)
+            sums.append(self._backend.sums(self._shards[key], own, self.terms, own_randomness).packed)
+        return Sums(np.concatenate(sums), parameters.n_features)
 
     def expect(self, parameters):
         return self.draw(parameters, None)
@@ -201,6 +214,27 @@ def worst_z(changes):
     return np.abs(changes.mean(axis=0)[error > 0] / error[error > 0]).max()
 
 
+def replicates(prior, covariance, floor, count, sizes, features, terms, hide):
+    """Parameters, rows and keys. The seed is fixed, so tests with the same setting can share them."""
+    rng = np.random.default_rng(0)
+    each = count // len(sizes.values) * (40 if terms.has_background else 1)  # Most are rejected.
+    drawn = [draw_joint(prior, covariance, floor, each, rng, k, features, terms, hide) for k in sizes.values]
+    X = np.concatenate([X for _, X in drawn])
+    kept = np.arange(len(X))
+    if terms.has_background:
+        # Passes take every row to lie within the background. A choice by the rows changes no posterior.
+        inside = np.flatnonzero(~(np.abs(X) > BACKGROUND_REACH).any(axis=(1, 2)))
+        kept = rng.permutation(inside)[:count]
+        assert len(kept) == count
+    members = [(batch, n) for batch, rows in drawn for n in range(len(rows))]
+    parameters, X = Parameters.stack([batch.take([n]) for batch, n in (members[i] for i in kept)]), X[kept]
+    keys = rng.integers(2**64, size=len(X), dtype=np.uint64)
+    return parameters, X, keys
+
+
+_DRAWN = {}
+
+
 def geweke(
     move, covariance, prior=FIXED, floor=0.0, count=6000, moves=4, hide=None, sizes=K, features=3, plain=True
 ):
@@ -209,20 +243,12 @@ def geweke(
     With three features, the indexing of a triangle first matters.
     Unless `plain`, the model has piles, rounding and a background.
     """
-    rng, sizes = np.random.default_rng(0), Sizes.of(sizes)
+    sizes = Sizes.of(sizes)
     terms = Terms(radial=COMPONENT_TYPES[covariance].radial) if plain else all_terms(features)
-    each = count // len(sizes.values) * (1 if plain else 40)  # Most are rejected.
-    drawn = [draw_joint(prior, covariance, floor, each, rng, k, features, terms, hide) for k in sizes.values]
-    X = np.concatenate([X for _, X in drawn])
-    kept = np.arange(len(X))
-    if not plain:
-        # Passes take every row to lie within the background. A choice by the rows changes no posterior.
-        inside = np.flatnonzero(~(np.abs(X) > BACKGROUND_REACH).any(axis=(1, 2)))
-        kept = rng.permutation(inside)[:count]
-        assert len(kept) == count
-    members = [(batch, n) for batch, rows in drawn for n in range(len(rows))]
-    parameters, X = Parameters.stack([batch.take([n]) for batch, n in (members[i] for i in kept)]), X[kept]
-    keys = rng.integers(2**64, size=len(X), dtype=np.uint64)
+    setting = (covariance, repr(prior), floor, count, hide, sizes.name, features, plain)
+    if setting not in _DRAWN:
+        _DRAWN[setting] = replicates(prior, covariance, floor, count, sizes, features, terms, hide)
+    parameters, X, keys = _DRAWN[setting]
     model = model_of(prior, covariance, floor, features, terms)
     chains = Chains(OwnRows(X, keys, terms), model, parameters.copy(), keys, sizes)
     for _ in range(moves):

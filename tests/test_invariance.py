@@ -15,8 +15,8 @@ from fastgmm.kernels.parameters import PLAIN_TERMS
 from fastgmm.kernels.sums import Sums
 from fastgmm.model.coordinates import Coordinates
 from fastgmm.model.sizes import Sizes
-from tests.joint import FIXED, LEARNT, draw_from, geweke, sweep, whole_choleskys, with_prior
-from tests.support import Z_LIMIT, as_parameters, engine_with_terms, random_mixture
+from tests.joint import FIXED, LEARNT, OwnRows, draw_from, geweke, sweep, whole_choleskys, with_prior
+from tests.support import Z_LIMIT, as_parameters, random_mixture
 
 # The second has the form of the default: a learnt scale, and a floor that often binds.
 priors = pytest.mark.parametrize(("prior", "floor"), [(FIXED, 0.0), (LEARNT, 0.2)], ids=["fixed", "learnt"])
@@ -217,10 +217,7 @@ def without(term, move):
 @pytest.mark.parametrize("term", ["piled", "steps", "background"])
 def test_a_forgotten_term_is_caught(term, move, monkeypatch):
     if term == "piled":
-        monkeypatch.setattr(
-            "tests.joint.engine_with_terms",
-            lambda X, spreads, *rest: engine_with_terms(X, 0 * spreads, *rest),
-        )
+        monkeypatch.setattr(OwnRows, "spreads", 0 * OwnRows.spreads)
     assert geweke(move if term == "piled" else without(term, move), "full", **REAL_DATA) > Z_LIMIT
 
 
