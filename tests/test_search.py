@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastgmm
+from benchmarks import workloads
 from fastgmm.inference.start.crowds import densest_crowd
 from fastgmm.sklearn import GaussianMixture
 from tests.support import CORNERS, blobs, corners, short_run
@@ -82,3 +83,19 @@ def test_reg_covar_bounds_the_variances_below(covariance):
     assert 0.1 <= variances.min() < 0.101
     tiny = GaussianMixture(3, covariance_type=covariance, random_state=0).fit(X * 4e-6)
     assert tiny.covariances_.max() < 2e-12
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_pair_that_only_all_rows_can_tell_apart_is_split(seed):
+    levels = np.indices((40, 16)).reshape(2, -1).T
+    truth = fastgmm.Mixture([1 / 3] * 3, [[9, 7.5], [10.6, 7.5], [28, 7.5]], [np.eye(2) * [4, 2]] * 3)
+    counts = np.random.default_rng(0).poisson(1e9 * np.exp(truth.log_prob(levels)))
+    posterior = short_run(levels, 3, counts=counts, rng=seed)
+    assert posterior.weights.mean().min() > 0.2
+
+
+def test_a_pair_whose_direction_no_sample_shows_is_split():
+    levels = np.indices((32, 32, 32)).reshape(3, -1).T
+    chances = np.exp(workloads.blobs("full-3x4", 1, 2)[1].log_prob((levels - 15.5) / 2))
+    counts = np.random.default_rng(0).multinomial(10**9, chances / chances.sum())
+    assert short_run(levels, 4, counts=counts).weights.mean().min() > 0.2

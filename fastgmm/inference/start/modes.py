@@ -115,6 +115,8 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
     best = settled[leader]
     if problem.engine.n_rows > len(search.rows) and problem.sizes.most > 1:
         best = refiner.with_rare_clusters(refiner.second_look(best))
+        if problem.sizes.fixed:
+            best = refiner.with_spare_components_used(best)
     next_door: dict[int, float] = {}
     if not problem.sizes.fixed:
         best, next_door = refiner.with_best_size(best)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fastgmm.data.rows import Rows
 from fastgmm.inference.laplace import find_map
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.start.births import best_birth
@@ -12,7 +13,7 @@ from fastgmm.inference.start.evidence import Evidence
 from fastgmm.inference.start.merges import rank_merges
 from fastgmm.inference.start.repairs import Repair, apply_repairs
 from fastgmm.inference.start.search import Search
-from fastgmm.inference.start.splits import rank_splits
+from fastgmm.inference.start.splits import rank_splits, split_lengthwise
 from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.coordinates import Coordinates
 
@@ -24,6 +25,7 @@ _EM_TOLERANCE = 1e-6  # A row.
 _SECOND_LOOK_CELLS = 1 << 21  # 16 MB.
 _MOST_BIRTHS = 8  # Each costs several passes over all rows.
 _MERGES_TRIED = 2
+_SPLITS_TRIED = 3  # Of each kind. Each costs up to a hundred passes over all rows.
 # EM stalls within this of a mode, for each row of the merged pair. A merge that loses more has lost.
 _STALL = 0.01
 
@@ -38,6 +40,7 @@ class Refiner:
         self._rng = rng
         self.evidence = Evidence(problem.model, problem.sizes, problem.engine.n_rows)
         self.sample = self._engine.encoding.rows(problem.data.survey.sample.copy(), self._engine.units)
+        self._second_look_rows = max(_SECOND_LOOK_CELLS // max(4, len(self.sample.values)), len(self.sample))
         self._steps = int(np.clip(_EM_ROWS // self._engine.workload, _FEWEST_STEPS, _MOST_STEPS))
 
     @property
@@ -50,10 +53,7 @@ class Refiner:
 
     def second_look(self, mode: Mode) -> Mode:
         """Clusters that overlap, or that are small and tight, may show only on a larger sample."""
-        count = max(_SECOND_LOOK_CELLS // max(4, len(self.sample.values)), len(self.sample))
-        values = self._engine.observations.sample(count, self._rng)
-        rows = self._engine.encoding.rows(values, self._engine.units)
-        search = Search(self._engine, rows, self.evidence, self._rng)
+        search = Search(self._engine, self._larger_sample(), self.evidence, self._rng)
         settled = search.settle(mode.parameters)
         found = search.improve(settled, long_shots=False)
         if found is settled:
@@ -65,6 +65,27 @@ class Refiner:
         for _ in range(_MOST_BIRTHS):
             found = self._with_birth(mode)
             if found is None:
+                break
+            mode = found
+        return mode
+
+    def with_spare_components_used(self, mode: Mode) -> Mode:
+        """Where K is fixed, split components while places are free and all rows support it.
+
+        A split's gain grows with the rows, so one that no sample pays for can still win by far.
+        """
+        while mode.size < self._most and self._engine.n_rows > self._second_look_rows:
+            top = self._at_top(mode)
+            # A sample may show which way to cut. If it does not, the longest axis is the best guess.
+            splits = rank_splits(
+                self._model, self._engine, self._larger_sample(), top, _MOST_STEPS, self._rng
+            )
+            heaviest = np.argsort(-top.counts, kind="stable")[:_SPLITS_TRIED]
+            splits = splits[:_SPLITS_TRIED] + [split_lengthwise(top.parameters, k) for k in heaviest]
+            # EM stalls on such splits, so each is taken to its top before it is judged.
+            trials = [self._at_top(self._with(top, [split])) for split in splits]
+            found = max([top, *trials], key=self.evidence)
+            if found is top:
                 break
             mode = found
         return mode
@@ -85,6 +106,10 @@ class Refiner:
             mode = max(by_size.values(), key=self.evidence)
         next_door = (size for size in (mode.size - 1, mode.size + 1) if size in by_size)
         return mode, {size: self.evidence(by_size[size]) - self.evidence(mode) for size in next_door}
+
+    def _larger_sample(self) -> Rows:
+        values = self._engine.observations.sample(self._second_look_rows, self._rng)
+        return self._engine.encoding.rows(values, self._engine.units)
 
     def _on_sample(self, mode: Mode) -> Mode:
         return mode._replace(counts=mode.counts * len(self.sample) / self._engine.n_rows)

@@ -1,6 +1,7 @@
 """Finds each component's best split in two, on the rows that are drawn to it."""
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from fastgmm.data.rows import Rows
 from fastgmm.engines.engine import Engine
@@ -16,6 +17,8 @@ from fastgmm.model.model import Model
 _ROWS_TO_CUT = 4096
 _ROWS_PER_FEATURE = 8
 _SCREENING_STEPS = 6  # Of EM, after which the most promising cut is plain.
+# In sds. Halves that lie much further from their centre would have shown on a sample.
+_HIDDEN_OFFSET = 0.4
 _CHUNK_CELLS = 1 << 19  # Of memberships, to bound memory.
 
 
@@ -77,6 +80,15 @@ def _draw_labels(engine: Engine, mode: Mode, rows: Rows, rng: np.random.Generato
         running = shares_of(engine, mode.parameters, rows[start : start + size]).cumsum(axis=0)
         labels.append(np.count_nonzero(running < 1 - rng.random(running.shape[1]), axis=0))
     return np.concatenate(labels)
+
+
+def split_lengthwise(parameters: Parameters, k: int) -> Repair:
+    """Two copies of a component, moved apart along its longest axis. No row is consulted."""
+    _, inverse_sds, axes = np.linalg.svd(block_diag(*parameters.each_cholesky()[0, k]))
+    pair = parameters.select([k, k])
+    pair.log_weights[:] -= np.log(2)
+    pair.means[0] += np.outer([-1, 1], _HIDDEN_OFFSET * axes[-1] / inverse_sds[-1])
+    return Repair(0.0, (int(k),), pair)
 
 
 def rank_splits(
