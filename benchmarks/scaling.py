@@ -60,7 +60,9 @@ def sweeps():
         )
         one = ratio(sweeper(X, mixture, threads=1).update, sweeper(X, mixture, threads=2).update)
         missing = ratio(sweeper(gaps, mixture).update, plain.update)
-        larger = ratio(sweeper(np.tile(X.astype(np.float32), (10, 1)), mixture).update, plain.update, 5)
+        # Exact copies would make each column's ends look like piles.
+        tenfold = np.concatenate([X.astype(np.float32) + copy / 1000 for copy in range(10)])
+        larger = ratio(sweeper(tenfold, mixture).update, plain.update, 5)
         for _ in range(50):
             plain.update()
         posterior = plain.posterior()
