@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fastgmm.data.rows import Rows
 from fastgmm.data.shards import Shard
 from fastgmm.kernels.layout import Array
+from fastgmm.kernels.neighbourhood import Proposals
 from fastgmm.kernels.parameters import Parameters, Randomness, Terms
 from fastgmm.kernels.sums import Sums
 
@@ -45,6 +46,17 @@ class Backend(ABC):
     @abstractmethod
     def sums(self, shard: Shard, parameters: Parameters, terms: Terms, randomness: Randomness | None) -> Sums:
         """One pass over a shard. Rows are drawn to components, or shared among them without `randomness`."""
+
+    def tallies(self, shard: Shard, proposals: Proposals, terms: Terms) -> Sums:
+        """The counts and log likelihoods of an expect pass, for many mixtures. Replace it to be quicker."""
+        return self.sums(shard, proposals.mixtures, terms, None).tallies()
+
+    @abstractmethod
+    def missing_information(self, shard: Shard, centre: Parameters, terms: Terms) -> Array:
+        """Of the shard's tiles, under one Gaussian mixture. `kernels.information` defines it.
+
+        It is a square matrix, with a line for each statistic of each component.
+        """
 
     @abstractmethod
     def least_likely(

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgmm.backends.base import Backend, RowScorer
-from fastgmm.backends.cpu_scorer import PARALLEL_FROM, CpuScorer, discounted
+from fastgmm.backends.cpu_nearby import inform_tiles, tally_tiles
+from fastgmm.backends.cpu_scorer import PARALLEL_FROM, CpuScorer
 from fastgmm.data.rows import lowest
 from fastgmm.data.shards import IRREGULAR_COST, Shard
 from fastgmm.kernels import irregular, passes
 from fastgmm.kernels.layout import LOG_LIKELIHOOD, TILE, Array
+from fastgmm.kernels.neighbourhood import Proposals
 from fastgmm.kernels.parameters import Parameters, Randomness, Terms
 from fastgmm.kernels.sums import Sums, sums_shape
 from fastgmm.kernels.threads import team
@@ -55,7 +57,7 @@ class CpuBackend(Backend):
         drawing = randomness is not None
         # The kernels' arguments from `log_weights` to `clock`. Each part lists its fields in their order.
         arguments = (
-            *discounted(parameters, terms).arrays,
+            *terms.discount(parameters).arrays,
             *terms,
             drawing,
             *(randomness or _UNUSED_RANDOMNESS),
@@ -123,6 +125,17 @@ class CpuBackend(Backend):
                     kernels.sum_stripes_in_parallel(*remaining_rows, *arguments, workers, out=out)
                 total = np.add.reduce(slots)
         return total
+
+    def tallies(self, shard: Shard, proposals: Proposals, terms: Terms) -> Sums:
+        if terms.radial is not None or not shard.n_rows:
+            return super().tallies(shard, proposals, terms)
+        total = tally_tiles(shard, proposals, terms, self.threads)
+        if len(shard.irregular):
+            total += super().tallies(shard._replace(tiles=shard.tiles[:0], n_rows=0), proposals, terms)
+        return total
+
+    def missing_information(self, shard: Shard, centre: Parameters, terms: Terms) -> Array:
+        return inform_tiles(shard, centre, terms, self.threads)
 
     def least_likely(
         self, shard: Shard, parameters: Parameters, terms: Terms, count: int

@@ -10,7 +10,6 @@ from fastgmm.kernels.imputation import FILL_WITH_DRAWS, FILL_WITH_MEANS, LEAVE_G
 from fastgmm.kernels.layout import TILE, Array
 from fastgmm.kernels.parameters import Parameters, Terms
 from fastgmm.kernels.prediction import LOG_DENSITY, LOG_MEAN, LOG_VARIANCE, MEMBERSHIP
-from fastgmm.kernels.rounding import grid_masses
 from fastgmm.kernels.threads import team
 
 # Multiplications below which waking threads costs more than it saves. Those of a tile go 16 at a time.
@@ -18,14 +17,6 @@ PARALLEL_FROM = 1 << 20
 _TILES_PARALLEL_FROM = 16 * PARALLEL_FROM
 # Below this standardised log density, float32 has too few digits left for a row's memberships.
 _TOO_FAR_FOR_FLOAT32 = -1000.0
-
-
-def discounted(parameters: Parameters, terms: Terms) -> Parameters:
-    """With each weight divided by its component's grid mass, as the kernels should score it."""
-    if not len(terms.steps):
-        return parameters
-    log_masses, _ = grid_masses(parameters.precision_cholesky, terms.steps)
-    return parameters.with_log_weights(parameters.log_weights - log_masses.sum(axis=2))
 
 
 def _incomplete(lines: Array) -> tuple[Array, Array]:
@@ -39,7 +30,7 @@ class CpuScorer(RowScorer):
     """Its private methods return results in the lines that `kernels.prediction` names."""
 
     def __init__(self, draws: Parameters, terms: Terms, dtype: str, threads: int | None) -> None:
-        self._draws = discounted(draws, terms)
+        self._draws = terms.discount(draws)
         self._terms = terms
         self._dtype = dtype
         self._threads = threads

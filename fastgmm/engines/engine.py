@@ -17,6 +17,7 @@ from fastgmm.data.shards import IRREGULAR_COST, Shard, build_shards
 from fastgmm.data.table import ArrayTable, Result
 from fastgmm.data.units import Units
 from fastgmm.kernels.layout import Array
+from fastgmm.kernels.neighbourhood import Changes, Neighbourhood, Proposals
 from fastgmm.kernels.parameters import Parameters, Randomness, Terms
 from fastgmm.kernels.radial import Radial
 from fastgmm.kernels.sums import Sums, sums_shape
@@ -27,6 +28,8 @@ COARSEST = 1024.0
 # float32 resolves a probability to 2 ** -24. On this many rows, that matters for a log weight below this.
 _MANY_ROWS = 100_000
 _SLIGHT_LOG_WEIGHT = -10.0
+# All that a tally leaves out changes a log likelihood by less than this.
+MOST_LEFT_OUT = 0.02
 
 # What is to be done with each shard. It travels to Dask workers, so it must pickle.
 ShardJob = Callable[[Backend, Shard], Result]
@@ -36,6 +39,17 @@ def _sums(
     parameters: Parameters, terms: Terms, randomness: Randomness | None, backend: Backend, shard: Shard
 ) -> Sums:
     return backend.sums(shard, parameters, terms, randomness)
+
+
+def _tallies(near: Proposals, others: Parameters, terms: Terms, backend: Backend, shard: Shard) -> Sums:
+    parts = [backend.tallies(shard, near, terms)] if near.mixtures.batch else []
+    if others.batch:
+        parts.append(backend.sums(shard, others, terms, None).tallies())
+    return Sums(np.concatenate([part.packed for part in parts]), 0)
+
+
+def _missing_information(centre: Parameters, terms: Terms, backend: Backend, shard: Shard) -> Array:
+    return backend.missing_information(shard, centre, terms)
 
 
 def _least_likely(
@@ -80,9 +94,11 @@ class Engine:
         self.encoding = encoding
         self.terms = encoding.terms(units, radial)
         self.n_rows = observations.total  # With repeats, and without rows that have nothing observed.
+        self.n_regular = observations.n_kept - observations.n_irregular
         # A pass costs as much as one over this many complete rows.
         self.workload = observations.n_kept + (IRREGULAR_COST - 1) * observations.n_irregular
         self.passes = 0  # One for each mixture of a batch.
+        self.reads = 1  # One for each batch, and for each time that the shards are made.
         self.effort = Effort()
         self.on_pass: Callable[[], None] | None = None  # Keeps a progress bar alive.
         self.dtype = "float64" if precision == "float64" else "float32"
@@ -105,6 +121,7 @@ class Engine:
         if self._may_use_float64:
             self.dtype = "float64"
             self._may_use_float64 = False
+            self.reads += 1
             self._load()
 
     def ensure_precision(self, coarseness: float) -> None:
@@ -127,16 +144,35 @@ class Engine:
         return self._pass(parameters, None)
 
     def _pass(self, parameters: Parameters, randomness: Randomness | None) -> Sums:
-        self.passes += parameters.batch
+        by_shard = self._read(functools.partial(_sums, parameters, self.terms, randomness), parameters.batch)
+        return functools.reduce(operator.add, by_shard)
+
+    def tally(self, mixtures: Parameters, neighbourhood: Neighbourhood) -> Sums:
+        """The counts and log likelihoods of many mixtures. It is quick for those in the neighbourhood."""
+        changes = Changes.between(neighbourhood.centre, mixtures, self.terms)
+        inside = neighbourhood.holds(changes)
+        allowance = MOST_LEFT_OUT / self.n_rows
+        near = Proposals(mixtures.take(inside), changes.coefficients[inside], neighbourhood, allowance)
+        job = functools.partial(_tallies, near, mixtures.take(~inside), self.terms)
+        tallies = functools.reduce(operator.add, self._read(job, mixtures.batch))
+        return tallies[np.argsort(~inside, kind="stable").argsort()]
+
+    def missing_information(self, centre: Parameters) -> Array:
+        """See `Backend.missing_information`. Irregular rows are taken to be like the others."""
+        by_shard = self._read(functools.partial(_missing_information, centre, self.terms), 1)
+        return functools.reduce(operator.add, by_shard) * (self.n_rows / self.n_regular)
+
+    def _read(self, job: ShardJob[Result], mixtures: int) -> Iterator[Result]:
+        """As `_each`, and counted."""
+        self.passes += mixtures
+        self.reads += 1
         if self.on_pass is not None:
             self.on_pass()
-        by_shard = self._each(functools.partial(_sums, parameters, self.terms, randomness))
-        return functools.reduce(operator.add, by_shard)
+        return self._each(job)
 
     def least_likely(self, parameters: Parameters, count: int) -> Rows:
         """The standardised rows that the components explain worst; worst first."""
-        self.passes += 1
-        by_shard = self._each(functools.partial(_least_likely, parameters, self.terms, count))
+        by_shard = self._read(functools.partial(_least_likely, parameters, self.terms, count), 1)
         rows, _ = functools.reduce(lambda worst, part: lowest([worst, part], count), by_shard)
         return Rows.of_lines(np.ascontiguousarray(rows.T), parameters.n_features)
 

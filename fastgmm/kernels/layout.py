@@ -6,6 +6,7 @@ and then a line of spreads for each column in `Terms.piled`.
 `kernels.parameters` describes what a pass takes, and `kernels.sums` what it returns.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,17 @@ SCALE = 3  # The sum of its rows' precision scales (see `kernels.radial`). For a
 FIRST = 4  # Then come D first moments, the second as (blocks, width, width), and D counts of missing cells.
 
 
-def empty_tiles(count: int, lines: int, dtype: Any) -> Array:
-    """Tiles that start on a cache line; a vector that straddles two costs two loads."""
-    size = count * lines * TILE * np.dtype(dtype).itemsize
-    raw = np.empty(size + CACHE_LINE, np.uint8)
+def _aligned(shape: tuple[int, ...], dtype: Any, allocate: Any) -> Array:
+    """An array that starts on a cache line; a vector that straddles two costs two loads."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = allocate(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
-    return raw[start : start + size].view(dtype).reshape(count, lines, TILE)
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    return _aligned(shape, dtype, np.zeros)
+
+
+def empty_tiles(count: int, lines: int, dtype: Any) -> Array:
+    return _aligned((count, lines, TILE), dtype, np.empty)

@@ -2,7 +2,7 @@
 
 from numpy import int32, uint64
 
-from fastgmm.kernels.jit import helper
+from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.layout import FIRST, SCALE, TILE, Array
 from fastgmm.kernels.scoring import LABEL
 from fastgmm.kernels.squares import (
@@ -11,7 +11,7 @@ from fastgmm.kernels.squares import (
     fold_square,
     fold_triangle,
     totals,
-    transpose_square,
+    transpose_tile,
 )
 from fastgmm.kernels.vector import (
     NARROW,
@@ -98,9 +98,7 @@ def add_labelled(
     diagonal = last == 1  # The second moment then takes one line.
     transposed = rows[0]
     offsets = rows[1]
-    for part in range(parts):
-        for group in range(TILE // NARROW):
-            transpose_square(tile, transposed, part * NARROW, group * NARROW)
+    transpose_tile(tile, transposed)
     for row in range(n_rows):
         label = uint64(int32(lines[LABEL, row]))
         count = members[label, TILE]
@@ -129,7 +127,7 @@ def add_labelled(
             store(padded, (k, 0, j), second)
         for part in range(0 if diagonal else parts):
             for earlier in range(part + 1):
-                add_outer_products(offsets, count, padded, (k, part * NARROW, earlier * NARROW))
+                add_outer_products(offsets, offsets, count, padded, (k, part * NARROW, earlier * NARROW))
 
 
 @helper
@@ -158,3 +156,11 @@ def recentre(sums: Array, shift: Array, width: int) -> None:
             sums[FIRST + features + i * width + column] += moved
     for i in range(features):
         sums[FIRST + i] -= sums[SCALE] * shift[i]
+
+
+@kernel
+def recentre_all(sums: Array, shifts: Array, width: int) -> None:
+    """`recentre` every component of a batch."""
+    for n in range(len(sums)):
+        for k in range(sums.shape[1]):
+            recentre(sums[n, k], shifts[n, k], width)

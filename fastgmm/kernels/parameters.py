@@ -11,6 +11,7 @@ from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import diagonals
 from fastgmm.kernels.radial import Radial
 from fastgmm.kernels.random import STREAM_WORDS
+from fastgmm.kernels.rounding import grid_masses
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +133,18 @@ class Terms(NamedTuple):
     @property
     def has_background(self) -> bool:
         return len(self.background) > 0
+
+    @property
+    def far_score(self) -> float:
+        """The background's log weight plus its log density, at a complete row."""
+        return float(self.background.sum()) if self.has_background else -np.inf
+
+    def discount(self, parameters: Parameters) -> Parameters:
+        """With each weight divided by its component's grid mass, as the kernels should score it."""
+        if not len(self.steps):
+            return parameters
+        log_masses, _ = grid_masses(parameters.precision_cholesky, self.steps)
+        return parameters.with_log_weights(parameters.log_weights - log_masses.sum(axis=2))
 
 
 PLAIN_TERMS = Terms()

@@ -9,14 +9,14 @@ from fastgmm.kernels import assignment, moments, random, scoring, spreads
 from fastgmm.kernels.assignment import CUTOFF
 from fastgmm.kernels.background import admit_background, expect_far_rows, label_far_rows, log_level
 from fastgmm.kernels.elementary import LN2, LOG2E
-from fastgmm.kernels.jit import helper, inlined, kernel, parallel_kernel
+from fastgmm.kernels.jit import helper, kernel, parallel_kernel
 from fastgmm.kernels.layout import CACHE_LINE, COUNT, FAR, LOG_LIKELIHOOD, PITCH, SCALE, TILE, Array
 from fastgmm.kernels.radial import count_shares, reshape_scores, scale_by_draws, scale_by_means
 from fastgmm.kernels.random import STREAM_WORDS
 from fastgmm.kernels.scoring import LINES, LIVE, UNIFORM
 from fastgmm.kernels.scratch import zeros
 from fastgmm.kernels.squares import SIDE
-from fastgmm.kernels.vector import NARROW
+from fastgmm.kernels.vector import NARROW, whole_vectors
 
 # Up to this many sums, masking whole vectors beats visiting rows one at a time.
 _FEW_SUMS = 100
@@ -52,11 +52,6 @@ class Scratch(NamedTuple):
     padded: Array  # Each component's sums over the stripe.
 
 
-@inlined
-def _whole_vectors(size: int) -> int:
-    return (size + NARROW - 1) // NARROW * NARROW
-
-
 @kernel
 def _pack(tiles: Array, log_weights: Array, means: Array, precision_cholesky: Array, piled: Array) -> Packed:
     chains, components, features = means.shape
@@ -67,7 +62,7 @@ def _pack(tiles: Array, log_weights: Array, means: Array, precision_cholesky: Ar
         lost=zeros((chains, components), means),
         charges=zeros((chains, components, len(piled)), tiles),
         rounded_means=zeros((chains, components, features), tiles),
-        padded_means=zeros((chains, components, _whole_vectors(features)), means),
+        padded_means=zeros((chains, components, whole_vectors(features)), means),
     )
     for chain in range(chains):
         cholesky = precision_cholesky[chain]
@@ -86,7 +81,7 @@ def _pack(tiles: Array, log_weights: Array, means: Array, precision_cholesky: Ar
 def _make_scratch(tiles: Array, means: Array, width: int, by_label: bool, gaussian: bool) -> Scratch:
     """Arrays for a way of summing that is not in use are empty."""
     _, components, features = means.shape
-    stride = _whole_vectors(features)
+    stride = whole_vectors(features)
     overhang = SIDE if width > 1 else 0
     folded_size = scoring.packed_size(features + overhang, width + overhang) + NARROW
     return Scratch(
@@ -98,7 +93,7 @@ def _make_scratch(tiles: Array, means: Array, width: int, by_label: bool, gaussi
         spread_totals=zeros((components, tiles.shape[1] - features), means),
         folded=zeros((folded_size, CACHE_LINE // tiles.itemsize), tiles),
         compact=zeros(
-            (0 if by_label else components, _whole_vectors(scoring.packed_size(features, width))), means
+            (0 if by_label else components, whole_vectors(scoring.packed_size(features, width))), means
         ),
         members=zeros((components + 1 if by_label else 0, TILE + _MEMBERS_PADDING), int32(0)),
         rows=zeros((2, TILE if by_label else 0, stride), means),

@@ -7,7 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastgmm.kernels.layout import TILE
+from fastgmm.kernels.jit import helper
+from fastgmm.kernels.layout import TILE, Array
 from fastgmm.kernels.vector import NARROW, Vector, emit_fma, register, shuffle
 
 SIDE = 4  # Of the squares of `fold_square`.
@@ -22,7 +23,7 @@ def _pointer(context: Any, builder: Any, kind: Any, value: Any, index: list[Any]
 
 
 @intrinsic
-def transpose_square(_: Any, tile: Any, rows: Any, feature: Any, row: Any) -> Any:
+def _transpose_square(_: Any, tile: Any, rows: Any, feature: Any, row: Any) -> Any:
     """Copy the square at tile[feature, row] to rows[row, feature], in float64.
 
     Past the tile's last feature, the last is repeated.
@@ -56,27 +57,35 @@ def transpose_square(_: Any, tile: Any, rows: Any, feature: Any, row: Any) -> An
     return types.void(tile, rows, types.intp, types.intp), generate
 
 
+@helper
+def transpose_tile(tile: Array, rows: Array) -> None:
+    """Copy a tile to row-major float64 `rows`, whose length is in whole vectors."""
+    for part in range(rows.shape[1] // NARROW):
+        for group in range(TILE // NARROW):
+            _transpose_square(tile, rows, part * NARROW, group * NARROW)
+
+
 @intrinsic
-def add_outer_products(_: Any, rows: Any, count: Any, sums: Any, corner: Any) -> Any:
+def add_outer_products(_: Any, left: Any, right: Any, count: Any, sums: Any, corner: Any) -> Any:
     """Add the products of the first `count` rows to one square of sums, held in registers meanwhile.
 
-    With `corner` (k, i, j), sums[k, i + a, j + b] gains each row's rows[r, i + a] * rows[r, j + b].
+    With `corner` (k, i, j), sums[k, i + a, j + b] gains each row's left[r, i + a] * right[r, j + b].
     """
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        k, i, j = cgutils.unpack_tuple(builder, values[3])
+        k, i, j = cgutils.unpack_tuple(builder, values[4])
         lines = [builder.add(i, i.type(step)) for step in range(NARROW)]
-        addresses = [_pointer(context, builder, sums, values[2], [k, line, j], _LINE) for line in lines]
+        addresses = [_pointer(context, builder, sums, values[3], [k, line, j], _LINE) for line in lines]
         running = [
             cgutils.alloca_once_value(builder, builder.load(at, align=8, typ=_LINE)) for at in addresses
         ]
-        with cgutils.for_range(builder, values[1]) as loop:
+        with cgutils.for_range(builder, values[2]) as loop:
             across = builder.load(
-                _pointer(context, builder, rows, values[0], [loop.index, j], _LINE), align=8, typ=_LINE
+                _pointer(context, builder, right, values[1], [loop.index, j], _LINE), align=8, typ=_LINE
             )
             for line, slot in zip(lines, running, strict=True):
                 down = builder.load(
-                    _pointer(context, builder, rows, values[0], [loop.index, line], _LINE.element)
+                    _pointer(context, builder, left, values[0], [loop.index, line], _LINE.element)
                 )
                 single = builder.insert_element(_LINE(ir.Undefined), down, ir.IntType(32)(0))
                 builder.store(
@@ -87,7 +96,7 @@ def add_outer_products(_: Any, rows: Any, count: Any, sums: Any, corner: Any) ->
             builder.store(builder.load(slot), address, align=8)
         return context.get_dummy_value()
 
-    return types.void(rows, types.intp, sums, types.UniTuple(types.intp, 3)), generate
+    return types.void(left, right, types.intp, sums, types.UniTuple(types.intp, 3)), generate
 
 
 def _square_folder(on_diagonal: bool) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.kernels.layout import COUNT, FAR, FIRST, LOG_LIKELIHOOD, SCALE, Array
+from fastgmm.kernels.moments import recentre_all
 from fastgmm.kernels.parameters import Parameters
 
 
@@ -23,6 +24,17 @@ class Sums:
     @classmethod
     def zeros(cls, parameters: Parameters) -> "Sums":
         return cls(np.zeros(sums_shape(parameters)), parameters.n_features)
+
+    @classmethod
+    def of_tallies(cls, counts: Array, log_likelihood: Array, far: Array) -> "Sums":
+        """Sums without moments, as if there were no features. A trace needs no more."""
+        sums = cls(np.zeros((*counts.shape, FIRST)), 0)
+        sums.counts[:] = counts
+        sums.set_totals(log_likelihood, far)
+        return sums
+
+    def tallies(self) -> "Sums":
+        return Sums.of_tallies(self.counts, self.log_likelihood, self.far)
 
     @property
     def log_likelihood(self) -> Array:
@@ -72,6 +84,12 @@ class Sums:
         self.packed[..., [LOG_LIKELIHOOD, FAR]] = 0
         self.packed[..., 0, LOG_LIKELIHOOD] = log_likelihood
         self.packed[..., 0, FAR] = far
+
+    def moved(self, shifts: Array) -> "Sums":
+        """One mixture's sums, restated about its means plus each of `shifts`, shaped (batch, K, D)."""
+        moved = Sums(self.packed.repeat(len(shifts), axis=0), self.n_features)
+        recentre_all(moved.packed, shifts, self.lower_second.shape[-1])
+        return moved
 
     def __getitem__(self, index: Any) -> "Sums":
         """Some mixtures, or some of their components."""

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from fastgmm.kernels.jit import inlined
 from fastgmm.kernels.layout import TILE
 
 NARROW = 8  # Lanes of the vectors that run along a row's features or components.
@@ -54,6 +55,17 @@ def has_fused_multiply_add() -> bool:
 def _wide(dtype: Any) -> Vector:
     """Four registers' worth, so that each operation keeps several pipelines busy."""
     return Vector(dtype, (2048 if "+avx512f" in _target()[2] else 1024) // dtype.bitwidth)
+
+
+def lanes_of(dtype: Any) -> int:
+    """As `lanes`, for Python."""
+    return _wide(from_dtype(dtype)).lanes
+
+
+@inlined
+def whole_vectors(size: int) -> int:
+    """Rounded up to a multiple of NARROW."""
+    return (size + NARROW - 1) // NARROW * NARROW
 
 
 def shuffle(builder: Any, value: Any, order: Any, other: Any = None) -> Any:
@@ -240,10 +252,25 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = context.get_value_type(Vector(array.dtype, vector.lanes))
         value = values[2]
-        if array.dtype != vector.dtype:
+        if array.dtype.bitwidth > vector.dtype.bitwidth:
             value = builder.fpext(value, kind)
+        elif array.dtype.bitwidth < vector.dtype.bitwidth:
+            value = builder.fptrunc(value, kind)
         pointer = builder.bitcast(_address(context, builder, signature, values), kind.as_pointer())
         builder.store(value, pointer, align=4)
+        return context.get_dummy_value()
+
+    return types.void(array, index, vector), generate
+
+
+@intrinsic
+def add_into(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Add the lanes to the array, which has their type, from array[index] on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(vector)
+        pointer = builder.bitcast(_address(context, builder, signature, values), kind.as_pointer())
+        builder.store(builder.fadd(builder.load(pointer, align=4, typ=kind), values[2]), pointer, align=4)
         return context.get_dummy_value()
 
     return types.void(array, index, vector), generate

@@ -1,0 +1,94 @@
+"""The passes of the CPU back end that work about a centre. They take a shard's tiles alone."""
+
+import math
+
+import numpy as np
+
+from fastgmm.backends.cpu_scorer import PARALLEL_FROM
+from fastgmm.data.shards import Shard
+from fastgmm.kernels import information, tallies
+from fastgmm.kernels.centre import Centre, pack_centre
+from fastgmm.kernels.elementary import LOG2E
+from fastgmm.kernels.layout import Array, aligned_zeros
+from fastgmm.kernels.neighbourhood import Proposals, statistics_size
+from fastgmm.kernels.parameters import Parameters, Terms
+from fastgmm.kernels.sums import Sums
+from fastgmm.kernels.threads import team
+from fastgmm.kernels.vector import NARROW, lanes_of
+
+# A shard is cut into as many stripes as these limits allow, whatever the threads.
+_MOST_STRIPES = 128
+_FEWEST_STRIPE_TILES = 8
+_RESULT_BYTES = 1 << 25  # Of all stripes, though two may take more.
+
+
+def _stripes(shard: Shard, result_cells: int) -> tuple[int, int]:
+    """How many stripes there are, and how many tiles each has."""
+    most = int(np.clip(_RESULT_BYTES // (8 * result_cells), 2, _MOST_STRIPES)) // 2 * 2
+    stripe_tiles = max(_FEWEST_STRIPE_TILES, math.ceil(len(shard.tiles) / most))
+    return math.ceil(len(shard.tiles) / stripe_tiles), stripe_tiles
+
+
+def _packed(shard: Shard, centre: Parameters, terms: Terms) -> Centre:
+    return pack_centre(shard.tiles, *terms.discount(centre).arrays, terms.piled)
+
+
+def _in_lanes(coefficients: Array, dtype: np.dtype) -> Array:
+    """Changes as `tallies.tally_stripes` takes them. Spare lanes hold the centre itself."""
+    batch, components, size = coefficients.shape
+    lanes = lanes_of(dtype)
+    changes = aligned_zeros((math.ceil(batch / lanes), components, size, lanes), dtype)
+    for vector, first in zip(changes, range(0, batch, lanes), strict=True):
+        some = coefficients[first : first + lanes]
+        vector[..., : len(some)] = np.moveaxis(some, 0, -1) * LOG2E
+    return changes
+
+
+def tally_tiles(shard: Shard, proposals: Proposals, terms: Terms, threads: int | None) -> Sums:
+    centre, reach = proposals.neighbourhood
+    batch, components, size = proposals.coefficients.shape
+    changes = _in_lanes(proposals.coefficients, shard.tiles.dtype)
+    shape = (components + 2, len(changes) * changes.shape[3])
+    stripes, stripe_tiles = _stripes(shard, math.prod(shape))
+    tops = np.zeros(stripes)
+    settled = np.zeros((stripes, components, math.ceil(size / NARROW) * NARROW))
+    out = np.zeros((stripes, *shape))
+
+    rows = (shard.tiles, shard.n_rows, stripe_tiles)
+    model = (_packed(shard, centre, terms), reach, terms.far_score, proposals.allowance, changes)
+    with team(1 if stripes == 1 else threads) as workers:
+        if workers == 1:
+            tallies.tally_stripes(*rows, *model, 0, stripes, tops, settled, out)
+        else:
+            tallies.tally_stripes_in_parallel(*rows, *model, workers, tops, settled, out)
+
+    statistics = settled.sum(axis=0)[:, :size]
+    *counts, far, log_likelihood = out.sum(axis=0)[:, :batch]
+    log_likelihood += tops.sum() + np.einsum("nks,ks->n", proposals.coefficients, statistics)
+    return Sums.of_tallies(np.transpose(counts) + statistics[:, 0], log_likelihood, far)
+
+
+def inform_tiles(shard: Shard, centre: Parameters, terms: Terms, threads: int | None) -> Array:
+    components = centre.n_components
+    size = statistics_size(centre, terms)
+    side = math.ceil(size / NARROW) * NARROW
+    down, across = np.tril_indices(components)
+    stripes, stripe_tiles = _stripes(shard, len(down) * side * side)
+    out = np.zeros((stripes, len(down), side, side))
+
+    arguments = (shard.tiles, shard.n_rows, stripe_tiles, _packed(shard, centre, terms), terms.far_score)
+    small = stripes <= 1 or shard.n_rows * size * size < PARALLEL_FROM
+    with team(1 if small else threads) as workers:
+        if workers == 1:
+            information.inform_stripes(*arguments, 0, stripes, out)
+        else:
+            information.inform_stripes_in_parallel(*arguments, workers, out)
+
+    blocks = out.sum(axis=0)[:, :size, :size]
+    own = np.tril(blocks[down == across])
+    blocks *= -1  # A row in one component is not in the other.
+    blocks[down == across] = own + np.tril(own, -1).swapaxes(1, 2)
+    matrix = np.empty((components, size, components, size))
+    matrix[across, :, down] = blocks.swapaxes(1, 2)
+    matrix[down, :, across] = blocks
+    return matrix.reshape(components * size, -1)
