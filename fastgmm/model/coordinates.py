@@ -35,9 +35,20 @@ class Coordinates:
         self._components.write(points[:, self._weights.size :], result)
         return result
 
+    def at(self, points: Array) -> Parameters:
+        """The mode, with its moving components at each of `points`."""
+        return self.write(points, self.mode.repeat(len(points)))
+
+    def log_density(self, parameters: Parameters, sums: Sums) -> Array:
+        """Up to a constant, from an expect or tally pass at `parameters`."""
+        log_prior = self._components.log_prior(parameters) + self._weights.log_prior(parameters)
+        return sums.log_likelihood + log_prior
+
+    def gradient(self, parameters: Parameters, sums: Sums) -> Array:
+        """Of the log density, from an expect pass at `parameters`."""
+        parts = [self._weights.gradient(parameters, sums), self._components.gradient(parameters, sums)]
+        return np.concatenate(parts, axis=1)
+
     def density(self, parameters: Parameters, sums: Sums) -> tuple[Array, Array]:
-        """The log density, up to a constant, and its gradient, from an expect pass at `parameters`."""
-        weights_prior, by_weights = self._weights.density(parameters, sums)
-        components_prior, by_components = self._components.density(parameters, sums)
-        value = sums.log_likelihood + components_prior + weights_prior
-        return value, np.concatenate([by_weights, by_components], axis=1)
+        """The log density and its gradient."""
+        return self.log_density(parameters, sums), self.gradient(parameters, sums)

@@ -21,8 +21,9 @@ class Patch(ABC):
         """Move these parameters to the points, in place."""
 
     @abstractmethod
-    def density(self, parameters: Parameters, sums: Sums) -> tuple[Array, Array]:
-        """The log prior of the points, Jacobian included, and the gradient of that plus the log likelihood.
+    def log_prior(self, parameters: Parameters) -> Array:
+        """Of the points, Jacobian included, up to a constant."""
 
-        `sums` are from an expect pass at `parameters`.
-        """
+    @abstractmethod
+    def gradient(self, parameters: Parameters, sums: Sums) -> Array:
+        """Of the log prior plus the log likelihood. `sums` are from an expect pass at `parameters`."""

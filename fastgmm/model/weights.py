@@ -73,10 +73,13 @@ class _WeightPatch(Patch):
         correction = log_total - np.logaddexp.reduce(logits, axis=1)
         parameters.log_weights[:, self._moving] = logits + correction[:, None]
 
-    def density(self, parameters: Parameters, sums: Sums) -> tuple[Array, Array]:
+    def log_prior(self, parameters: Parameters) -> Array:
+        # The Jacobian raises the Dirichlet's powers by 1.
+        return self._concentration * parameters.log_weights[:, self._moving].sum(1)
+
+    def gradient(self, parameters: Parameters, sums: Sums) -> Array:
         log_weights = parameters.log_weights[:, self._moving]
         shares = np.exp(log_weights - np.logaddexp.reduce(log_weights, axis=1, keepdims=True))
-        # The Jacobian raises the Dirichlet's powers by 1.
         powers = sums.counts[:, self._moving] + self._concentration
         by_logits = powers - shares * powers.sum(1, keepdims=True)
-        return self._concentration * log_weights.sum(1), np.einsum("jk,nk->nj", self._to_weights, by_logits)
+        return np.einsum("jk,nk->nj", self._to_weights, by_logits)

@@ -87,15 +87,20 @@ class GaussianPatch(Patch):
         diagonal[:] = (self._prior.floor + np.exp(self._log_excess + diagonal)) ** -0.5
         parameters.precision_cholesky[:, self._matrices] = triangles @ self._unit
 
-    def density(self, parameters: Parameters, sums: Sums) -> tuple[Array, Array]:
+    def log_prior(self, parameters: Parameters) -> Array:
+        diagonal = diagonals(parameters.precision_cholesky)[:, self._matrices]
+        scale_term, _ = self._prior.scale_terms(parameters.precision_cholesky)
+        for_means = self._prior.log_prob_of_means(parameters.means[:, self._moving]).sum(1)
+        for_diagonal = (self._powers * np.log(diagonal) + np.log(self._excess(diagonal))).sum((1, 2, 3))
+        return scale_term + for_means + for_diagonal
+
+    def gradient(self, parameters: Parameters, sums: Sums) -> Array:
         prior = self._prior
         means = parameters.means[:, self._moving]
         cholesky = parameters.precision_cholesky[:, self._matrices]
         diagonal = diagonals(cholesky)
         excess = self._excess(diagonal)
-        scale_term, scale = prior.scale_terms(parameters.precision_cholesky)
-        log_prior = scale_term + prior.log_prob_of_means(means).sum(1)
-        log_prior += (self._powers * np.log(diagonal) + np.log(excess)).sum((1, 2, 3))
+        _, scale = prior.scale_terms(parameters.precision_cholesky)
 
         # The gradient in a mean: its precision times the first moment, plus the prior's pull.
         by_means = _transposed(cholesky) @ (cholesky @ self._in_blocks(sums.first[:, self._moving]))
@@ -113,7 +118,7 @@ class GaussianPatch(Patch):
         if len(prior.steps):
             by_diagonal -= self._grid_slopes(parameters, sums) / diagonal
         by_diagonal[:] = 1 - 0.5 * by_diagonal * excess * diagonal**3
-        return log_prior, self._join(_transposed(self._to_means) @ by_means, by_triangles * self._sds)
+        return self._join(_transposed(self._to_means) @ by_means, by_triangles * self._sds)
 
     def _grid_slopes(self, parameters: Parameters, sums: Sums) -> Array:
         """The derivative of all observed cells' log grid masses, in the log of W's diagonal."""
