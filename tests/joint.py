@@ -18,6 +18,7 @@ from benchmarks import naive
 from fastgmm.backends import backend_named
 from fastgmm.data.shards import Shard
 from fastgmm.data.units import Units, by_pattern
+from fastgmm.engines.engine import Engine
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.kernels.layout import empty_tiles
@@ -78,7 +79,7 @@ def model_of(prior, covariance, floor, features=2, terms=PLAIN_TERMS):
 def draw_from(chains, sums):
     """The second half of a sweep, for planting a bug in the first."""
     chains.model.draw_in_place(chains.parameters, sums, chains.randomness)
-    chains.move_to(chains.parameters, drawn=sums)
+    chains.move_to(chains.parameters, counted=sums)
 
 
 def sweep(chains):
@@ -153,6 +154,17 @@ class OwnRows:
 
     def expect(self, parameters):
         return self.draw(parameters, None)
+
+    def tally(self, mixtures, neighbourhood):
+        pools = np.arange(mixtures.batch).reshape(len(self.keys), -1)
+        tallies = []
+        for key, pool in zip(self.keys, pools, strict=True):
+            self._shard = self._shards[key]
+            tallies.append(Engine.tally(self, mixtures.take(pool), neighbourhood).packed)
+        return Sums(np.concatenate(tallies), 0)
+
+    def _read(self, job, _):
+        return [job(self._backend, self._shard)]
 
     def ensure_precision(self, coarseness):
         pass
@@ -236,7 +248,17 @@ _DRAWN = {}
 
 
 def geweke(
-    move, covariance, prior=FIXED, floor=0.0, count=6000, moves=4, hide=None, sizes=K, features=3, plain=True
+    move,
+    covariance,
+    prior=FIXED,
+    floor=0.0,
+    count=6000,
+    moves=4,
+    hide=None,
+    sizes=K,
+    features=3,
+    plain=True,
+    least_moved=0.5,
 ):
     """The largest z-score among the changes that `move(chains)` makes in the statistics.
 
@@ -254,5 +276,5 @@ def geweke(
     for _ in range(moves):
         move(chains)
     moved = (chains.parameters.means[:, 0] != parameters.means[:, 0]).any(axis=1)
-    assert moved.mean() > 0.5 / len(sizes.values), "a move that goes nowhere would pass"
+    assert moved.mean() > least_moved / len(sizes.values), "a move that goes nowhere would pass"
     return worst_z(statistics(chains.parameters, X) - statistics(parameters, X))

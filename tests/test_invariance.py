@@ -5,11 +5,12 @@ import dataclasses
 import numpy as np
 import pytest
 
-from fastgmm.inference.laplace import Laplace
+from fastgmm.inference.laplace import LowRankLaplace
 from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.moves.collapsed import Collapsed
 from fastgmm.inference.moves.gibbs import GibbsSweep
-from fastgmm.inference.moves.ridge import Ridge
+from fastgmm.inference.ridge import Ridge
+from fastgmm.inference.whitening import Whitening
 from fastgmm.kernels.conjugate import propose_precisions
 from fastgmm.kernels.parameters import PLAIN_TERMS
 from fastgmm.kernels.sums import Sums
@@ -30,7 +31,8 @@ def collapsed_move(chains, counts=(2.0, 1.5, 2.5), coordinates_type=Coordinates,
     coordinates = coordinates_type(chains.model, mode, np.array(counts))
     directions = np.linalg.qr(rng.normal(size=(coordinates.size, 3)))[0].T
     ridge = ridge_type(directions[:2], 0.04 * np.array([[1, 1], [1, -2]])[..., None] * directions[2])
-    return Collapsed(coordinates, Laplace(directions[:2], np.array([0.4, 1.5])), ridge, steps=3, angle=0.9)
+    laplace = LowRankLaplace(directions[:2], np.array([0.4, 1.5]))
+    return Collapsed(Whitening(coordinates, laplace, ridge), steps=3, angle=0.9)
 
 
 def collapsed(chains):

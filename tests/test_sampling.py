@@ -45,7 +45,7 @@ def test_gibbs_a_step_at_a_time(toy):
     assert_allclose(posterior.means.mean(), [[-1, -1], [1, 1]], atol=0.1)
 
 
-@pytest.mark.parametrize("method", ["gibbs", "collapsed"])
+@pytest.mark.parametrize("method", ["gibbs", "collapsed", "independent"])
 def test_a_seed_fixes_the_draws_on_any_number_of_threads(method):
     X, _ = blobs(60_000)
     one, two, other = (short_run(X, 3, method=method, threads=t, rng=s) for t, s in ((1, 5), (2, 5), (2, 6)))
@@ -88,8 +88,9 @@ def test_the_default_converges_on_an_overlapping_pair_and_gibbs_admits_that_it_d
     assert "NOT CONVERGED" in crawling.summary()
 
 
-def test_the_default_keeps_gibbs_where_clusters_are_apart():
-    assert fastgmm.sample(blobs(50_000)[0], 3, rng=0).run.method == "gibbs"
+@pytest.mark.parametrize(("rows", "method"), [(2000, "gibbs"), (100_000, "independent")])
+def test_the_default_sweeps_clusters_that_are_apart_only_while_sweeps_are_cheap(rows, method):
+    assert fastgmm.sample(blobs(rows)[0], 3, rng=0).run.method == method
 
 
 def test_collapsed_and_gibbs_agree_where_both_mix(covariance, rng):

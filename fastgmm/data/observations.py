@@ -136,6 +136,7 @@ class Observations:
     def __init__(self, table: Table, repeats: Array | None = None) -> None:
         self.table = table
         self.repeats = repeats
+        self.reads = 0  # By `map_parts`.
         tally = _Tally.joined(self.map_parts(_tally))
         self.ends = tally.ends
         self.missing = tally.missing
@@ -153,6 +154,7 @@ class Observations:
 
     def map_parts(self, function: Callable[[Array | None, int, ArrayTable], Result]) -> list[Result]:
         """Call a function with each part's repeats, the place of its first row, and the part."""
+        self.reads += 1
         return self.table.map_parts(
             lambda start, stop: functools.partial(function, self.repeats_between(start, stop), start)
         )

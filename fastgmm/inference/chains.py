@@ -34,7 +34,7 @@ class Chains:
         self.keys = keys
         self.sizes = None if sizes is None or sizes.fixed else sizes
         self.clock = clock  # Counts moves, so that no two share their random numbers.
-        self._drawn: Sums | None = None
+        self._counted: Sums | None = None
         self._expected: Sums | None = None
         self._expected_dtype = engine.dtype
 
@@ -43,17 +43,17 @@ class Chains:
         """For the kernels of the next move."""
         return Randomness(self.keys, self.clock)
 
-    def generator(self) -> np.random.Generator:
-        """For the Python of the next move."""
-        return np.random.default_rng([int(self.keys[0]), self.clock])
+    def generator(self, clock: int | None = None) -> np.random.Generator:
+        """For the Python of the next move, or of the one that began at `clock`."""
+        return np.random.default_rng([int(self.keys[0]), self.clock if clock is None else clock])
 
     def move_to(
-        self, parameters: Parameters, *, drawn: Sums | None = None, expected: Sums | None = None
+        self, parameters: Parameters, *, counted: Sums | None = None, expected: Sums | None = None
     ) -> None:
-        """End a move. Give the sums that it drew the parameters from, or any that it expected at them."""
+        """End a move. Give any sums that it expected at the parameters, or else others with their counts."""
         self.parameters = parameters
         self.clock += 1
-        self._drawn = drawn
+        self._counted = counted
         self._expected = expected
         self._expected_dtype = self.engine.dtype
 
@@ -66,7 +66,7 @@ class Chains:
 
     def latest_sums(self) -> Sums:
         """Sums whose counts go with the current state, for the trace."""
-        return self.expected() if self._drawn is None else self._drawn
+        return self.expected() if self._counted is None else self._counted
 
     def move_those_of_size(self, size: int, move: Callable[["Chains"], object]) -> None:
         """Make a move that suits only mixtures of this many components."""

@@ -2,6 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from fastgmm.engines.engine import MOST_LEFT_OUT, Engine
+from fastgmm.kernels.information import LEAST_WEIGHT
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.neighbourhood import statistics_size
 from fastgmm.kernels.parameters import Parameters
 
 # These were fitted to timings. Only their ratios matter, and only to choose among exact moves.
@@ -14,7 +20,17 @@ _FACTORING = 60  # For each parameter, times the width of its block.
 _GRADIENT_UPDATES = 3  # Going to coordinates and back costs about three updates of the parameters.
 _PYTHON_IN_A_SWEEP = 1e6
 _PYTHON_IN_A_GRADIENT = 1e7
+_MIXING_AN_ENTRY = 20  # In a tally, for each mixture: an exponential, and its part in the counts.
+_CLOSING_A_ROW = 25  # The same, for each row that has entries.
+_WRITING_A_STATISTIC = 55
+_COLOURING = 2  # For each pair of parameters.
+_PYTHON_IN_A_PROPOSAL = 2e6
+_GATHERING_A_PAIR = 900  # In the information pass.
+_PRODUCT_OF_STATISTICS = 3.5
+_DIFFERENCING = 1.5e4  # For each pair of parameters.
+_DENSE_FACTORING = 7  # For each triple.
 
+PROPOSALS_PER_READ = 256  # Beside so many, the read itself costs little.
 # Work too small to notice: about 20 ms.
 UNNOTICED_WORK = 2e9
 
@@ -41,3 +57,37 @@ class Costs(NamedTuple):
             sweep=workload * sweep_per_row + updating + _PYTHON_IN_A_SWEEP,
             gradient=workload * gradient_per_row + _GRADIENT_UPDATES * updating + _PYTHON_IN_A_GRADIENT,
         )
+
+
+class Crowding(NamedTuple):
+    """How many components compete for a row, on average. Passes about a centre cost in proportion."""
+
+    entries: float  # See `kernels.tallies`. A settled row has none.
+    unsettled: float  # The share of the rows that have entries.
+    pairs: float  # That the information pass gathers.
+
+    @classmethod
+    def of(cls, shares: Array, n_rows: int) -> "Crowding":
+        """From the shares, shaped (K, rows), of a sample of `n_rows`."""
+        entries = (shares > MOST_LEFT_OUT / n_rows).sum(axis=0)
+        with_others = shares * (1 - shares)
+        # A component's own pair, and at least half a pair with another.
+        pairs = 1.5 * np.minimum(1, with_others / LEAST_WEIGHT).sum(axis=0)
+        return cls(float((entries * (entries > 1)).mean()), float((entries > 1).mean()), float(pairs.mean()))
+
+    def proposal_cost(self, mode: Parameters, engine: Engine) -> float:
+        """Of one mixture in a tally."""
+        size = statistics_size(mode, engine.terms)
+        per_read = (1 + self.entries) * size * _WRITING_A_STATISTIC + 2 * mode.n_components * size
+        per_row = self.entries * (size + _MIXING_AN_ENTRY) + self.unsettled * _CLOSING_A_ROW
+        parameters = mode.n_components * size
+        preparing = parameters * (_UPDATING_A_PARAMETER + _COLOURING * parameters) + _PYTHON_IN_A_PROPOSAL
+        irregular = Costs.of(mode, engine.workload - engine.n_regular).gradient - Costs.of(mode, 0).gradient
+        return engine.n_regular * (per_row + per_read / PROPOSALS_PER_READ) + irregular + preparing
+
+    def curvature_cost(self, mode: Parameters, engine: Engine) -> float:
+        size = statistics_size(mode, engine.terms)
+        parameters = mode.n_components * size
+        per_row = self.pairs * (_GATHERING_A_PAIR + _PRODUCT_OF_STATISTICS * size**2)
+        matrices = parameters**2 * (_DIFFERENCING + _DENSE_FACTORING * parameters)
+        return engine.n_regular * per_row + matrices + 4 * Costs.of(mode, engine.workload).gradient

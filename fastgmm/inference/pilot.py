@@ -1,14 +1,21 @@
 """Trial chains at the best mode, on which moves tune themselves. None of their draws is kept."""
 
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.costs import UNNOTICED_WORK, Costs
-from fastgmm.inference.laplace import approximate, find_map
+from fastgmm.inference.costs import UNNOTICED_WORK, Costs, Crowding
+from fastgmm.inference.curvature import dense_laplace, has_exact_curvature
+from fastgmm.inference.lanczos import low_rank_laplace
+from fastgmm.inference.laplace import Laplace
+from fastgmm.inference.optimise import Origin, find_map
 from fastgmm.inference.problem import Problem
+from fastgmm.inference.ridge import trace_ridge
+from fastgmm.inference.start.repairs import shares_of
+from fastgmm.inference.whitening import Whitening
 from fastgmm.kernels.layout import HALF_A_ROW, Array
 from fastgmm.kernels.parameters import Parameters
 from fastgmm.kernels.vector import has_fused_multiply_add
@@ -20,7 +27,10 @@ _MOST_RANK = 600
 _MOST_DIRECTION_CELLS = 1e6  # Each move multiplies by them.
 # Sweeps would need 400 effective draws or more. Curvature may take the work of about a third of that.
 _DRAWS_SPENT_ON_CURVATURE = 150
-_MOST_REFINEMENTS = 3
+_MOST_REFINEMENTS = 4
+_SAME_TOP = 1.0  # In squared sds. Over less, the curvature hardly changes.
+_CROWDING_ROWS = 1024  # They give a mean over rows to within a few percent.
+_THIN = 50  # A component may empty if it has fewer rows than this, plus two for each feature.
 # Chains begin as if drawn from this share of the rows, so twice as spread out as the posterior. R-hat needs
 # that. A component keeps at least so many rows for each feature, or it could wander off.
 _DISPERSING_SHARE = 0.25
@@ -41,12 +51,79 @@ class Pilot:
     ) -> None:
         self.problem = problem
         self.costs = Costs.of(mode, problem.engine.workload)
-        self.coordinates = find_map(problem.engine, Coordinates(problem.model, mode, counts))
-        self.laplace = approximate(problem.engine, self.coordinates, _FIRST_RANK, rng)
-        self.chains = Chains(problem.engine, problem.model, self.coordinates.mode.repeat(len(keys)), keys)
         self.iterations = 0
-        self._rng = rng
-        self._disperse()
+        self.best_work = math.inf  # For each effective draw, among the offers so far.
+        self.rng = rng
+        self.n_chains = len(keys)
+        self._keys = keys
+        self._origin = Origin.at(problem.engine, problem.model, mode, counts)
+        self._laplace: Laplace | None = None
+        self._chains: Chains | None = None
+        self._refined = False
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return self._origin.coordinates
+
+    @property
+    def laplace(self) -> Laplace:
+        """A rough one, until `refine` replaces it. Asking for it takes the coordinates to the top."""
+        if self._laplace is None:
+            self._origin = find_map(self.problem.engine, self._origin)
+            self._laplace = low_rank_laplace(self.problem.engine, self.coordinates, _FIRST_RANK, self.rng)
+        return self._laplace
+
+    @property
+    def chains(self) -> Chains:
+        """They begin scattered about the mode, with parameters that are drawn as if from fewer rows."""
+        if self._chains is None:
+            engine = self.problem.engine
+            parameters = self.coordinates.mode.repeat(self.n_chains)
+            chains = Chains(engine, self.problem.model, parameters, self._keys)
+            sums = self._origin.sums[[0] * self.n_chains]
+            thinnest = sums.counts[sums.counts >= HALF_A_ROW].min(initial=np.inf)
+            share = np.clip(_DISPERSING_ROWS * parameters.n_features / thinnest, _DISPERSING_SHARE, 1)
+            engine.ensure_precision(chains.model.draw_in_place(parameters, sums * share, chains.randomness))
+            chains.move_to(parameters)
+            self._chains = chains
+        return self._chains
+
+    @functools.cached_property
+    def whitening(self) -> Whitening:
+        """Call `refine` first."""
+        ridge = trace_ridge(self.problem.engine, self.coordinates, self.laplace)
+        return Whitening(self.coordinates, self.laplace, ridge)
+
+    @functools.cached_property
+    def _crowding(self) -> Crowding:
+        engine = self.problem.engine
+        rows = engine.encoding.rows(self.problem.data.survey.sample[:, :_CROWDING_ROWS].copy(), engine.units)
+        return Crowding.of(shares_of(engine, self.coordinates.mode, rows), engine.n_rows)
+
+    @property
+    def proposal_cost(self) -> float:
+        return self._crowding.proposal_cost(self.coordinates.mode, self.problem.engine)
+
+    @property
+    def curvature_cost(self) -> float:
+        """Of the exact curvature; infinite if that cannot be had."""
+        if not has_exact_curvature(self.problem.engine, self.coordinates.mode):
+            return math.inf
+        return self._crowding.curvature_cost(self.coordinates.mode, self.problem.engine)
+
+    @property
+    def has_thin_component(self) -> bool:
+        """Whether a component may empty. Only a sweep can do or undo that."""
+        return bool(self.coordinates.counts.min() < _THIN + 2 * self.coordinates.mode.n_features)
+
+    @property
+    def needs_sweeps(self) -> bool:
+        """Whether the moves in the coordinates cannot reach all of the posterior by themselves."""
+        return self.has_thin_component or not self.problem.sizes.fixed
+
+    @property
+    def work_to_beat(self) -> float:
+        return min(self.best_work, self.sweeping_work)
 
     @property
     def sweeps_per_draw(self) -> float:
@@ -77,7 +154,7 @@ class Pilot:
     def iterations_per_draw(self, iterate: Callable[[Chains], None]) -> float:
         """For each effective draw, from the slowest coordinate's lag-one autocorrelation in a short run."""
         points = []
-        for _ in range(max(_TRIAL_LENGTH, _TRIAL_DRAWS // len(self.chains.keys))):
+        for _ in range(max(_TRIAL_LENGTH, _TRIAL_DRAWS // self.n_chains)):
             self.run(iterate, 1)
             points.append(self.coordinates.read(self.chains.parameters))
         # With an autocorrelation r, the mean squared jump is 2 (1 - r) variances,
@@ -87,37 +164,39 @@ class Pilot:
         return max(1.0, float(times.max()))
 
     def refine(self) -> None:
-        """Make the approximation good enough to propose from, and start the chains again from its top."""
+        """Make the approximation good enough to propose from. Call it before `chains` is first used."""
+        if self._refined:
+            return
+        self._refined = True
         engine = self.problem.engine
+        approximate = self._way_to_approximate()
         if self._rounding_error() > _TOLERABLE_ERROR:
             engine.use_float64()
-        budget = max(_DRAWS_SPENT_ON_CURVATURE * self.sweeps_per_draw * self.costs.sweep, UNNOTICED_WORK)
+            self._origin = self._origin._replace(sums=engine.expect(self.coordinates.mode))
+        # Better curvature finds the top more exactly, and a new top has another curvature.
+        for _ in range(_MOST_REFINEMENTS):
+            before = self.coordinates
+            self._laplace = approximate(self._origin)
+            top = find_map(engine, self._origin, self._laplace)
+            if not np.array_equal(top.coordinates.moving, before.moving):
+                break
+            self._origin = top
+            if np.square(self._laplace.whiten(before.read(top.coordinates.mode))).sum() < _SAME_TOP:
+                break
+
+    def _way_to_approximate(self) -> Callable[[Origin], Laplace]:
+        """The exact curvature if it is cheap, or if it costs no more than Lanczos's method would."""
+        engine = self.problem.engine
+        budget = max(_DRAWS_SPENT_ON_CURVATURE * self.costs.sweep, UNNOTICED_WORK)
+        if self.curvature_cost > budget:
+            budget = max(budget, _DRAWS_SPENT_ON_CURVATURE * self.sweeping_work)
+        if self.curvature_cost <= budget:
+            return lambda origin: dense_laplace(engine, origin, self.rng)
         most = min(budget / self.costs.gradient, _MOST_RANK, _MOST_DIRECTION_CELLS / self.coordinates.size)
         rank = int(max(_FIRST_RANK, most))
-        # Better curvature finds the top more exactly, and a new top has another curvature.
-        for turn in range(_MOST_REFINEMENTS):
-            before = self.coordinates
-            self.coordinates = find_map(engine, before, self.laplace)
-            if turn > 0 and self._squared_sds_from(before) < 1:
-                break
-            self.laplace = approximate(engine, self.coordinates, rank, self._rng)
-        self.chains.move_to(self.coordinates.mode.repeat(len(self.chains.keys)))
-        self._disperse()
-
-    def _squared_sds_from(self, before: Coordinates) -> float:
-        if not np.array_equal(self.coordinates.moving, before.moving):
-            return math.inf
-        return float(np.square(self.laplace.whiten(before.read(self.coordinates.mode))).sum())
-
-    def _disperse(self) -> None:
-        """Scatter chains that sit at the mode, by drawing their parameters as if from fewer rows."""
-        chains = self.chains
-        sums = chains.expected()
-        thinnest = sums.counts[sums.counts >= HALF_A_ROW].min(initial=np.inf)
-        share = np.clip(_DISPERSING_ROWS * chains.parameters.n_features / thinnest, _DISPERSING_SHARE, 1)
-        coarseness = chains.model.draw_in_place(chains.parameters, sums * share, chains.randomness)
-        chains.engine.ensure_precision(coarseness)
-        chains.move_to(chains.parameters)
+        guide = self.laplace
+        self._origin = find_map(engine, self._origin, guide)  # So that so many passes are seldom made twice.
+        return lambda origin: low_rank_laplace(engine, origin.coordinates, rank, self.rng)
 
     def _rounding_error(self) -> float:
         """Roughly what float32 would add to a difference of log likelihoods, beyond errors that cancel."""

@@ -54,6 +54,11 @@ class Problem:
             fitted.relations,
         )
 
+    @property
+    def reads(self) -> int:
+        """How many times all rows have been read, to prepare them or for a pass."""
+        return self.engine.reads + sum(each.reads for each in {self.data.given, self.data.observations})
+
     def new_trace(self, chains: int, components: int, room: int) -> Trace:
         return Trace(self.model.family, self.engine.units, chains, components, room, self.data.idle)
 
@@ -73,6 +78,7 @@ class Problem:
             precision=self.engine.dtype,
             warmup=warmup,
             passes=self.engine.passes,
+            reads=self.reads,
             floor=self._floor().tolist(),
             encoding=self.encoding,
             start=start,

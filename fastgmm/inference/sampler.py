@@ -20,6 +20,9 @@ class Sampler:
     cap: int  # The most draws a chain, where the user leaves their number open.
     first_run: Run  # The record as sampling began.
 
+    def __post_init__(self) -> None:
+        self._first_reads = self.chains.engine.reads
+
     @classmethod
     def after(cls, warm: Warm, problem: Problem, draws: int | None) -> "Sampler":
         """With an empty trace. `draws` is the user's."""
@@ -39,4 +42,7 @@ class Sampler:
     def describe(self, complete: bool) -> Run:
         """The record as it stands now."""
         engine = self.chains.engine
-        return replace(self.first_run, precision=engine.dtype, passes=engine.passes, complete=complete)
+        reads = (self.first_run.reads or 0) + engine.reads - self._first_reads
+        return replace(
+            self.first_run, precision=engine.dtype, passes=engine.passes, reads=reads, complete=complete
+        )

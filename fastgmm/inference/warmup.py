@@ -37,11 +37,12 @@ class Warm(NamedTuple):
 
 
 def _best_offer(pilot: Pilot, method: str) -> Offer:
-    if method == "auto":
-        offers = [kind.offer(pilot, required=False) for kind in MOVES.values()]
-    else:
-        offers = [MOVES[method].offer(pilot, required=True)]
-    return min(filter(None, offers), key=lambda offer: offer.work_per_effective_draw)
+    offers = []
+    for kind in MOVES.values() if method == "auto" else [MOVES[method]]:
+        if offer := kind.offer(pilot, required=method != "auto"):
+            offers.append(offer)
+            pilot.best_work = min(pilot.best_work, offer.work_per_effective_draw)
+    return min(offers, key=lambda offer: offer.work_per_effective_draw)
 
 
 def _serious_rivals(problem: Problem, start: Start) -> list[Parameters]:
@@ -63,9 +64,9 @@ def _from_modes(
     rivals = _serious_rivals(problem, start)
     for place, rival in enumerate(rivals[: len(keys) // 2], start=1):
         mixtures[-place] = rival
-    if rivals and not isinstance(schedule.moves[-1], GibbsSweep):
+    if rivals:
         # A move that was tuned at the best mode may be stuck at another.
-        schedule = Schedule((*schedule.moves, GibbsSweep()))
+        schedule = schedule.with_sweep(GibbsSweep())
     parameters = Parameters.stack(mixtures)
     chains = Chains(problem.engine, problem.model, parameters, keys, problem.sizes, pilot.chains.clock + 1)
 

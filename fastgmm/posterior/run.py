@@ -52,6 +52,7 @@ class Run:
     # The means and variances of the components of the user's `init`.
     init: dict[str, list[list[float]]] | None = None
     notes: list[str] = field(default_factory=list)
+    reads: int | None = None  # Of all rows, each for a whole batch of mixtures. Older files lack it.
     complete: bool = True  # False if the run was cut short.
     # Which columns of its file the command line used, and how it merged components.
     preparation: dict[str, Any] = field(default_factory=dict)

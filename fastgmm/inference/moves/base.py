@@ -29,6 +29,10 @@ class Move(ABC):
     def work(self, costs: Costs, alone: bool) -> float:
         """Of one step of one chain. `alone` says that no other move comes between two of its steps."""
 
+    def in_blend(self) -> Self:
+        """The move as it should be made where another comes between two of its steps."""
+        return self
+
     def settings(self) -> dict[str, Any]:
         """What a checkpoint must keep of its tuning, as JSON can hold it."""
         return {}
@@ -52,6 +56,12 @@ class Schedule:
     @property
     def name(self) -> str:
         return self.moves[0].name if len(self.moves) == 1 else "blend"
+
+    def with_sweep(self, sweep: Move) -> "Schedule":
+        """These moves and then a Gibbs sweep, unless they end with one."""
+        if self.moves[-1].name == sweep.name:
+            return self
+        return Schedule((*(move.in_blend() for move in self.moves), sweep))
 
     def work(self, costs: Costs) -> float:
         return sum(move.work(costs, alone=len(self.moves) == 1) for move in self.moves)

@@ -14,14 +14,11 @@ import numpy as np
 
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.costs import Costs
-from fastgmm.inference.laplace import Laplace
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
-from fastgmm.inference.moves.ridge import Ridge, trace_ridge
 from fastgmm.inference.pilot import Pilot
+from fastgmm.inference.whitening import Whitening
 from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
-from fastgmm.model.coordinates import Coordinates
 from fastgmm.model.model import Model
 
 # On a Gaussian, a trajectory turns in phase space, and a quarter turn forgets where it began.
@@ -42,43 +39,39 @@ _TRAJECTORIES_PER_DRAW = 2.5
 # A sweep rescues a chain from tails where trajectories fail. A short run seldom sees those, so going without
 # one must win by this factor.
 _MARGIN_TO_GO_ALONE = 1.15
-# With fewer rows than this, plus two for each feature, a component may empty. Only a sweep can do or undo
-# that.
-_THIN = 50
 
 
 @dataclass(frozen=True)
 class Collapsed(Move):
     name = "collapsed"
 
-    coordinates: Coordinates
-    laplace: Laplace
-    ridge: Ridge
+    whitening: Whitening
     steps: int = 1
     angle: float = _QUARTER_TURN  # Of the whole trajectory.
 
     def step(self, chains: Chains) -> None:
-        chains.move_those_of_size(self.coordinates.mode.n_components, self.transition)
+        chains.move_those_of_size(self.whitening.coordinates.mode.n_components, self.transition)
 
     def transition(self, chains: Chains) -> Array:
         """One trajectory for every chain, accepted or not. Returns the probabilities of acceptance."""
+        coordinates = self.whitening.coordinates
         rng = chains.generator()
         start = chains.parameters
         start_sums = chains.expected()
         turn = self.angle / self.steps * rng.uniform(*_JITTER, (start.batch, 1))
-        momentum = rng.standard_normal((start.batch, self.coordinates.size))
+        momentum = rng.standard_normal((start.batch, coordinates.size))
 
         # A trajectory that overflows ends in NaN, and is rejected.
         with np.errstate(all="ignore"):
-            position = self._position_of(start)
-            log_density, gradient = self.coordinates.density(start, start_sums)
+            position = self.whitening.position_of(start)
+            log_density, gradient = coordinates.density(start, start_sums)
             start_energy = np.square(momentum).sum(1) / 2 - log_density
             kick = turn / 2 * self._remaining_force(position, gradient)
             for _ in range(self.steps):
                 position, momentum = _rotate(position, momentum + kick, turn)
-                proposal = self._parameters_at(position, start)
+                proposal = self.whitening.parameters_at(position, start)
                 sums = chains.engine.expect(proposal)
-                log_density, gradient = self.coordinates.density(proposal, sums)
+                log_density, gradient = coordinates.density(proposal, sums)
                 kick = turn / 2 * self._remaining_force(position, gradient)
                 momentum = momentum + kick
             log_ratio = start_energy - (np.square(momentum).sum(1) / 2 - log_density)
@@ -90,17 +83,9 @@ class Collapsed(Move):
         chains.move_to(proposal, expected=sums)
         return acceptance
 
-    def _position_of(self, parameters: Parameters) -> Array:
-        """Positions are points that have been whitened by the approximation, and then straightened."""
-        white = self.laplace.whiten(self.coordinates.read(parameters))
-        return white - self.ridge.shift(white)
-
-    def _parameters_at(self, position: Array, base: Parameters) -> Parameters:
-        return self.coordinates.write(self.laplace.colour(position + self.ridge.shift(position)), base)
-
     def _remaining_force(self, position: Array, gradient: Array) -> Array:
         """The gradient in positions, less that of the standard normal which `_rotate` follows."""
-        return self.ridge.pull_back(position, self.laplace.colour(gradient)) + position
+        return self.whitening.pull_back(position, gradient) + position
 
     def work(self, costs: Costs, alone: bool) -> float:
         # After another move, it must first find the gradient where it stands.
@@ -110,50 +95,37 @@ class Collapsed(Move):
         return {"steps": self.steps, "angle": self.angle}
 
     def arrays(self) -> dict[str, Array]:
-        mode = self.coordinates.mode
-        return {
-            "mode_log_weights": mode.log_weights,
-            "mode_means": mode.means,
-            "mode_roots": mode.precision_cholesky,
-            "mode_counts": self.coordinates.counts,
-            **self.laplace._asdict(),
-            **self.ridge._asdict(),
-        }
+        return self.whitening.arrays()
 
     @classmethod
     def restored(cls, model: Model, settings: dict[str, Any], arrays: dict[str, Array]) -> Self:
-        mode = Parameters(
-            arrays["mode_log_weights"], arrays["mode_means"], arrays["mode_roots"], model.family.tied
-        )
-        coordinates = Coordinates(model, mode, arrays["mode_counts"])
-        laplace = Laplace(arrays["directions"], arrays["curvatures"])
-        return cls(coordinates, laplace, Ridge(arrays["slow"], arrays["bends"]), **settings)
+        return cls(Whitening.restored(model, arrays), **settings)
 
     @classmethod
     def offer(cls, pilot: Pilot, required: bool) -> Offer | None:
-        if not required and (_sweeps_win(pilot, steps=1) or pilot.size_wanders()):
+        if not required and (_outbid(pilot, steps=1) or pilot.size_wanders()):
             return None
         pilot.refine()
+        if not required and _outbid(pilot, steps=1):  # The estimate of how sweeps mix is now better.
+            return None
         pilot.run(GibbsSweep().step, _SETTLING_SWEEPS)
-        thin = bool(pilot.coordinates.counts.min() < _THIN + 2 * pilot.coordinates.mode.n_features)
-        tuned = _tune(pilot, thin, required)
+        tuned = _tune(pilot, pilot.has_thin_component, required)
         if tuned is None:
             return None
         move, acceptance = tuned
 
-        needs_sweeps = thin or not pilot.problem.sizes.fixed
         blend = Schedule((move, GibbsSweep()))
         alone = Schedule((move,))
         if required:
-            return Offer(blend if needs_sweeps else alone, math.inf, _BURN_IN)
+            return Offer(blend if pilot.needs_sweeps else alone, math.inf, _BURN_IN)
         offers = []
-        if not needs_sweeps and move.angle == _QUARTER_TURN:
+        if not pilot.needs_sweeps and move.angle == _QUARTER_TURN:
             # An accepted quarter turn is a fresh draw, and a rejected one repeats the last.
             iterations_per_draw = 2 / acceptance - 1
             offers.append(
                 Offer(alone, _MARGIN_TO_GO_ALONE * iterations_per_draw * alone.work(pilot.costs), _BURN_IN)
             )
-        best_so_far = min([pilot.sweeping_work, *(offer.work_per_effective_draw for offer in offers)])
+        best_so_far = min([pilot.work_to_beat, *(offer.work_per_effective_draw for offer in offers)])
         if blend.work(pilot.costs) < best_so_far:
             offers.append(
                 Offer(blend, pilot.iterations_per_draw(blend.iterate) * blend.work(pilot.costs), _BURN_IN)
@@ -168,9 +140,9 @@ def _rotate(position: Array, momentum: Array, angle: Array) -> tuple[Array, Arra
     return cosine * position + sine * momentum, cosine * momentum - sine * position
 
 
-def _sweeps_win(pilot: Pilot, steps: int) -> bool:
-    """Whether trajectories of this many steps would lose to Gibbs sweeps even at their best."""
-    return pilot.sweeping_work < _TRAJECTORIES_PER_DRAW * steps * pilot.costs.gradient
+def _outbid(pilot: Pilot, steps: int) -> bool:
+    """Whether trajectories of this many steps would lose to another move even at their best."""
+    return pilot.work_to_beat < _TRAJECTORIES_PER_DRAW * steps * pilot.costs.gradient
 
 
 def _acceptance(pilot: Pilot, move: Collapsed, thin: bool, trials: int = _TRIALS) -> float:
@@ -181,7 +153,7 @@ def _acceptance(pilot: Pilot, move: Collapsed, thin: bool, trials: int = _TRIALS
         if thin:
             GibbsSweep().step(chains)
 
-    for _ in range(math.ceil(trials / len(pilot.chains.keys))):
+    for _ in range(math.ceil(trials / pilot.n_chains)):
         pilot.run(iterate, 1)
         if np.size(rates) >= _TRIALS_TO_GIVE_UP and np.mean(rates) < _ACCEPTANCE / 2:
             break
@@ -189,13 +161,12 @@ def _acceptance(pilot: Pilot, move: Collapsed, thin: bool, trials: int = _TRIALS
 
 
 def _tune(pilot: Pilot, thin: bool, required: bool) -> tuple[Collapsed, float] | None:
-    """The cheapest trajectory that is usually accepted, and how often it is; None once sweeps would win."""
-    ridge = trace_ridge(pilot.problem.engine, pilot.coordinates, pilot.laplace)
-    move = Collapsed(pilot.coordinates, pilot.laplace, ridge)
+    """The cheapest trajectory that is usually accepted, and how often it is; None once it would lose."""
+    move = Collapsed(pilot.whitening)
     # Acceptance means little until two iterations have spread the chains along the slow directions.
-    _acceptance(pilot, dataclasses.replace(move, steps=2), thin, trials=2 * len(pilot.chains.keys))
+    _acceptance(pilot, dataclasses.replace(move, steps=2), thin, trials=2 * pilot.n_chains)
     for steps in _STEP_LADDER:
-        if not required and _sweeps_win(pilot, steps):
+        if not required and _outbid(pilot, steps):
             return None
         move = dataclasses.replace(move, steps=steps)
         rate = _acceptance(pilot, move, thin)

@@ -28,7 +28,7 @@ class GibbsSweep(Move):
         coarseness = chains.model.draw_in_place(chains.parameters, sums, chains.randomness)
         # A component may have become too narrow for rows in float32.
         chains.engine.ensure_precision(coarseness)
-        chains.move_to(chains.parameters, drawn=sums)
+        chains.move_to(chains.parameters, counted=sums)
 
     def work(self, costs: Costs, alone: bool) -> float:
         return costs.sweep

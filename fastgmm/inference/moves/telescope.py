@@ -54,4 +54,4 @@ def telescoping_sweep(chains: Chains, sizes: Sizes) -> None:
     kept.set_totals(drawn.log_likelihood, drawn.far)
     for chain, (mixture, sums) in enumerate(resized):
         kept.counts[chain, : mixture.n_components] = sums.counts[0]
-    chains.move_to(parameters, drawn=kept)
+    chains.move_to(parameters, counted=kept)

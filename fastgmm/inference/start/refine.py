@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastgmm.data.rows import Rows
-from fastgmm.inference.laplace import find_map
+from fastgmm.inference.optimise import Origin, find_map
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.start.births import best_birth
 from fastgmm.inference.start.em import Mode, run_em
@@ -15,7 +15,6 @@ from fastgmm.inference.start.repairs import Repair, apply_repairs
 from fastgmm.inference.start.search import Search
 from fastgmm.inference.start.splits import rank_splits, split_lengthwise
 from fastgmm.kernels.parameters import Parameters
-from fastgmm.model.coordinates import Coordinates
 
 # EM on all rows gets about this many rows' worth of steps, within these bounds.
 _EM_ROWS = 2_000_000
@@ -122,8 +121,8 @@ class Refiner:
 
     def _at_top(self, mode: Mode) -> Mode:
         """Where clusters overlap EM stalls, and a needless component can pass for progress."""
-        coordinates = find_map(self._engine, Coordinates(self._model, mode.parameters, mode.counts))
-        return run_em(self._engine, self._model, coordinates.mode, 1)
+        top = find_map(self._engine, Origin.at(self._engine, self._model, mode.parameters, mode.counts))
+        return run_em(self._engine, self._model, top.coordinates.mode, 1)
 
     def _with_birth(self, mode: Mode) -> Mode | None:
         birth = best_birth(self._engine, self._model, mode, self._rng)

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgmm.engines.engine import Engine
-from fastgmm.inference.laplace import Laplace, gradients_at
+from fastgmm.inference.laplace import Laplace
+from fastgmm.inference.optimise import gradients_at
 from fastgmm.kernels.layout import Array
 from fastgmm.model.coordinates import Coordinates
 
-_MOST_DIRECTIONS = 3  # Each pair of them costs two passes.
+_MOST_DIRECTIONS = 3  # Each pair of them costs two gradients.
 _SLOW = 0.03  # Along a direction with more curvature, the posterior is too short to bend.
 _STEP = 0.3  # Of a second difference, in standard deviations.
 
@@ -44,20 +45,22 @@ class Ridge(NamedTuple):
 
 
 def trace_ridge(engine: Engine, coordinates: Coordinates, laplace: Laplace) -> Ridge:
-    """From second differences of the gradient."""
+    """From second differences of the gradient, in one read."""
     order = laplace.curvatures.argsort()[: min(_MOST_DIRECTIONS, coordinates.size // 2)]
-    slow = laplace.directions[order[laplace.curvatures[order] < _SLOW]]
-    if not len(slow):
+    order = order[laplace.curvatures[order] < _SLOW]
+    if not len(order):
         return Ridge.straight(coordinates.size)
-    centre = gradients_at(engine, coordinates, np.zeros(coordinates.size))
+    slow = laplace.whiten(laplace.directions[order]) / np.sqrt(laplace.curvatures[order, None])
+
+    pairs = list(itertools.combinations(range(len(slow)), 2))
+    ends = laplace.colour(_STEP * np.array([*slow, *(slow[a] + slow[b] for a, b in pairs)]))
+    centre, *gradients = gradients_at(engine, coordinates, np.zeros(coordinates.size), *ends, *-ends)
+    differences = np.reshape(gradients, (2, *ends.shape)).mean(axis=0) - centre
+    along = laplace.pull_back(differences) / _STEP**2
+
     bends = np.zeros((len(slow), *slow.shape))
-
-    def bend(direction: Array) -> Array:
-        end = laplace.colour(_STEP * direction[None])[0]
-        return laplace.colour(gradients_at(engine, coordinates, end, -end) - centre).mean(axis=0) / _STEP**2
-
-    for a, direction in enumerate(slow):
-        bends[a, a] = bend(direction)
-    for a, b in itertools.combinations(range(len(slow)), 2):
-        bends[a, b] = bends[b, a] = (bend(slow[a] + slow[b]) - bends[a, a] - bends[b, b]) / 2
+    for a in range(len(slow)):
+        bends[a, a] = along[a]
+    for (a, b), along_both in zip(pairs, along[len(slow) :], strict=True):
+        bends[a, b] = bends[b, a] = (along_both - along[a] - along[b]) / 2
     return Ridge(slow, bends - np.einsum("abc,cp->abp", np.einsum("abp,cp->abc", bends, slow), slow))

@@ -1,0 +1,171 @@
+"""The independent move is exact however poor its proposals, and the tests that say so catch planted bugs."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastgmm
+from fastgmm.inference import pilot
+from fastgmm.inference.laplace import DenseLaplace
+from fastgmm.inference.moves import independent
+from fastgmm.inference.moves.independent import Independent, visit_evenly
+from fastgmm.inference.ridge import Ridge
+from fastgmm.inference.whitening import Whitening
+from fastgmm.kernels.neighbourhood import Changes
+from fastgmm.model.coordinates import Coordinates
+from tests import test_enumeration
+from tests.joint import LEARNT, geweke, sweep
+from tests.support import Z_LIMIT, as_parameters, blobs, short_run
+from tests.test_invariance import missing_at_random
+
+
+def poor_whitening(model):
+    """Near the prior, and so far from every posterior."""
+    family = model.family
+    unit = np.eye(2) if family.correlated else 1.0
+    covariances = np.broadcast_to(0.55 * unit, family.public_shape(2, 2))
+    mode = as_parameters(fastgmm.Mixture([0.5, 0.5], [[0.3, -0.2]] * 2, covariances, family.name))
+    coordinates = Coordinates(model, mode, np.array([0.5, 0.5]))
+    rng = np.random.default_rng(1)
+    factor = 0.8 * np.eye(coordinates.size) + np.tril(0.05 * rng.normal(size=(coordinates.size,) * 2))
+    directions = np.linalg.qr(rng.normal(size=(coordinates.size, 2)))[0].T
+    ridge = Ridge(directions[:1], 0.1 * directions[None, None, 1])
+    return Whitening(coordinates, DenseLaplace(directions, np.ones(2), factor), ridge)
+
+
+def independent_z(covariance, steps=31, kind=Independent, then=None, **options):
+    """Part of each pool lies outside the neighbourhood, so both ways of scoring take part."""
+    made = []
+
+    def move(chains):
+        if not made:
+            made.append(kind(poor_whitening(chains.model), np.array([[12.0, 12, 12]] * 2), steps))
+        made[0].step(chains)
+        if then:
+            then(chains)
+
+    defaults = {"count": 2000, "sizes": 2, "features": 2, "least_moved": 0.15}
+    return geweke(move, covariance, **defaults | options)
+
+
+def test_geweke(covariance):
+    assert independent_z(covariance, prior=LEARNT, floor=0.2) < Z_LIMIT
+
+
+def test_geweke_over_two_laps():
+    assert independent_z("full", steps=15, moves=20) < Z_LIMIT
+
+
+def test_geweke_in_a_blend():
+    assert independent_z("diag", steps=1, then=sweep, moves=2) < Z_LIMIT
+
+
+@pytest.mark.parametrize("hide", [None, missing_at_random])
+def test_geweke_with_piles_rounding_and_a_background(hide):
+    assert independent_z("full", hide=hide, prior=LEARNT, floor=0.1, plain=False) < Z_LIMIT
+
+
+class WithoutProposalDensity(Independent):
+    def log_proposal(self, positions):
+        return np.zeros(len(positions))
+
+
+def without_own_state(log_ratios, steps, rng):
+    """Plain importance resampling, which is exact only in the limit."""
+    return 1 + visit_evenly(log_ratios[:, 1:], steps, rng)
+
+
+class FixedStart:
+    def random(self, size):
+        return np.full(size, 0.5)
+
+
+def from_a_fixed_point(log_ratios, steps, _):
+    return visit_evenly(log_ratios, steps, FixedStart())
+
+
+def test_geweke_catches_a_forgotten_proposal_density():
+    assert independent_z("full", kind=WithoutProposalDensity) > Z_LIMIT
+
+
+@pytest.mark.parametrize("bug", [without_own_state, from_a_fixed_point])
+def test_geweke_catches_a_wrong_walk(bug, monkeypatch):
+    monkeypatch.setattr(independent, "visit_evenly", bug)
+    assert independent_z("full", least_moved=0.05) > Z_LIMIT
+
+
+def test_geweke_catches_a_neighbourhood_that_claims_too_much(monkeypatch):
+    between = Changes.between
+
+    def without_products(*arguments):
+        changes = between(*arguments)
+        changes.coefficients[..., 3:] = 0
+        return changes
+
+    monkeypatch.setattr(Changes, "between", without_products)
+    assert independent_z("full") > Z_LIMIT
+
+
+@pytest.fixture
+def alone(monkeypatch):
+    """On four rows a sweep would do all the work, and hide a fault. Without one, proposals must be wide."""
+    dense_laplace = pilot.dense_laplace
+
+    def widened(*arguments):
+        laplace = dense_laplace(*arguments)
+        return dataclasses.replace(laplace, factor=0.55 * np.eye(len(laplace.factor)))
+
+    monkeypatch.setattr(pilot.Pilot, "needs_sweeps", False)
+    monkeypatch.setattr(pilot, "dense_laplace", widened)
+
+
+def test_runs_match_enumeration(covariance, rng):
+    assert test_enumeration.worst_z(covariance, "independent", 400, rng) < Z_LIMIT
+
+
+def test_runs_without_sweeps_match_enumeration(alone, rng):
+    assert test_enumeration.worst_z("spherical", "independent", 4000, rng) < Z_LIMIT
+
+
+def test_enumeration_catches_a_planted_bug(alone, rng, monkeypatch):
+    monkeypatch.setattr(Independent, "log_proposal", WithoutProposalDensity.log_proposal)
+    assert test_enumeration.worst_z("spherical", "independent", 4000, rng) > Z_LIMIT
+
+
+@given(st.lists(st.floats(-30, 30), min_size=2, max_size=40), st.integers(0, 1000))
+def test_each_mixture_is_visited_in_proportion_to_its_weight(log_ratios, seed):
+    steps = len(log_ratios) - 1
+    visits = visit_evenly(np.array([log_ratios]), steps, np.random.default_rng(seed))
+    weights = np.exp(log_ratios) / np.exp(log_ratios).sum()
+    assert np.abs(np.bincount(visits[:, 0], minlength=steps + 1) - steps * weights).max() < 1 + 1e-9
+
+
+def test_a_density_that_overflows_is_neither_entered_nor_left(rng):
+    visits = visit_evenly(np.array([[0, np.nan, np.inf, 0], [np.nan, 0, 0, 0]]), 50, rng)
+    assert set(visits[:, 0]) == {0, 3}
+    assert set(visits[:, 1]) == {0}
+
+
+def test_a_run_resumes_in_the_middle_of_a_lap(tmp_path):
+    X = blobs(5000)[0]
+    whole = short_run(X, 3, method="independent", draws=90)
+    short_run(X, 3, method="independent", draws=20, checkpoint=tmp_path / "run")
+    resumed = short_run(X, 3, method="independent", draws=90, checkpoint=tmp_path / "run")
+    assert whole.run.method == "independent"
+    assert_array_equal(resumed.covariances.draws, whole.covariances.draws)
+    assert_array_equal(resumed.whole.log_likelihood, whole.whole.log_likelihood)
+
+
+def test_a_default_run_on_many_rows_takes_few_reads(rng):
+    X = blobs(700_000)[0] + rng.normal(size=(700_000, 2))
+    posterior = fastgmm.sample(X, 3, rng=0)
+    assert posterior.run.method == "independent"
+    assert posterior.run.reads <= 40
+    state = posterior.aligned.at(0, -1)
+    mixture = fastgmm.Mixture(state.weights, state.means, state.blocks[:, 0])
+    assert state.log_likelihood == pytest.approx(mixture.log_prob(X).sum(), abs=1)
+    assert_allclose(state.counts, mixture.predict_proba(X).sum(axis=0), rtol=1e-5)
