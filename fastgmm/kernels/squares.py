@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 
 from fastgmm.kernels.jit import helper
 from fastgmm.kernels.layout import TILE, Array
-from fastgmm.kernels.vector import NARROW, Vector, emit_fma, register, shuffle
+from fastgmm.kernels.vector import NARROW, Vector, emit_fma, has_32_registers, register, shuffle
 
 SIDE = 4  # Of the squares of `fold_square`.
 _LINE = ir.VectorType(ir.DoubleType(), NARROW)
@@ -20,6 +20,11 @@ def _pointer(context: Any, builder: Any, kind: Any, value: Any, index: list[Any]
     return builder.bitcast(
         cgutils.get_item_pointer(context, builder, kind, array, index), target.as_pointer()
     )
+
+
+def _broadcast(builder: Any, value: Any, kind: Any) -> Any:
+    single = builder.insert_element(kind(ir.Undefined), value, ir.IntType(32)(0))
+    return shuffle(builder, single, [0] * kind.count)
 
 
 @intrinsic
@@ -74,26 +79,21 @@ def add_outer_products(_: Any, left: Any, right: Any, count: Any, sums: Any, cor
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         k, i, j = cgutils.unpack_tuple(builder, values[4])
-        lines = [builder.add(i, i.type(step)) for step in range(NARROW)]
-        addresses = [_pointer(context, builder, sums, values[3], [k, line, j], _LINE) for line in lines]
-        running = [
-            cgutils.alloca_once_value(builder, builder.load(at, align=8, typ=_LINE)) for at in addresses
-        ]
-        with cgutils.for_range(builder, values[2]) as loop:
-            across = builder.load(
-                _pointer(context, builder, right, values[1], [loop.index, j], _LINE), align=8, typ=_LINE
-            )
-            for line, slot in zip(lines, running, strict=True):
-                down = builder.load(
-                    _pointer(context, builder, left, values[0], [loop.index, line], _LINE.element)
-                )
-                single = builder.insert_element(_LINE(ir.Undefined), down, ir.IntType(32)(0))
-                builder.store(
-                    emit_fma(builder, shuffle(builder, single, [0] * NARROW), across, builder.load(slot)),
-                    slot,
-                )
-        for slot, address in zip(running, addresses, strict=True):
-            builder.store(builder.load(slot), address, align=8)
+        # Eight running sums keep the pipelines full, and leave registers for the factors.
+        height = register(types.float64).lanes
+        for top in range(0, NARROW, height):
+            lines = [builder.add(i, i.type(step)) for step in range(top, top + height)]
+            addresses = [_pointer(context, builder, sums, values[3], [k, line, j], _LINE) for line in lines]
+            running = [cgutils.alloca_once_value(builder, builder.load(at, align=8, typ=_LINE)) for at in addresses]
+            with cgutils.for_range(builder, values[2]) as loop:
+                place = _pointer(context, builder, right, values[1], [loop.index, j], _LINE)
+                across = builder.load(place, align=8, typ=_LINE)
+                for line, slot in zip(lines, running, strict=True):
+                    place = _pointer(context, builder, left, values[0], [loop.index, line], _LINE.element)
+                    down = _broadcast(builder, builder.load(place), _LINE)
+                    builder.store(emit_fma(builder, down, across, builder.load(slot)), slot)
+            for slot, address in zip(running, addresses, strict=True):
+                builder.store(builder.load(slot), address, align=8)
         return context.get_dummy_value()
 
     return types.void(left, right, types.intp, sums, types.UniTuple(types.intp, 3)), generate
@@ -110,37 +110,47 @@ def _square_folder(on_diagonal: bool) -> Any:
             def at(argument: int, index: list[Any], target: Any = kind) -> Any:
                 return _pointer(context, builder, signature.args[argument], values[argument], index, target)
 
-            def centre(feature: Any) -> Any:
-                value = builder.load(at(2, [k, feature], kind.element))
-                single = builder.insert_element(kind(ir.Undefined), value, ir.IntType(32)(0))
-                return shuffle(builder, single, [0] * kind.count)
-
             height = builder.extract_value(context.make_array(tile)(context, builder, values[0]).shape, 0)
             last = builder.sub(height, whole(1))
             lines = [builder.add(start, whole(step)) for start in starts for step in range(SIDE)]
             read = [builder.select(builder.icmp_signed("<", line, last), line, last) for line in lines]
-            middles = [centre(feature) for feature in read]
-            # Column -1 is the first moment.
-            cells = [(a, b) for a in range(SIDE) for b in (range(-1, a + 1) if on_diagonal else range(SIDE))]
-            running = {cell: cgutils.alloca_once_value(builder, kind(0.0)) for cell in cells}
-            with cgutils.for_range(builder, whole(TILE // kind.count)) as loop:
-                row = builder.mul(loop.index, whole(kind.count))
-                share = builder.load(at(1, [k, row]), align=4, typ=kind)
-                offsets = [
-                    builder.fsub(builder.load(at(0, [feature, row]), align=4, typ=kind), middle)
-                    for feature, middle in zip(read[: SIDE if on_diagonal else None], middles, strict=False)
-                ]
-                weighted = [builder.fmul(offset, share) for offset in offsets[:SIDE]]
+            middles = [_broadcast(builder, builder.load(at(2, [k, line], kind.element)), kind) for line in read]
+
+            def fold_lines(downs: range) -> None:
+                # Column -1 is the first moment.
+                cells = [(a, b) for a in downs for b in (range(-1, a + 1) if on_diagonal else range(SIDE))]
+                running = {cell: cgutils.alloca_once_value(builder, kind(0.0)) for cell in cells}
+                with cgutils.for_range(builder, whole(TILE // kind.count)) as loop:
+                    row = builder.mul(loop.index, whole(kind.count))
+                    share = builder.load(at(1, [k, row]), align=4, typ=kind)
+                    # LLVM drops those that are not used.
+                    offsets = [
+                        builder.fsub(builder.load(at(0, [feature, row]), align=4, typ=kind), middle)
+                        for feature, middle in zip(read[: SIDE if on_diagonal else None], middles, strict=False)
+                    ]
+                    weighted = {a: builder.fmul(offsets[a], share) for a in downs}
+                    for (a, b), slot in running.items():
+                        before = builder.load(slot)
+                        if b < 0:
+                            builder.store(builder.fadd(weighted[a], before), slot)
+                        else:
+                            builder.store(emit_fma(builder, weighted[a], offsets[b - SIDE], before), slot)
                 for (a, b), slot in running.items():
-                    before = builder.load(slot)
-                    if b < 0:
-                        builder.store(builder.fadd(weighted[a], before), slot)
-                    else:
-                        builder.store(emit_fma(builder, weighted[a], offsets[b - SIDE], before), slot)
-            for (a, b), slot in running.items():
-                above = builder.lshr(builder.mul(lines[a], builder.add(lines[a], whole(3))), whole(1))
-                place = builder.add(above, whole(1) if b < 0 else builder.add(starts[1], whole(2 + b)))
-                builder.store(builder.load(slot), at(3, [place, whole(0)]), align=4)
+                    above = builder.lshr(builder.mul(lines[a], builder.add(lines[a], whole(3))), whole(1))
+                    place = builder.add(above, whole(1) if b < 0 else builder.add(starts[1], whole(2 + b)))
+                    builder.store(builder.load(slot), at(3, [place, whole(0)]), align=4)
+
+            lower_half_is_live = builder.icmp_signed("<", lines[SIDE // 2], height)
+            if has_32_registers():
+                with builder.if_else(lower_half_is_live) as (whole_square, upper_half):
+                    with whole_square:
+                        fold_lines(range(SIDE))
+                    with upper_half:
+                        fold_lines(range(SIDE // 2))
+            else:
+                fold_lines(range(SIDE // 2))
+                with builder.if_then(lower_half_is_live):
+                    fold_lines(range(SIDE // 2, SIDE))
             return context.get_dummy_value()
 
         return types.void(tile, shares, centres, folded, types.UniTuple(types.intp, 3)), generate

@@ -52,6 +52,11 @@ def has_fused_multiply_add() -> bool:
     return "x86" not in triple or "+fma" in features
 
 
+def has_32_registers() -> bool:
+    triple, _, features = _target()
+    return "x86" not in triple or "+avx512f" in features
+
+
 def _wide(dtype: Any) -> Vector:
     """Four registers' worth, so that each operation keeps several pipelines busy."""
     return Vector(dtype, (2048 if "+avx512f" in _target()[2] else 1024) // dtype.bitwidth)
