@@ -26,6 +26,9 @@ _UNUSED_RANDOMNESS = Randomness(np.empty(0, np.uint64), 0)
 _IRREGULAR_STRIPE_TILES = 4
 # Stripes are summed in waves, whose results take at most this much memory.
 _WAVE_BYTES = 1 << 23
+# Sums too large for this cache cost as much to clear and add up as about a thousand rows do to score.
+_CACHE_BYTES = 1 << 20
+_ROWS_FOR_LARGE_SUMS = 8192
 
 
 class _Source(NamedTuple):
@@ -39,11 +42,15 @@ class _Source(NamedTuple):
     row_cost: int
 
 
-def _stripe_tiles(n_rows: int) -> int:
+def _stripe_tiles(n_rows: int, parameters: Parameters) -> int:
     """Enough stripes for many cores, each long enough to dwarf the cost of its sums."""
-    if n_rows > 1 << 19:
-        return 32
-    return 16 if n_rows > 1 << 17 else 8
+    tiles = 32 if n_rows > 1 << 19 else 16 if n_rows > 1 << 17 else 8
+    sums_bytes = 8 * math.prod(sums_shape(parameters)[1:])
+    if sums_bytes < _CACHE_BYTES:
+        return tiles
+    # Stripes are then few, so make them equal, and as many as threads can share evenly.
+    stripes = 2 ** max(1, (n_rows // _ROWS_FOR_LARGE_SUMS).bit_length() - 1)
+    return max(tiles, math.ceil(n_rows / (stripes * TILE)))
 
 
 def _lowest_places(values: Array, count: int) -> Array:
@@ -68,7 +75,7 @@ class CpuBackend(Backend):
             data=shard.tiles,
             entries_per_tile=1,
             n_rows=shard.n_rows,
-            stripe_tiles=_stripe_tiles(shard.n_rows),
+            stripe_tiles=_stripe_tiles(shard.n_rows, parameters),
             row_cost=1,
         )
         if not len(shard.irregular):

@@ -1,6 +1,6 @@
 """A checked job: rows in an engine, and a model in the same units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -142,6 +142,7 @@ def set_up(
     if init is not None:
         _check_init(init, table, component_type, sizes)
     data = prepare(table, counts, component_type, prior, transform, ties, outliers)
+    data = replace(data, model=replace(data.model, threads=backend.threads))
     kind = engine_type(data.observations, data.encoding, precision)
     engine = kind(data.observations, data.units, precision, backend, data.encoding, component_type.radial)
     start = None

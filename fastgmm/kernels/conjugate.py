@@ -6,8 +6,10 @@
 import math
 from typing import NamedTuple
 
+from numba import prange
+
 from fastgmm.kernels import linalg, random, rounding
-from fastgmm.kernels.jit import helper, kernel
+from fastgmm.kernels.jit import helper, kernel, parallel_kernel
 from fastgmm.kernels.layout import COUNT, FIRST, HALF_A_ROW, SCALE, Array
 from fastgmm.kernels.linalg import cholesky_of
 from fastgmm.kernels.moments import recentre
@@ -48,6 +50,25 @@ def _variance_scale(
     if drawing:
         return (random.bounded_gamma(stream, shape, math.inf) + _LEAST_GAMMA) / rate
     return shape / rate
+
+
+@kernel
+def variance_scales(
+    precision_cholesky: Array,
+    degrees: Array,
+    scale_shape: Array,
+    scale_rate: Array,
+    floor: Array,
+    drawing: bool,
+    stream: Array,
+) -> Array:
+    """All of one mixture's b. Given them, components that share no covariance are independent."""
+    prior = WishartPrior(degrees, scale_shape, scale_rate, floor)
+    scales = zeros(scale_rate.shape, scale_rate)
+    for block in range(len(scales)):
+        for j in range(scales.shape[1]):
+            scales[block, j] = _variance_scale(precision_cholesky, block, j, prior, drawing, stream)
+    return scales
 
 
 @kernel
@@ -195,9 +216,7 @@ def _find_shift(
             for j in range(i + 1):
                 factor[i, j] = prior_precision[start + i] if i == j else 0.0
             for m in range(i, width):
-                weight = sums[SCALE] * cholesky[m, i]
-                for j in range(i + 1):
-                    factor[i, j] += weight * cholesky[m, j]
+                linalg.add_multiple(factor[i], sums[SCALE] * cholesky[m, i], cholesky[m], 0, i + 1)
         linalg.cholesky(factor)
         # Solve for the prior's pull away from the rows' average, which is small and well scaled.
         for i in range(width):
@@ -289,3 +308,29 @@ def update_components(
             if sums[chain, k, COUNT] >= HALF_A_ROW and coarseness > worst:
                 worst = coarseness
     return worst
+
+
+@parallel_kernel
+def update_components_in_parallel(
+    means: Array,
+    precision_cholesky: Array,
+    sums: Array,
+    prior_mean: Array,
+    prior_precision: Array,
+    degrees: Array,
+    scale_shape: Array,
+    scale_rate: Array,
+    floor: Array,
+    steps: Array,
+    drawing: bool,
+    streams: Array,
+    coarseness: Array,
+) -> None:
+    """Shares the chains among as many threads as `coarseness` has places for their results."""
+    workers = len(coarseness)
+    for index in prange(workers):
+        own = slice(len(means) * int(index) // workers, len(means) * (int(index) + 1) // workers)
+        coarseness[index] = update_components(
+            means[own], precision_cholesky[own], sums[own], prior_mean, prior_precision,
+            degrees, scale_shape, scale_rate, floor, steps, drawing, streams[own],
+        )  # fmt: skip

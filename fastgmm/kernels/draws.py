@@ -57,9 +57,7 @@ def record(
                 covariance = kept_covariances[chain, draw, k, c]
                 for i in range(width):
                     for j in range(i + 1):
-                        entry = 0.0
-                        for m in range(j + 1):
-                            entry += factor[i, m] * factor[j, m]
+                        entry = linalg.dot(factor[i], factor[j], j + 1)
                         entry *= scale[c * width + i] * scale[c * width + j]
                         covariance[i, j] = covariance[j, i] = entry
     return kept_log_likelihood[0, draw]

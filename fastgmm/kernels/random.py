@@ -68,6 +68,13 @@ def open_stream(stream: Array, key: Any, index: int, clock: int, purpose: int) -
     stream[3] = purpose
 
 
+def branches(stream: Array, count: int) -> Array:
+    """Streams that begin far enough along this one never to meet it, or each other."""
+    streams = np.tile(stream, (count, 1))
+    streams[:, 1] += np.arange(1, count + 1, dtype=np.uint64) << _HALF
+    return streams
+
+
 @helper
 def uniform_pair(stream: Array) -> tuple[float, float]:
     a, b, c, d = philox(stream[0], stream[1], stream[2], stream[3])

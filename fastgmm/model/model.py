@@ -17,6 +17,7 @@ class Model:
     component_type: ComponentType
     prior: ComponentPrior
     weights: DirichletWeights
+    threads: int | None = None  # For its updates. None is Numba's setting.
 
     @property
     def family(self) -> Family:
@@ -26,12 +27,12 @@ class Model:
         """Draw weights and then components given drawn sums. Returns the greatest coarseness."""
         streams = randomness.streams(FOR_PARAMETERS)
         self.weights.draw(parameters, sums, streams)
-        return self.component_type.draw(self.prior, parameters, sums, streams)
+        return self.component_type.draw(self.prior, parameters, sums, streams, self.threads)
 
     def estimate(self, parameters: Parameters, sums: Sums) -> float:
         """The M step of EM, in place. Returns the greatest coarseness."""
         self.weights.estimate(parameters, sums)
-        return self.component_type.estimate(self.prior, parameters, sums)
+        return self.component_type.estimate(self.prior, parameters, sums, self.threads)
 
     def log_prior(self, parameters: Parameters) -> Array:
         """The log density of weights, means and covariances, where the prior has no floor."""

@@ -1,5 +1,7 @@
 """Gaussian components, under any covariance family."""
 
+import dataclasses
+
 import numpy as np
 from scipy.special import ndtr
 
@@ -7,8 +9,9 @@ from fastgmm.kernels import conjugate
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
 from fastgmm.kernels.parameters import Parameters, Randomness
-from fastgmm.kernels.random import FOR_BIRTHS, STREAM_WORDS
+from fastgmm.kernels.random import FOR_BIRTHS, STREAM_WORDS, branches
 from fastgmm.kernels.sums import Sums
+from fastgmm.kernels.threads import team
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.components.gaussian_patch import GaussianPatch
 from fastgmm.model.components.prior import ComponentPrior, log_multigamma
@@ -16,32 +19,48 @@ from fastgmm.model.family import each_block
 from fastgmm.model.patch import Patch
 
 
+# From this width on, one matrix takes long enough to be worth a thread.
+_PARALLEL_WIDTH = 32
+
+
+def _arguments(prior: ComponentPrior) -> tuple[Array, ...]:
+    """As `conjugate.update_components` takes them."""
+    wishart = (prior.degrees, prior.scale_shape, prior.scale_rate, prior.floor)
+    return prior.mean, prior.mean_precision, *wishart, prior.steps
+
+
 def _update(
-    prior: ComponentPrior, parameters: Parameters, sums: Sums, drawing: bool, streams: Array
+    prior: ComponentPrior, parameters: Parameters, sums: Sums, drawing: bool, streams: Array, threads: int | None
 ) -> float:
-    return conjugate.update_components(
-        parameters.means,
-        parameters.precision_cholesky,
-        sums.packed,
-        prior.mean,
-        prior.mean_precision,
-        prior.degrees,
-        prior.scale_shape,
-        prior.scale_rate,
-        prior.floor,
-        prior.steps,
-        drawing,
-        streams,
-    )
+    arrays = (parameters.means, parameters.precision_cholesky, sums.packed)
+    if parameters.width < _PARALLEL_WIDTH or parameters.precision_cholesky.shape[1] == 1:
+        return conjugate.update_components(*arrays, *_arguments(prior), drawing, streams)
+
+    coarseness = 0.0
+    for stream, means, cholesky, packed in zip(streams, *arrays, strict=True):
+        # Given the scales b, each component is a mixture of its own whose b is fixed.
+        wishart = (prior.degrees, prior.scale_shape, prior.scale_rate, prior.floor)
+        scales = conjugate.variance_scales(cholesky, *wishart, drawing, stream)
+        given_scales = dataclasses.replace(prior, scale_shape=np.zeros_like(scales), scale_rate=scales)
+        each_alone = (array.reshape(len(array), 1, *array.shape[1:]) for array in (means, cholesky, packed))
+        arguments = (*each_alone, *_arguments(given_scales), drawing, branches(stream, len(means)))
+        with team(threads) as workers:
+            results = np.zeros(workers)
+            if workers == 1:
+                results[0] = conjugate.update_components(*arguments)
+            else:
+                conjugate.update_components_in_parallel(*arguments, results)
+        coarseness = max(coarseness, results.max())
+    return coarseness
 
 
 class Gaussian(ComponentType):
-    def draw(self, prior: ComponentPrior, parameters: Parameters, sums: Sums, streams: Array) -> float:
-        return _update(prior, parameters, sums, True, streams)
+    def draw(self, prior: ComponentPrior, parameters: Parameters, sums: Sums, streams: Array, threads: int | None) -> float:
+        return _update(prior, parameters, sums, True, streams, threads)
 
-    def estimate(self, prior: ComponentPrior, parameters: Parameters, sums: Sums) -> float:
+    def estimate(self, prior: ComponentPrior, parameters: Parameters, sums: Sums, threads: int | None) -> float:
         unused_streams = np.zeros((parameters.batch, STREAM_WORDS), np.uint64)
-        return _update(prior, parameters, sums, False, unused_streams)
+        return _update(prior, parameters, sums, False, unused_streams, threads)
 
     def propose_empty(
         self, prior: ComponentPrior, mixture: Parameters, empty: Array, randomness: Randomness
