@@ -27,9 +27,13 @@ def test_a_tight_cluster_inside_a_broad_one_is_found(rows, tight, place, rng):
 @pytest.mark.parametrize("features", [1, 3, 10, 40])
 def test_a_crowd_is_the_tight_rows_and_plain_rows_seldom_have_one(features, rng):
     plain = rng.normal(size=(20, features, 5000))
-    assert sum(len(densest_crowd(rows, rng)) > 0 for rows in plain) <= 6  # One set in ten has.
+    assert sum(len(densest_crowd(rows, rng)) > 0 for rows in plain) <= 1
     crowd = densest_crowd(np.c_[0.3 + 0.003 * plain[1, :, :100], plain[0]], rng)
     assert (crowd < 100).mean() > 0.6
+
+
+def test_many_plain_rows_in_one_feature_have_no_crowd(rng):
+    assert not len(densest_crowd(rng.normal(size=(1, 400_000)), rng))
 
 
 def test_the_summary_says_how_many_starts_agreed():

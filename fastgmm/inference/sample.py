@@ -211,6 +211,8 @@ def _draw_until_done(sampler: Sampler, draws: int | None, saver: Saver, bar: Pro
     bar.advance(chains * sampler.trace.length)
     length = draws or first_length(chains)
     while True:
+        if draws is None:
+            length += -length % sampler.schedule.stride
         bar.stage("sampling", chains * length)
         while sampler.trace.length < length:
             sampler.advance()

@@ -25,6 +25,7 @@ from fastgmm.posterior.run import Run
 
 # Sweeps from the user's own start have no estimate of their mixing to go by.
 _BURN_IN_FROM_INIT = 200
+_BURN_IN_AT_RIVALS = 10  # Those chains begin at the very top of their modes.
 _MOST_BURN_IN = 500  # A run that needs more will not converge within its cap either.
 # A rival mode within this of the best, in log evidence, has at least a twentieth of its probability.
 _SERIOUS_GAP = 3.0
@@ -67,12 +68,14 @@ def _from_modes(
     if rivals:
         # A move that was tuned at the best mode may be stuck at another.
         schedule = schedule.with_sweep(GibbsSweep())
+        offer = offer._replace(burn_in=max(offer.burn_in, _BURN_IN_AT_RIVALS))
     parameters = Parameters.stack(mixtures)
     chains = Chains(problem.engine, problem.model, parameters, keys, problem.sizes, pilot.chains.clock + 1)
 
     if burn_in is None:
         for_free = UNNOTICED_WORK / schedule.work(pilot.costs)
         burn_in = int(min(_MOST_BURN_IN, max(offer.burn_in, for_free)))
+        burn_in -= burn_in % schedule.stride
     for _ in range(burn_in):
         schedule.iterate(chains)
     return Warm(chains, schedule, problem.describe(schedule.name, pilot.iterations + burn_in, start.report))

@@ -1,6 +1,5 @@
 """What a pass takes: mixtures, the other terms of the likelihood, and random numbers."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import diagonals
 from fastgmm.kernels.radial import Radial
 from fastgmm.kernels.random import STREAM_WORDS
-from fastgmm.kernels.rounding import grid_masses
+from fastgmm.kernels.rounding import divide_by_grid_masses
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +60,7 @@ class Parameters:
         return (np.abs(self.precision_cholesky) @ typical_row[..., None]).max((0, 2, 3, 4))
 
     def with_log_weights(self, log_weights: Array) -> "Parameters":
-        return dataclasses.replace(self, log_weights=log_weights)
+        return Parameters(log_weights, self.means, self.precision_cholesky, self.tied)
 
     def normalised(self) -> "Parameters":
         """With weights that add up to 1."""
@@ -143,8 +142,9 @@ class Terms(NamedTuple):
         """With each weight divided by its component's grid mass, as the kernels should score it."""
         if not len(self.steps):
             return parameters
-        log_masses, _ = grid_masses(parameters.precision_cholesky, self.steps)
-        return parameters.with_log_weights(parameters.log_weights - log_masses.sum(axis=2))
+        log_weights = parameters.log_weights.copy()
+        divide_by_grid_masses(log_weights, parameters.precision_cholesky, self.steps)
+        return parameters.with_log_weights(log_weights)
 
 
 PLAIN_TERMS = Terms()

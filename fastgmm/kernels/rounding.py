@@ -76,6 +76,15 @@ def grid_masses(precision_cholesky: Array, steps: Array) -> tuple[Array, Array]:
     return values, slopes
 
 
+@kernel
+def divide_by_grid_masses(log_weights: Array, precision_cholesky: Array, steps: Array) -> None:
+    """In place, for a batch."""
+    for n in range(len(log_weights)):
+        for k in range(log_weights.shape[1]):
+            for feature in range(len(steps)):
+                log_weights[n, k] -= feature_grid_mass(precision_cholesky[n], k, feature, steps[feature])[0]
+
+
 @helper
 def _log_density(precision: float, shape: float, rate: float, rows: Array, steps: Array) -> float:
     """Of the log precision: a Gamma, divided by the grid mass once for each observed cell."""

@@ -84,7 +84,9 @@ def add_outer_products(_: Any, left: Any, right: Any, count: Any, sums: Any, cor
         for top in range(0, NARROW, height):
             lines = [builder.add(i, i.type(step)) for step in range(top, top + height)]
             addresses = [_pointer(context, builder, sums, values[3], [k, line, j], _LINE) for line in lines]
-            running = [cgutils.alloca_once_value(builder, builder.load(at, align=8, typ=_LINE)) for at in addresses]
+            running = [
+                cgutils.alloca_once_value(builder, builder.load(at, align=8, typ=_LINE)) for at in addresses
+            ]
             with cgutils.for_range(builder, values[2]) as loop:
                 place = _pointer(context, builder, right, values[1], [loop.index, j], _LINE)
                 across = builder.load(place, align=8, typ=_LINE)
@@ -114,7 +116,9 @@ def _square_folder(on_diagonal: bool) -> Any:
             last = builder.sub(height, whole(1))
             lines = [builder.add(start, whole(step)) for start in starts for step in range(SIDE)]
             read = [builder.select(builder.icmp_signed("<", line, last), line, last) for line in lines]
-            middles = [_broadcast(builder, builder.load(at(2, [k, line], kind.element)), kind) for line in read]
+            middles = [
+                _broadcast(builder, builder.load(at(2, [k, line], kind.element)), kind) for line in read
+            ]
 
             def fold_lines(downs: range) -> None:
                 # Column -1 is the first moment.
@@ -126,7 +130,9 @@ def _square_folder(on_diagonal: bool) -> Any:
                     # LLVM drops those that are not used.
                     offsets = [
                         builder.fsub(builder.load(at(0, [feature, row]), align=4, typ=kind), middle)
-                        for feature, middle in zip(read[: SIDE if on_diagonal else None], middles, strict=False)
+                        for feature, middle in zip(
+                            read[: SIDE if on_diagonal else None], middles, strict=False
+                        )
                     ]
                     weighted = {a: builder.fmul(offsets[a], share) for a in downs}
                     for (a, b), slot in running.items():

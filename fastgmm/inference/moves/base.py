@@ -29,6 +29,11 @@ class Move(ABC):
     def work(self, costs: Costs, alone: bool) -> float:
         """Of one step of one chain. `alone` says that no other move comes between two of its steps."""
 
+    @property
+    def stride(self) -> int:
+        """How many steps come from one pass. Judging the draws in between would save nothing."""
+        return 1
+
     def in_blend(self) -> Self:
         """The move as it should be made where another comes between two of its steps."""
         return self
@@ -56,6 +61,10 @@ class Schedule:
     @property
     def name(self) -> str:
         return self.moves[0].name if len(self.moves) == 1 else "blend"
+
+    @property
+    def stride(self) -> int:
+        return max(move.stride for move in self.moves)
 
     def with_sweep(self, sweep: Move) -> "Schedule":
         """These moves and then a Gibbs sweep, unless they end with one."""

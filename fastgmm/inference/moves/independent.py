@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.chains import Chains
@@ -39,7 +40,6 @@ _TRIALS = 64  # They give the sd of the log ratios to within a tenth.
 _REACH_MARGIN = 1.4
 # Past this sd of the log ratios, a rare high one holds a chain for longer than the trials can show.
 _MOST_SD = 1.3
-_BURN_IN = 1  # A lap begins anywhere in its pool, so one step forgets where the chain began.
 _ANCHOR_ARRAYS = ("anchor_log_weights", "anchor_means", "anchor_roots")
 _LEAST_ITERATIONS_PER_DRAW = 1.25  # For each effective draw, where the approximation is good.
 
@@ -133,6 +133,10 @@ class Independent(Move):
             log_ratios = coordinates.log_density(mixtures, tallies) - self.log_proposal(positions)
         return Scored(mixtures, tallies, log_ratios)
 
+    @property
+    def stride(self) -> int:
+        return self.steps
+
     def in_blend(self) -> Self:
         return dataclasses.replace(self, steps=1, relative_cost=2.0)
 
@@ -170,13 +174,14 @@ class Independent(Move):
         schedule = Schedule((move,)).with_sweep(GibbsSweep()) if pilot.needs_sweeps else Schedule((move,))
         sd = float(trials.log_ratios.std())
         if not sd <= _MOST_SD:
-            return Offer(schedule, math.inf, _BURN_IN) if required else None
+            return Offer(schedule, math.inf, GibbsSweep.offer(pilot, required).burn_in) if required else None
 
-        # A dispersed state lies outside the neighbourhood, and may have a weight that holds its chain.
-        pilot.chains.move_to(trials.mixtures.take(np.arange(pilot.n_chains) % _TRIALS))
+        # Trials that are picked by their weights are as good as draws, so the chains need no burn-in.
+        picks = pilot.rng.choice(_TRIALS, pilot.n_chains, p=softmax(trials.log_ratios))
+        pilot.chains.move_to(trials.mixtures.take(picks))
         # The mean square of lognormal weights, and what whole numbers of visits add to it.
         iterations_per_draw = math.exp(sd * sd) + 1 / 6
-        return Offer(schedule, iterations_per_draw * schedule.work(pilot.costs), _BURN_IN)
+        return Offer(schedule, iterations_per_draw * schedule.work(pilot.costs), burn_in=0)
 
     @classmethod
     def _tried(cls, pilot: Pilot) -> tuple[Self, Scored]:

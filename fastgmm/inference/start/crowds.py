@@ -18,7 +18,8 @@ _MOST_AXIS_BITS = 16  # Keeps the table of `_interleaved` small.
 _CROWD_SIZES = (8, 32, 128, 512)  # Any crowd is within a factor of 2 of one of these, or larger.
 # The curve's jumps can cut a crowd to pieces. They fall elsewhere under another shift.
 _CURVES = 2
-_BEYOND_CHANCE = 3  # In log likelihood. A false crowd costs only a few steps of EM.
+# In log likelihood. A false crowd can be so fine that the kernels must be compiled for float64.
+_BEYOND_CHANCE = 6
 
 
 @functools.cache
@@ -31,6 +32,8 @@ def _interleaved(axes: int, bits: int) -> Array:
 def _along_curve(uniforms: Array) -> Array:
     """Where feature-major points of the unit cube lie along the curve, from 0 to 1."""
     axes = len(uniforms)
+    if axes == 1:  # The cells below would be too few to tell many rows apart.
+        return uniforms[0] % 1
     bits = min(_MOST_AXIS_BITS, _CODE_BITS // axes)
     cells = (uniforms * (1 << bits)).astype(np.int64) % (1 << bits)
     codes = np.zeros(uniforms.shape[1], np.int64)

@@ -47,41 +47,44 @@ def same_mode(first: Mode, second: Mode) -> bool:
     return first.size == second.size and not lacking(first, second) and not lacking(second, first)
 
 
+def distances_between(own: Parameters, theirs: Parameters) -> Array:
+    """From each component of one mixture to each of another: squared sds, plus squared log weights."""
+    gaps = (theirs.means[0] - own.means[0, :, None]).reshape(
+        own.n_components, theirs.n_components, -1, own.width
+    )
+    white = own.each_cholesky()[0] @ gaps.transpose(0, 2, 3, 1)
+    return np.square(white).sum((1, 2)) + np.square(theirs.log_weights - own.log_weights.T)
+
+
 def lacking(mode: Mode, other: Mode) -> list[int]:
     """The components of `mode` that have no twin in `other`."""
-    own = mode.parameters
-    theirs = other.parameters
-    without_twin = []
-    for k, cholesky in enumerate(own.each_cholesky()[0]):
-        gaps = (theirs.means[0] - own.means[0, k]).reshape(other.size, -1, own.width, 1)
-        distances = np.square(cholesky @ gaps).sum((1, 2, 3))
-        distances += np.square(theirs.log_weights[0] - own.log_weights[0, k])
-        if distances.min() > _TWIN_DISTANCE:
-            without_twin.append(k)
-    return without_twin
+    nearest = distances_between(mode.parameters, other.parameters).min(axis=1)
+    return np.flatnonzero(nearest > _TWIN_DISTANCE).tolist()
 
 
 def from_partition(model: Model, values: Array, labels: Array, components: int) -> Parameters:
-    """The estimate from complete feature-major values with known labels."""
+    """The estimate from complete feature-major values with known labels; one for each line of labels."""
     features, rows = values.shape
-    precision_cholesky = np.zeros((1, *model.family.block_shape(components, features)))
-    means = np.zeros((1, components, features))
-    parameters = Parameters(np.zeros((1, components)), means, precision_cholesky, model.family.tied)
+    labels = np.atleast_2d(labels)
+    precision_cholesky = np.zeros((len(labels), *model.family.block_shape(components, features)))
+    means = np.zeros((len(labels), components, features))
+    parameters = Parameters(np.zeros(means.shape[:2]), means, precision_cholesky, model.family.tied)
     width = parameters.width
     sums = Sums.zeros(parameters)
-    for k in np.unique(labels):
-        members = values[:, labels == k]
-        means[0, k] = members.mean(axis=1)
-        offsets = (members - means[0, k, :, None]).reshape(features // width, width, -1)
-        sums.counts[0, k] = members.shape[1]
-        sums.scales[0, k] = members.shape[1]
-        sums.lower_second[0, k] = offsets @ offsets.swapaxes(1, 2)
+    second = sums.lower_second
+    for n, k in np.ndindex(means.shape[:2]):
+        members = values.take(np.flatnonzero(labels[n] == k), axis=1)
+        if members.size:
+            means[n, k] = members.mean(axis=1)
+            offsets = (members - means[n, k, :, None]).reshape(features // width, width, -1)
+            sums.counts[n, k] = members.shape[1]
+            second[n, k] = offsets @ offsets.swapaxes(1, 2)
+    sums.scales[:] = sums.counts
 
     # The estimate learns the variance scale from the covariances that it is given, so give it pooled ones.
-    second = sums.lower_second[0].sum(axis=0)
-    variances = diagonals(second) / rows
+    variances = diagonals(second).sum(axis=1, keepdims=True) / rows
     if model.family.one_variance:
-        variances = variances.mean(keepdims=True)
+        variances = variances.mean(axis=2, keepdims=True)
     diagonals(precision_cholesky)[:] = np.maximum(variances, model.prior.floor + 1e-20) ** -0.5
 
     # A scale learnt from the variances swamps a thin direction that lies askew, until it is learnt again.

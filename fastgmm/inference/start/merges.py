@@ -11,9 +11,9 @@ from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
 from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.model import Model
-from fastgmm.posterior.merging import merged_entropy
 
 _NEIGHBOURS = 3  # Of each component. A merge with one further away loses more.
+_LEAST_SHARE = 1e-20  # Keeps logarithms finite.
 _MEMBERSHIP_CELLS = 1 << 21  # To bound memory.
 
 
@@ -26,6 +26,18 @@ def _neighbouring_pairs(means: Array, precision_cholesky: Array) -> list[tuple[i
         nearest = distances.argsort()[: _NEIGHBOURS + 1].tolist()
         pairs |= {(min(k, j), max(k, j)) for j in nearest if j != k}
     return sorted(pairs)
+
+
+def _entropies(memberships: Array, pairs: Array) -> Array:
+    """The entropy of assignment that merging each pair removes."""
+    # float32's logarithm is several times as fast, and precise enough to rank by.
+    shares = np.maximum(memberships, _LEAST_SHARE).astype(np.float32)
+
+    def entropy(line: Array) -> float:
+        return -float((line * np.log(line)).sum())
+
+    own = np.array([entropy(line) for line in shares])
+    return own[pairs].sum(axis=1) - [entropy(shares[first] + shares[second]) for first, second in pairs]
 
 
 def rank_merges(model: Model, engine: Engine, rows: Rows, mode: Mode) -> list[Repair]:
@@ -41,31 +53,31 @@ def rank_merges(model: Model, engine: Engine, rows: Rows, mode: Mode) -> list[Re
     covariances = factors @ factors.swapaxes(-1, -2)
     half_log_precisions = np.log(diagonals(precision_cholesky)).sum((1, 2))
 
+    pairs = np.array(_neighbouring_pairs(means, precision_cholesky))
+    merged_log_weights = np.logaddexp(*log_weights[pairs].T)
+    shares = np.exp(log_weights[pairs] - merged_log_weights[:, None])
+    merged_means = np.einsum("pk,pkd->pd", shares, means[pairs])
+    gaps = np.subtract(*means[pairs.T]).reshape(len(pairs), -1, width)
+    between = np.einsum("p,pci,pcj->pcij", shares.prod(axis=1), gaps, gaps)
+    blocks = np.einsum("pk,pkcij->pcij", shares, covariances[pairs]) + between
+    if model.family.one_variance:
+        blocks[:] = blocks.mean(axis=1, keepdims=True)
+    choleskys = precision_cholesky_of(blocks)
+
+    # With the labels known, a row gains the choice between the two, and loses the narrower fit.
+    widening = np.log(diagonals(choleskys)).sum((1, 2)) - (shares * half_log_precisions[pairs]).sum(axis=1)
+    per_row = widening - xlogy(shares, shares).sum(axis=1)
+    # They are not known, so the entropy of that choice was never paid.
     few = rows[: _MEMBERSHIP_CELLS // mode.size]
-    memberships = shares_of(engine, mode.parameters, few)
-    merges = []
-    for pair in map(list, _neighbouring_pairs(means, precision_cholesky)):
-        log_weight = np.logaddexp(*log_weights[pair])
-        shares = np.exp(log_weights[pair] - log_weight)
-        gap = (means[pair[0]] - means[pair[1]]).reshape(-1, width)
-        within = np.einsum("k,kcij->cij", shares, covariances[pair])
-        blocks = within + shares.prod() * gap[:, :, None] * gap[:, None, :]
-        if model.family.one_variance:
-            blocks[:] = blocks.mean()
-        cholesky = precision_cholesky_of(blocks)
+    entropies = _entropies(shares_of(engine, mode.parameters, few), pairs) * len(rows) / len(few)
+    gains = mode.counts[pairs].sum(axis=1) * per_row - entropies
 
-        # With the labels known, a row gains the choice between the two, and loses the narrower fit.
-        widening = np.log(diagonals(cholesky)).sum() - shares @ half_log_precisions[pair]
-        per_row = widening - xlogy(shares, shares).sum()
-        # They are not known, so the entropy of that choice was never paid.
-        entropy = merged_entropy(*memberships[pair]) * len(rows) / len(few)
-        gain = mode.counts[pair].sum() * per_row - entropy
-
-        if model.family.one_variance:
-            cholesky = cholesky[:1]
-        mean = shares @ means[pair]
-        merged = Parameters(
-            np.array([[log_weight]]), mean[None, None], cholesky[None, None], model.family.tied
-        )
-        merges.append(Repair(gain, tuple(pair), merged))
-    return sorted(merges, key=lambda merge: -merge.gain)
+    if model.family.one_variance:
+        choleskys = choleskys[:, :1]
+    merged = Parameters(
+        merged_log_weights[:, None], merged_means[:, None], choleskys[:, None], model.family.tied
+    )
+    return [
+        Repair(gains[p], tuple(pairs[p].tolist()), merged.take([p]))
+        for p in np.argsort(-gains, kind="stable")
+    ]

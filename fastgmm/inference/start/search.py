@@ -15,7 +15,7 @@ from fastgmm.inference.start.evidence import Evidence
 from fastgmm.inference.start.merges import rank_merges
 from fastgmm.inference.start.repairs import Repair, apply_repairs, disjoint
 from fastgmm.inference.start.seeding import k_means, sketch, views, without_strays
-from fastgmm.inference.start.splits import rank_splits
+from fastgmm.inference.start.splits import KnownSplits, rank_splits
 from fastgmm.kernels.layout import HALF_A_ROW
 from fastgmm.kernels.parameters import Parameters
 
@@ -37,6 +37,7 @@ _MERGE_LEEWAY = 1.2
 _EM_SLACK = 2e-4
 _LEAST_SLACK = 0.5
 _SMALLEST_OVERSHOOT = 4  # Two components may fit no better than one where four do, as on a square.
+_TRIES_OF_A_MODE = 1  # A start that reaches a mode on which so many rounds of repairs have failed ends there.
 _SPARE_ROUNDS = 20  # Of repairs, beyond one for each component. They only guard against a cycle.
 
 
@@ -52,6 +53,8 @@ class Search:
         self._most = evidence.sizes.most
         self._scale = engine.units.scale
         self._rng = rng
+        self._known_splits: KnownSplits = []  # Within one call of `improve`.
+        self._dead_ends: list[Mode] = []  # Modes on which every repair has failed.
 
     def settle(self, parameters: Parameters, steps: int = _EM_STEPS) -> Mode:
         """Run EM, drop components that empty, and remember the mode."""
@@ -94,9 +97,12 @@ class Search:
     def improve(self, mode: Mode, long_shots: bool = True, rivals: tuple[Mode, ...] = ()) -> Mode:
         """Take repairs for as long as one helps. Components of `rivals` are tried too."""
         slack = max(_LEAST_SLACK, _EM_SLACK * len(self.rows) / math.sqrt(mode.size))
+        self._known_splits = []
         for _ in range(_SPARE_ROUNDS + self._most if self._most > 1 else 0):
             if rivals:
                 trials = self._transplants(mode, rivals)
+            elif sum(self._is_same(mode, end, slack) for end in self._dead_ends) >= _TRIES_OF_A_MODE:
+                break
             else:
                 trials = itertools.chain(
                     self._prunings(mode), self._growths(mode, long_shots), self._births(mode)
@@ -107,14 +113,18 @@ class Search:
                     mode = trial
                     break
             else:
+                self._dead_ends.append(mode)
                 break
         return mode
+
+    def _is_same(self, mode: Mode, other: Mode, slack: float) -> bool:
+        return abs(self.evidence(mode) - self.evidence(other)) < slack and same_mode(mode, other)
 
     def merges(self, mode: Mode) -> list[Repair]:
         return rank_merges(self._model, self.engine, self.rows, mode)
 
     def splits(self, mode: Mode, steps: int = _EM_STEPS) -> list[Repair]:
-        return rank_splits(self._model, self.engine, self.rows, mode, steps, self._rng)
+        return rank_splits(self._model, self.engine, self.rows, mode, steps, self._rng, self._known_splits)
 
     def _with(self, mode: Mode, repairs: list[Repair], steps: int = _EM_STEPS) -> Mode:
         return self.settle(apply_repairs(mode.parameters, repairs), steps)

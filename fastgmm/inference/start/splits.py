@@ -6,7 +6,7 @@ from scipy.linalg import block_diag
 from fastgmm.data.rows import Rows
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.start.crowds import densest_crowd
-from fastgmm.inference.start.em import Mode, from_partition, run_em
+from fastgmm.inference.start.em import Mode, distances_between, from_partition, run_em
 from fastgmm.inference.start.repairs import Repair, shares_of
 from fastgmm.inference.start.seeding import principal_components, sketch, standardise
 from fastgmm.kernels.layout import Array
@@ -20,6 +20,10 @@ _SCREENING_STEPS = 6  # Of EM, after which the most promising cut is plain.
 # In sds. Halves that lie much further from their centre would have shown on a sample.
 _HIDDEN_OFFSET = 0.4
 _CHUNK_CELLS = 1 << 19  # Of memberships, to bound memory.
+_UNMOVED = 0.02  # As `distances_between` measures. Such a component still has nearly the same rows.
+
+# Components, each with its best split.
+KnownSplits = list[tuple[Parameters, Repair]]
 
 
 def _halvings(values: Array, rng: np.random.Generator) -> list[Array]:
@@ -64,7 +68,8 @@ def _best_split(
     single = from_partition(model, few, np.zeros(few.shape[1], int), 1)
     whole = run_em(local, model, single, steps, tolerance=0.0)
 
-    cuts = [from_partition(model, few, labels, 2) for labels in _halvings(few, rng)]
+    halved = from_partition(model, few, np.array(_halvings(few, rng)), 2)
+    cuts = [halved.member(n) for n in range(halved.batch)]
     cuts += _with_crowd(model, values, whole.parameters, rng)
     best_cut = run_em(local, model, Parameters.stack(cuts), _SCREENING_STEPS)
     pair = run_em(local, model, best_cut.parameters, steps, tolerance=0.0)
@@ -91,14 +96,37 @@ def split_lengthwise(parameters: Parameters, k: int) -> Repair:
     return Repair(0.0, (int(k),), pair)
 
 
+def _still_known(parameters: Parameters, known: KnownSplits) -> dict[int, Repair]:
+    """The earlier splits of those components that have hardly moved since."""
+    splits = {}
+    for component, split in known:
+        distances = distances_between(component, parameters)[0]
+        k = int(distances.argmin())
+        if distances[k] < _UNMOVED and not parameters.tied:
+            splits[k] = split._replace(removes=(k,))
+    return splits
+
+
 def rank_splits(
-    model: Model, engine: Engine, rows: Rows, mode: Mode, steps: int, rng: np.random.Generator
+    model: Model,
+    engine: Engine,
+    rows: Rows,
+    mode: Mode,
+    steps: int,
+    rng: np.random.Generator,
+    known: KnownSplits | None = None,
 ) -> list[Repair]:
-    """Each component's best split, after `steps` of EM. The best come first."""
+    """Each component's best split, after `steps` of EM. The best come first.
+
+    `known` saves finding a split again, and gains the new ones.
+    """
+    known = [] if known is None else known
+    splits = _still_known(mode.parameters, known)
     labels = _draw_labels(engine, mode, rows, rng)
-    splits = []
-    for k in np.flatnonzero(np.bincount(labels)[: mode.size] >= 2):
-        gain, pair = _best_split(model, engine, rows[labels == k], steps, rng)
-        pair.log_weights[:] += mode.parameters.log_weights[0, k]
-        splits.append(Repair(gain, (int(k),), pair))
-    return sorted(splits, key=lambda split: -split.gain)
+    for k in np.flatnonzero(np.bincount(labels)[: mode.size] >= 2).tolist():
+        if k not in splits:
+            gain, pair = _best_split(model, engine, rows[np.flatnonzero(labels == k)], steps, rng)
+            pair.log_weights[:] += mode.parameters.log_weights[0, k]
+            splits[k] = Repair(gain, (k,), pair)
+            known.append((mode.parameters.select([k]), splits[k]))
+    return sorted(splits.values(), key=lambda split: -split.gain)

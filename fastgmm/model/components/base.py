@@ -34,11 +34,15 @@ class ComponentType(ABC):
         return None
 
     @abstractmethod
-    def draw(self, prior: ComponentPrior, parameters: Parameters, sums: Sums, streams: Array, threads: int | None) -> float:
+    def draw(
+        self, prior: ComponentPrior, parameters: Parameters, sums: Sums, streams: Array, threads: int | None
+    ) -> float:
         """Draw means and covariances given drawn sums, in place. Returns their greatest coarseness."""
 
     @abstractmethod
-    def estimate(self, prior: ComponentPrior, parameters: Parameters, sums: Sums, threads: int | None) -> float:
+    def estimate(
+        self, prior: ComponentPrior, parameters: Parameters, sums: Sums, threads: int | None
+    ) -> float:
         """The M step of EM, in place. Returns the greatest coarseness."""
 
     @abstractmethod

@@ -18,7 +18,6 @@ from fastgmm.model.components.prior import ComponentPrior, log_multigamma
 from fastgmm.model.family import each_block
 from fastgmm.model.patch import Patch
 
-
 # From this width on, one matrix takes long enough to be worth a thread.
 _PARALLEL_WIDTH = 32
 
@@ -30,7 +29,12 @@ def _arguments(prior: ComponentPrior) -> tuple[Array, ...]:
 
 
 def _update(
-    prior: ComponentPrior, parameters: Parameters, sums: Sums, drawing: bool, streams: Array, threads: int | None
+    prior: ComponentPrior,
+    parameters: Parameters,
+    sums: Sums,
+    drawing: bool,
+    streams: Array,
+    threads: int | None,
 ) -> float:
     arrays = (parameters.means, parameters.precision_cholesky, sums.packed)
     if parameters.width < _PARALLEL_WIDTH or parameters.precision_cholesky.shape[1] == 1:
@@ -55,10 +59,14 @@ def _update(
 
 
 class Gaussian(ComponentType):
-    def draw(self, prior: ComponentPrior, parameters: Parameters, sums: Sums, streams: Array, threads: int | None) -> float:
+    def draw(
+        self, prior: ComponentPrior, parameters: Parameters, sums: Sums, streams: Array, threads: int | None
+    ) -> float:
         return _update(prior, parameters, sums, True, streams, threads)
 
-    def estimate(self, prior: ComponentPrior, parameters: Parameters, sums: Sums, threads: int | None) -> float:
+    def estimate(
+        self, prior: ComponentPrior, parameters: Parameters, sums: Sums, threads: int | None
+    ) -> float:
         unused_streams = np.zeros((parameters.batch, STREAM_WORDS), np.uint64)
         return _update(prior, parameters, sums, False, unused_streams, threads)
 
