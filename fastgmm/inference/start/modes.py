@@ -114,7 +114,8 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
 
     best = settled[leader]
     if problem.engine.n_rows > len(search.rows) and problem.sizes.most > 1:
-        best = refiner.with_rare_clusters(refiner.second_look(best))
+        others = tuple(sorted(settled, key=evidence, reverse=True)[1:]) if refiner.is_cheap else ()
+        best = refiner.with_rare_clusters(refiner.second_look(best, others))
         if problem.sizes.fixed:
             best = refiner.with_spare_components_used(best)
     next_door: dict[int, float] = {}

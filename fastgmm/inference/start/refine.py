@@ -50,11 +50,15 @@ class Refiner:
     def settle(self, parameters: Parameters) -> Mode:
         return run_em(self._engine, self._model, parameters, self._steps, _EM_TOLERANCE)
 
-    def second_look(self, mode: Mode) -> Mode:
-        """Clusters that overlap, or that are small and tight, may show only on a larger sample."""
+    def second_look(self, mode: Mode, rivals: tuple[Mode, ...]) -> Mode:
+        """Clusters that overlap, or that are small and tight, may show only on a larger sample.
+
+        So may the worth of a component that one of the `rivals` has.
+        """
         search = Search(self._engine, self._larger_sample(), self.evidence, self._rng)
         settled = search.settle(mode.parameters)
-        found = search.improve(settled, long_shots=False)
+        found = search.improve(settled, rivals=rivals) if rivals else settled
+        found = search.improve(found, long_shots=False)
         if found is settled:
             return mode
         return max(mode, self.settle(found.parameters), key=self.evidence)
