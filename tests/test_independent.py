@@ -12,7 +12,9 @@ import fastgmm
 from fastgmm.inference import pilot
 from fastgmm.inference.laplace import DenseLaplace
 from fastgmm.inference.moves import independent
+from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.moves.independent import Independent, visit_evenly
+from fastgmm.inference.proposal import Proposal
 from fastgmm.inference.ridge import Ridge
 from fastgmm.inference.whitening import Whitening
 from fastgmm.kernels.neighbourhood import Changes
@@ -37,13 +39,15 @@ def poor_whitening(model):
     return Whitening(coordinates, DenseLaplace(directions, np.ones(2), factor), ridge)
 
 
-def independent_z(covariance, steps=31, kind=Independent, then=None, **options):
+def independent_z(covariance, steps=31, kind=Proposal, then=None, **options):
     """Part of each pool lies outside the neighbourhood, so both ways of scoring take part."""
     made = []
 
     def move(chains):
         if not made:
-            made.append(kind(poor_whitening(chains.model), np.array([[12.0, 12, 12]] * 2), steps))
+            whitening = poor_whitening(chains.model)
+            centre = 0.1 * np.cos(np.arange(whitening.coordinates.size))
+            made.append(Independent(kind(whitening, centre, np.full((2, 3), 12.0)), steps))
         made[0].step(chains)
         if then:
             then(chains)
@@ -69,8 +73,8 @@ def test_geweke_with_piles_rounding_and_a_background(hide):
     assert independent_z("full", hide=hide, prior=LEARNT, floor=0.1, plain=False) < Z_LIMIT
 
 
-class WithoutProposalDensity(Independent):
-    def log_proposal(self, positions):
+class WithoutProposalDensity(Proposal):
+    def log_density(self, positions):
         return np.zeros(len(positions))
 
 
@@ -119,7 +123,7 @@ def alone(monkeypatch):
         laplace = dense_laplace(*arguments)
         return dataclasses.replace(laplace, factor=0.55 * np.eye(len(laplace.factor)))
 
-    monkeypatch.setattr(pilot.Pilot, "needs_sweeps", False)
+    monkeypatch.setattr(Schedule, "with_sweep", lambda schedule, _: schedule)
     monkeypatch.setattr(pilot, "dense_laplace", widened)
 
 
@@ -132,7 +136,7 @@ def test_runs_without_sweeps_match_enumeration(alone, rng):
 
 
 def test_enumeration_catches_a_planted_bug(alone, rng, monkeypatch):
-    monkeypatch.setattr(Independent, "log_proposal", WithoutProposalDensity.log_proposal)
+    monkeypatch.setattr(Proposal, "log_density", WithoutProposalDensity.log_density)
     assert test_enumeration.worst_z("spherical", "independent", 4000, rng) > Z_LIMIT
 
 

@@ -32,6 +32,11 @@ class Laplace(ABC):
     def pull_back(self, gradients: Array) -> Array:
         """Turn gradients at coloured vectors into gradients at white ones."""
 
+    def slowest(self, count: int) -> Array:
+        """So many of the directions of least curvature, as white vectors of length 1."""
+        order = self.curvatures.argsort()[:count]
+        return self.whiten(self.directions[order]) / np.sqrt(self.curvatures[order, None])
+
     def newton_step(self, gradient: Array) -> Array:
         return self.colour(self.pull_back(gradient[None]))[0]
 

@@ -46,11 +46,10 @@ class Ridge(NamedTuple):
 
 def trace_ridge(engine: Engine, coordinates: Coordinates, laplace: Laplace) -> Ridge:
     """From second differences of the gradient, in one read."""
-    order = laplace.curvatures.argsort()[: min(_MOST_DIRECTIONS, coordinates.size // 2)]
-    order = order[laplace.curvatures[order] < _SLOW]
-    if not len(order):
+    count = min(_MOST_DIRECTIONS, coordinates.size // 2, int((laplace.curvatures < _SLOW).sum()))
+    if not count:
         return Ridge.straight(coordinates.size)
-    slow = laplace.whiten(laplace.directions[order]) / np.sqrt(laplace.curvatures[order, None])
+    slow = laplace.slowest(count)
 
     pairs = list(itertools.combinations(range(len(slow)), 2))
     ends = laplace.colour(_STEP * np.array([*slow, *(slow[a] + slow[b] for a, b in pairs)]))

@@ -209,10 +209,9 @@ def _draw_until_done(sampler: Sampler, draws: int | None, saver: Saver, bar: Pro
     chains = len(sampler.chains.keys)
     saver.note(sampler)
     bar.advance(chains * sampler.trace.length)
-    length = draws or first_length(chains)
+    stride = sampler.schedule.stride
+    length = draws or max(1, round(first_length(chains) / stride)) * stride
     while True:
-        if draws is None:
-            length += -length % sampler.schedule.stride
         bar.stage("sampling", chains * length)
         while sampler.trace.length < length:
             sampler.advance()
@@ -222,7 +221,7 @@ def _draw_until_done(sampler: Sampler, draws: int | None, saver: Saver, bar: Pro
         longer = None if draws else next_length(assessment.verdict, length, sampler.cap)
         if longer is None:
             return assessment
-        length = longer
+        length = math.ceil(longer / stride) * stride
 
 
 def _why_not_converged(posterior: Posterior, method: str, draws: int | None) -> Message:

@@ -17,37 +17,26 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import softmax
 
-from fastgmm.engines.engine import Engine
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.costs import PROPOSALS_PER_READ, Costs
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.pilot import Pilot
+from fastgmm.inference.proposal import Proposal, Scored
 from fastgmm.inference.whitening import Whitening
 from fastgmm.kernels.layout import Array
-from fastgmm.kernels.neighbourhood import Changes, Neighbourhood
 from fastgmm.kernels.parameters import Parameters
-from fastgmm.kernels.sums import Sums
 from fastgmm.model.model import Model
 from fastgmm.posterior.diagnostics import TARGET_ESS
 
-# Each coordinate of a proposal is Student-t, so its tails are heavier than the posterior's. With this many
-# degrees of freedom for the root of the number of coordinates, that adds 0.03 to a log ratio's variance.
-_DEGREES_PER_ROOT = 10
 _MOST_PROPOSAL_CELLS = 1 << 22  # Of precision factors in one read, to bound memory.
 _TRIALS = 64  # They give the sd of the log ratios to within a tenth.
-# The neighbourhood reaches this much further than any trial does. Few proposals then fall outside it.
-_REACH_MARGIN = 1.4
-# Past this sd of the log ratios, a rare high one holds a chain for longer than the trials can show.
-_MOST_SD = 1.3
+# Iterations for each effective draw: where the approximation is good, and where a rare high weight would hold
+# a chain for longer than the trials can show.
+_FEWEST_ITERATIONS = 1.25
+_MOST_ITERATIONS = 20
+_WORTH_RECENTRING = (2, 1000)  # With fewer it saves less than it costs, and with more it cannot save enough.
 _ANCHOR_ARRAYS = ("anchor_log_weights", "anchor_means", "anchor_roots")
-_LEAST_ITERATIONS_PER_DRAW = 1.25  # For each effective draw, where the approximation is good.
-
-
-class Scored(NamedTuple):
-    mixtures: Parameters
-    tallies: Sums
-    log_ratios: Array  # Of the posterior's density to the proposal's, up to a constant.
 
 
 class Anchor(NamedTuple):
@@ -79,8 +68,7 @@ def visit_evenly(log_ratios: Array, steps: int, rng: np.random.Generator) -> Arr
 class Independent(Move):
     name = "independent"
 
-    whitening: Whitening
-    reach: Array  # Of the neighbourhood in which proposals are quick to score.
+    proposal: Proposal
     # Of a lap, and proposals in a pool. Above 1, all components must move, and no other move come between.
     steps: int
     relative_cost: float = 1.0  # Of a step, in gradients.
@@ -88,7 +76,7 @@ class Independent(Move):
     _lap: Lap | None = field(default=None, init=False, repr=False)
 
     def step(self, chains: Chains) -> None:
-        chains.move_those_of_size(self.whitening.coordinates.mode.n_components, self.transition)
+        chains.move_those_of_size(self.proposal.whitening.coordinates.mode.n_components, self.transition)
 
     def transition(self, chains: Chains) -> None:
         """The next step of the lap, or the first of a new one."""
@@ -105,33 +93,14 @@ class Independent(Move):
         size = 1 + self.steps
         firsts = np.arange(anchor.parameters.batch) * size
         rng = chains.generator(anchor.clock)
-        positions = self.draw_positions(len(firsts) * size, rng)
+        positions = self.proposal.draw(len(firsts) * size, rng)
         with np.errstate(all="ignore"):  # A proposal that overflows gets no weight.
-            mixtures = self.whitening.parameters_at(positions, anchor.parameters.repeat(size))
-            positions[firsts] = self.whitening.position_of(anchor.parameters)
+            mixtures = self.proposal.whitening.parameters_at(positions, anchor.parameters.repeat(size))
+            positions[firsts] = self.proposal.whitening.position_of(anchor.parameters)
         for target, array in zip(mixtures.arrays, anchor.parameters.arrays, strict=True):
             target[firsts] = array
-        pools = self.score(chains.engine, mixtures, positions)
+        pools = self.proposal.score(chains.engine, mixtures, positions)
         return Lap(pools, firsts + visit_evenly(pools.log_ratios.reshape(-1, size), self.steps, rng))
-
-    @property
-    def _degrees(self) -> float:
-        return _DEGREES_PER_ROOT * math.sqrt(self.whitening.coordinates.size)
-
-    def draw_positions(self, count: int, rng: np.random.Generator) -> Array:
-        return rng.standard_t(self._degrees, (count, self.whitening.coordinates.size))
-
-    def log_proposal(self, positions: Array) -> Array:
-        """The log density of `draw_positions`, up to a constant."""
-        return -(self._degrees + 1) / 2 * np.log1p(np.square(positions) / self._degrees).sum(axis=1)
-
-    def score(self, engine: Engine, mixtures: Parameters, positions: Array) -> Scored:
-        """In one read."""
-        coordinates = self.whitening.coordinates
-        with np.errstate(all="ignore"):
-            tallies = engine.tally(mixtures, Neighbourhood(coordinates.mode, self.reach))
-            log_ratios = coordinates.log_density(mixtures, tallies) - self.log_proposal(positions)
-        return Scored(mixtures, tallies, log_ratios)
 
     @property
     def stride(self) -> int:
@@ -148,16 +117,18 @@ class Independent(Move):
         return {"steps": self.steps, "relative_cost": self.relative_cost, "anchor_clock": clock}
 
     def arrays(self) -> dict[str, Array]:
-        arrays = self.whitening.arrays() | {"reach": self.reach}
+        arrays = self.proposal.whitening.arrays() | {
+            "centre": self.proposal.centre,
+            "reach": self.proposal.reach,
+        }
         if self.anchor is not None:
             arrays |= dict(zip(_ANCHOR_ARRAYS, self.anchor.parameters.arrays, strict=True))
         return arrays
 
     @classmethod
     def restored(cls, model: Model, settings: dict[str, Any], arrays: dict[str, Array]) -> Self:
-        move = cls(
-            Whitening.restored(model, arrays), arrays["reach"], settings["steps"], settings["relative_cost"]
-        )
+        proposal = Proposal(Whitening.restored(model, arrays), arrays["centre"], arrays["reach"])
+        move = cls(proposal, settings["steps"], settings["relative_cost"])
         if settings["anchor_clock"] is not None:
             log_weights, means, cholesky = (arrays[name] for name in _ANCHOR_ARRAYS)
             move.anchor = Anchor(
@@ -170,36 +141,48 @@ class Independent(Move):
         if not required and (pilot.needs_sweeps or not _may_win(pilot)):
             return None
         pilot.refine()
-        move, trials = cls._tried(pilot)
+        proposal, trials = _tune(pilot)
+        mode = pilot.coordinates.mode
+        per_read = min(PROPOSALS_PER_READ, _MOST_PROPOSAL_CELLS // mode.each_cholesky().size)
+        move = cls(
+            proposal, max(1, per_read // pilot.n_chains - 1), pilot.proposal_cost / pilot.costs.gradient
+        )
         schedule = Schedule((move,)).with_sweep(GibbsSweep()) if pilot.needs_sweeps else Schedule((move,))
-        sd = float(trials.log_ratios.std())
-        if not sd <= _MOST_SD:
-            return Offer(schedule, math.inf, GibbsSweep.offer(pilot, required).burn_in) if required else None
 
+        iterations = _iterations_per_draw(trials)
+        if iterations <= _MOST_ITERATIONS:
+            iterations += proposal.tail_excess(pilot.problem.engine)
+        if not iterations <= _MOST_ITERATIONS:
+            # Proposals alone might never reach part of the posterior, and the chains would not show that.
+            blend = schedule.with_sweep(GibbsSweep())
+            return Offer(blend, math.inf, GibbsSweep.offer(pilot, required).burn_in) if required else None
         # Trials that are picked by their weights are as good as draws, so the chains need no burn-in.
         picks = pilot.rng.choice(_TRIALS, pilot.n_chains, p=softmax(trials.log_ratios))
         pilot.chains.move_to(trials.mixtures.take(picks))
-        # The mean square of lognormal weights, and what whole numbers of visits add to it.
-        iterations_per_draw = math.exp(sd * sd) + 1 / 6
-        return Offer(schedule, iterations_per_draw * schedule.work(pilot.costs), burn_in=0)
+        return Offer(schedule, iterations * schedule.work(pilot.costs), burn_in=0)
 
-    @classmethod
-    def _tried(cls, pilot: Pilot) -> tuple[Self, Scored]:
-        """The move that suits the pilot's approximation, and some of its proposals."""
-        engine = pilot.problem.engine
-        mode = pilot.coordinates.mode
-        per_read = min(PROPOSALS_PER_READ, _MOST_PROPOSAL_CELLS // mode.each_cholesky().size)
-        steps = max(1, per_read // pilot.n_chains - 1)
-        move = cls(pilot.whitening, np.empty(0), steps, pilot.proposal_cost / pilot.costs.gradient)
-        positions = move.draw_positions(_TRIALS, pilot.rng)
-        with np.errstate(all="ignore"):
-            mixtures = move.whitening.parameters_at(positions, mode.repeat(_TRIALS))
-            reach = Changes.between(mode, mixtures, engine.terms).reach
-        move.reach = _REACH_MARGIN * np.nan_to_num(reach, posinf=0).max(axis=0)
-        return move, move.score(engine, mixtures, positions)
+
+def _iterations_per_draw(trials: Scored) -> float:
+    """The mean square of the weights. Lognormal ones would give exp(sd ** 2), but these have more tail."""
+    with np.errstate(all="ignore"):
+        sd = trials.log_ratios.std()
+        return float(np.nan_to_num(np.exp(sd * sd) * (1 + sd), nan=np.inf, posinf=np.inf))
+
+
+def _tune(pilot: Pilot) -> tuple[Proposal, Scored]:
+    """The better of the proposals about the top and about the mass, and some of its draws."""
+    engine = pilot.problem.engine
+    seed = pilot.rng.integers(2**63)  # The same noise for both, so that they differ by little else.
+    candidates = [Proposal.at_mode(pilot.whitening).tried(engine, _TRIALS, np.random.default_rng(seed))]
+    at_mode, trials = candidates[0]
+    if _WORTH_RECENTRING[0] < _iterations_per_draw(trials) < _WORTH_RECENTRING[1]:
+        candidates.append(
+            at_mode.recentred(engine, pilot.rng).tried(engine, _TRIALS, np.random.default_rng(seed))
+        )
+    return min(candidates, key=lambda candidate: _iterations_per_draw(candidate[1]))
 
 
 def _may_win(pilot: Pilot) -> bool:
     """Whether proposals, at their best, would beat sweeps. It costs no pass where sweeps are dear."""
-    work = _LEAST_ITERATIONS_PER_DRAW * pilot.proposal_cost + pilot.curvature_cost / TARGET_ESS
+    work = _FEWEST_ITERATIONS * pilot.proposal_cost + pilot.curvature_cost / TARGET_ESS
     return pilot.curvature_cost < math.inf and (work < pilot.costs.sweep or work < pilot.work_to_beat)
