@@ -11,6 +11,7 @@ import numpy as np
 from fastgmm.data.rows import Rows
 from fastgmm.data.table import LARGEST_VALUE
 from fastgmm.kernels.layout import Array
+from fastgmm.kernels.piles import PileIndex, spread_cells
 
 # Kinds of pile.
 FLOOR = "floor"
@@ -50,14 +51,12 @@ class ColumnTies:
 
     def spread(self, column: Array, spreads: Array) -> None:
         """Move each piled cell to its pile's centre, and write its spread."""
+        spread_cells(self._index, self.step, column, spreads)
+
+    @functools.cached_property
+    def _index(self) -> PileIndex:
         levels, _, _, centres, sds, *_ = map(np.array, zip(*self.piles, strict=True))
-        nearest = ((levels[1:] + levels[:-1]) / 2).searchsorted(column)
-        with np.errstate(over="ignore"):
-            in_float32 = levels.astype(np.float32)
-        on_pile = (np.abs(column - levels[nearest]) <= self.step / 2) | (column == in_float32[nearest])
-        cells = np.flatnonzero(on_pile)
-        column[cells] = centres[nearest[cells]]
-        spreads[cells] = sds[nearest[cells]] ** 2
+        return PileIndex.of(levels, centres, sds)
 
     def clip(self, column: Array) -> None:
         """Record whatever lies past a limit or a bound as that value."""
@@ -121,7 +120,7 @@ class Ties:
 
     def spread(self, values: Array) -> Rows:
         """Move each piled cell of feature-major values to its centre, in place, and note its spread."""
-        spreads = np.zeros((len(self.piled), values.shape[1]))
+        spreads = np.empty((len(self.piled), values.shape[1]))
         for line, feature in zip(spreads, self.piled, strict=True):
             self.columns[feature].spread(values[feature], line)
         return Rows(values, spreads)
