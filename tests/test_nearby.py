@@ -8,14 +8,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
 from benchmarks import naive
+from fastgmm.backends import backend_named
+from fastgmm.data.rows import Rows
 from fastgmm.engines.engine import MOST_LEFT_OUT
 from fastgmm.inference.curvature import curvature_at, dense_laplace
 from fastgmm.inference.optimise import Origin, find_map, gradients_at
 from fastgmm.kernels import dense
+from fastgmm.kernels.envelope import envelope_of
 from fastgmm.kernels.neighbourhood import Changes, Neighbourhood
 from fastgmm.kernels.parameters import PLAIN_TERMS, Terms
+from fastgmm.kernels.screening import UNCLEAR
 from fastgmm.model.coordinates import Coordinates
-from tests.joint import model_of
+from tests.joint import model_of, whole_choleskys
 from tests.support import as_parameters, engine_of, engine_with_terms, naive_arguments, random_mixture
 
 families = st.sampled_from(["full", "diag", "spherical", "tied"])
@@ -124,3 +128,44 @@ def test_dense_algebra_matches_numpy(size):
     assert_allclose(dense.inverse_triangle(factor), np.linalg.inv(factor), atol=1e-10)
     assert_allclose(dense.product(np.triu(square), factor), np.triu(square) @ factor, atol=1e-10)
     assert dense.cholesky_or_none(-matrix, 0.0) is None
+
+
+@given(families, st.integers(1, 9), st.integers(1, 5), st.sampled_from([30, 1000, 100_000]), st.booleans())
+def test_a_clear_label_is_the_most_probable_over_all_draws(covariance, features, components, rows, plain):
+    rng = np.random.default_rng(features)
+    mixture = random_mixture(rng, components, features, covariance)
+    terms = PLAIN_TERMS if plain else some_terms(features)
+    _, draws = about(mixture, rows, 48, rng, terms)
+    X = mixture.sample(3000, rng)[0] * rng.choice([1, 1, 1, 3, 1e30], (3000, 1))
+    X[0, 0] = np.nan
+    spreads = rng.random((len(terms.piled), 3000)) * (rng.random((len(terms.piled), 3000)) < 0.2)
+    scorer = backend_named().scorer(draws, terms, "float32")
+    labels = scorer.clear_labels(Rows(X.T, spreads))
+    clear = labels != UNCLEAR
+    assert not clear[0]
+    assert_array_equal(
+        labels[clear],
+        scorer.score(Rows(X.T, spreads)[clear], True).memberships.argmax(axis=0) if clear.any() else [],
+    )
+    assert rows < 100_000 or clear.mean() > 0.55
+
+
+@given(families, st.integers(1, 6), st.integers(2, 48))
+def test_an_envelope_bounds_the_mean_and_variance_of_every_score(covariance, features, count):
+    rng = np.random.default_rng(count)
+    _, draws = about(random_mixture(rng, 3, features, covariance), 200, count, rng)
+    X = 2 * rng.normal(size=(100, features))
+
+    def scores(mixtures):
+        offsets = (X - mixtures.means[:, :, None])[..., None]
+        roots = whole_choleskys(mixtures)
+        shortfalls = np.square(roots[:, :, None] @ offsets).sum((3, 4)) / 2
+        constants = mixtures.log_weights + np.log(np.einsum("nkii->nki", roots)).sum(axis=2)
+        return constants[..., None] - shortfalls, shortfalls
+
+    centre, reach, variance_shares = envelope_of(draws, PLAIN_TERMS.piled)
+    (mean,), (shortfall,) = scores(centre)
+    a, b, c = reach.T[..., None]
+    assert_allclose(scores(draws)[0].mean(axis=0), mean, atol=1e-8)
+    most_change = a + b * np.sqrt(shortfall) + c * shortfall
+    assert (scores(draws)[0].var(axis=0) <= variance_shares[:, None] * most_change**2).all()

@@ -4,11 +4,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from fastgmm.data.rows import Rows
 from fastgmm.data.shards import Shard
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.neighbourhood import Proposals
 from fastgmm.kernels.parameters import Parameters, Randomness, Terms
+from fastgmm.kernels.screening import UNCLEAR
 from fastgmm.kernels.sums import Sums
 
 
@@ -27,6 +30,10 @@ class RowScorer(ABC):
     @abstractmethod
     def score(self, rows: Rows, memberships: bool) -> Scores:
         """Under the components alone: the background has no part in it."""
+
+    def clear_labels(self, rows: Rows) -> Array:
+        """The component with the greatest membership, where that is quick to tell; else UNCLEAR."""
+        return np.full(len(rows), UNCLEAR)
 
     @abstractmethod
     def impute(self, rows: Rows, key: int | None) -> Array:

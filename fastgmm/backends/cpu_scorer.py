@@ -1,11 +1,15 @@
 """The score pass of the CPU back end."""
 
+import functools
+
 import numpy as np
 
 from fastgmm.backends.base import RowScorer, Scores
 from fastgmm.data.rows import Rows
-from fastgmm.data.units import as_tiles, by_pattern
-from fastgmm.kernels import imputation, prediction
+from fastgmm.data.units import as_tiles, by_pattern, tile_count
+from fastgmm.kernels import imputation, prediction, screening
+from fastgmm.kernels.centre import pack_centre
+from fastgmm.kernels.envelope import Envelope, envelope_of
 from fastgmm.kernels.imputation import FILL_WITH_DRAWS, FILL_WITH_MEANS, LEAVE_GAPS
 from fastgmm.kernels.layout import TILE, Array
 from fastgmm.kernels.parameters import Parameters, Terms
@@ -17,6 +21,7 @@ PARALLEL_FROM = 1 << 20
 _TILES_PARALLEL_FROM = 16 * PARALLEL_FROM
 # Below this standardised log density, float32 has too few digits left for a row's memberships.
 _TOO_FAR_FOR_FLOAT32 = -1000.0
+_FEWEST_SCREENED = 2 * TILE  # Fewer rows take less time to score than an envelope takes to find.
 
 
 def _incomplete(lines: Array) -> tuple[Array, Array]:
@@ -48,6 +53,26 @@ class CpuScorer(RowScorer):
         if memberships:
             shares /= shares.sum(axis=0)
         return Scores(results[LOG_DENSITY], results[LOG_MEAN], results[LOG_VARIANCE], shares)
+
+    def clear_labels(self, rows: Rows) -> Array:
+        if len(rows) < _FEWEST_SCREENED or self._envelope is None:
+            return super().clear_labels(rows)
+        centre, *bounds = self._envelope
+        packed = pack_centre(np.empty((0, 0, 0), self._dtype), *centre.arrays, self._terms.piled)
+        arguments = (np.ascontiguousarray(rows.values), np.ascontiguousarray(rows.spreads), packed, *bounds)
+        labels = np.empty(len(rows), np.int64)
+        with team(self._threads) as workers:
+            if workers == 1:
+                screening.screen_rows(*arguments, 0, tile_count(len(rows)), labels)
+            else:
+                screening.screen_rows_in_parallel(*arguments, workers, labels)
+        return labels
+
+    @functools.cached_property
+    def _envelope(self) -> Envelope | None:
+        if self._terms.radial is not None:
+            return None
+        return envelope_of(self._draws, self._terms.piled)
 
     def impute(self, rows: Rows, key: int | None) -> Array:
         values = rows.values.copy()

@@ -14,7 +14,7 @@ from fastgmm.kernels.layout import TILE, Array
 
 # Past this, squares overflow float64.
 LARGEST_VALUE = 1e120
-_CHUNK_CELLS = 1 << 19
+_CHUNK_CELLS = 1 << 18
 Result = TypeVar("Result")
 # Changes feature-major values as they are read. It travels to Dask workers, so it must pickle.
 Step = Callable[[Array], Array]

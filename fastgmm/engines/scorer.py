@@ -9,9 +9,11 @@ from scipy.special import expit
 
 from fastgmm.backends.base import RowScorer, Scores
 from fastgmm.data.encoding import Encoding
+from fastgmm.data.rows import Rows
 from fastgmm.data.table import Table
 from fastgmm.data.units import Units
 from fastgmm.kernels.layout import Array
+from fastgmm.kernels.screening import UNCLEAR
 
 
 class Scorer:
@@ -46,6 +48,17 @@ class Scorer:
         variance = np.where(varying > 0, scores.log_density_variance, 0) * varying**2
         return scores._replace(log_density=log_density, log_density_variance=variance)
 
+    def labels(self, values: Array) -> Array:
+        """Each row's most probable component. Only the rows that are in doubt are scored under every draw."""
+        rows = self._encoding.rows(values, self._units)
+        labels = self._row_scorer.clear_labels(rows)
+        unclear = np.flatnonzero(labels == UNCLEAR)
+        if len(unclear):
+            labels[unclear] = self._score_standardised(rows[unclear], memberships=True).memberships.argmax(
+                axis=0
+            )
+        return labels
+
     def far_proba(self, values: Array) -> Array:
         """Each row's probability of belonging to the background, as if that reached as far as the row."""
         scores, far_scores, _ = self._score_apart(values, memberships=False)
@@ -57,8 +70,12 @@ class Scorer:
         background = self._encoding.background
         far_scores = -np.inf if background is None else background.log_density(rows.values)
         within_range = background is not None and background.covers(rows.values)
+        scores = self._score_standardised(self._encoding.standardised(rows, self._units), memberships)
+        return scores, far_scores, within_range
 
-        scores = self._row_scorer.score(self._encoding.standardised(rows, self._units), memberships)
+    def _score_standardised(self, rows: Rows, memberships: bool) -> Scores:
+        """The components' scores, in fitted units."""
+        scores = self._row_scorer.score(rows, memberships)
         gaps = np.isnan(rows.values) if np.isnan(rows.values.min()) else None
         for log_density in (scores.log_density, scores.mean_log_density):
             if gaps is not None:  # A missing cell has no units to convert.
@@ -66,7 +83,7 @@ class Scorer:
             log_density -= self._units.log_volume
         if memberships and gaps is not None:
             scores.memberships[:, gaps.all(axis=0)] = self._weights[:, None]
-        return scores, far_scores, within_range
+        return scores
 
     def impute(self, values: Array, key: int | None = None) -> Array:
         """The values with each gap filled: by a draw from this `key`, or by its mean if None."""

@@ -1,7 +1,7 @@
 """The stages that relate rows to the centre of a neighbourhood. See `kernels.neighbourhood`."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastgmm.kernels import scoring, spreads
 from fastgmm.kernels.elementary import LOG2E
@@ -12,7 +12,6 @@ from fastgmm.kernels.scoring import TOP
 from fastgmm.kernels.scratch import zeros
 from fastgmm.kernels.vector import (
     NARROW,
-    fill,
     fill_narrow,
     fma,
     item,
@@ -82,6 +81,14 @@ def score_at_centre(tile: Array, centre: Centre, scores: Array, lines: Array) ->
         spreads.charge(tile[features:], centre.charges, scores, lines)
 
 
+@inlined
+def most_change(centre: Centre, reach: Array, k: int, score: Any) -> Any:
+    """In a vector of component k's scores, within `reach`. That is in nats, and scores are in bits."""
+    shortfall = maximum(item(centre.coefficients, (k, 0)) - score, 0.0)
+    change = fma(shortfall, item(reach, (k, 2)), item(reach, (k, 0)) * LOG2E)
+    return fma(square_root(shortfall), item(reach, (k, 1)) * math.sqrt(LOG2E), change)
+
+
 @helper
 def bound_scores(centre: Centre, reach: Array, scores: Array, lines: Array) -> None:
     """Raise each score to the most that it is within `reach`, and lower each row's top to the least."""
@@ -90,10 +97,7 @@ def bound_scores(centre: Centre, reach: Array, scores: Array, lines: Array) -> N
         least_top = scoring.lowest_score(scores)
         for k in range(len(scores)):
             score = load(scores, (k, row))
-            shortfall = maximum(item(centre.coefficients, (k, 0)) - score, 0.0)
-            # The reach is in nats, and scores are in bits.
-            change = fma(shortfall, reach[k, 2], fill(scores, reach[k, 0] * LOG2E))
-            change = fma(square_root(shortfall), reach[k, 1] * math.sqrt(LOG2E), change)
+            change = most_change(centre, reach, k, score)
             store(scores, (k, row), score + change)
             least_top = maximum(score - change, least_top)
         store(lines, (TOP, row), least_top)

@@ -44,16 +44,16 @@ class Changes(NamedTuple):
         quadratic = np.eye(width) - transposed @ stretch
         down, across = np.tril_indices(width)
         products = (quadratic[..., down, across] * np.where(down == across, 0.5, 1)).reshape(shape)
-        charges = _half_precisions(centre, terms.piled) - _half_precisions(mixtures, terms.piled)
+        charges = half_precisions(centre, terms.piled) - half_precisions(mixtures, terms.piled)
         coefficients = np.concatenate([constant[..., None], linear, products, charges], axis=2)
 
-        # The fourth root of the sum of the eigenvalues' fourth powers is a cheap bound on the greatest.
-        greatest = np.square(quadratic @ quadratic).sum((3, 4)).max(2) ** 0.25
+        # The eighth root of the sum of the eigenvalues' eighth powers is a cheap bound on the greatest.
+        greatest = np.square(np.linalg.matrix_power(quadratic, 4)).sum((3, 4)).max(2) ** (1 / 8)
         reach = np.stack([np.abs(constant), np.sqrt(2 * np.square(linear).sum(2)), greatest], axis=2)
         return cls(coefficients, reach)
 
 
-def _half_precisions(parameters: Parameters, features: Array) -> Array:
+def half_precisions(parameters: Parameters, features: Array) -> Array:
     """What a unit of spread in each of these features takes from each component's score."""
     cholesky = parameters.each_cholesky()
     precisions = np.einsum("nkcij,nkcij->nkcj", cholesky, cholesky).reshape(parameters.means.shape)

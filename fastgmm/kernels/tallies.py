@@ -30,6 +30,7 @@ from fastgmm.kernels.vector import (
     load,
     load_narrow,
     maximum,
+    minimum,
     store,
     whole_vectors,
     widen,
@@ -72,8 +73,7 @@ def _bound_masses(far_score: float, scratch: Scratch) -> None:
         row = vector * lanes(scratch.bounds)
         top = load(scratch.lines, (TOP, row))
         for k in range(len(scratch.bounds)):
-            shortfall = maximum(top - load(scratch.bounds, (k, row)), 0.0)
-            store(scratch.bounds, (k, row), exp2(0.0 - shortfall, floor))
+            store(scratch.bounds, (k, row), exp2(minimum(load(scratch.bounds, (k, row)) - top, 0.0), floor))
 
 
 @inlined

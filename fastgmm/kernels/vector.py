@@ -155,6 +155,12 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def minimum(_: Any, a: Any, b: Any) -> Any:
+    """The lesser of each pair; b where either is NaN."""
+    return _typed(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b), a, b)
+
+
+@intrinsic
 def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)

@@ -206,7 +206,7 @@ class Posterior:
         -------
         ndarray of shape (n_rows,)
         """
-        return self.predictor.from_memberships(X, lambda memberships: memberships.argmax(axis=0), draws)
+        return self.predictor.labels(X, draws)
 
     def uncertainty(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's probability of not belonging to the component that `predict` gives it.

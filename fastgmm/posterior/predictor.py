@@ -59,9 +59,13 @@ class Predictor:
         return self.scorer(self.whole.spread_evenly(check_count("draws", draws)).values)
 
     def membership_scorer(self, draws: int = PREDICTION_DRAWS) -> Scorer:
-        return self.scorer(
-            self.aligned.spread_evenly(check_count("draws", draws)).values, self.typical.weights
-        )
+        if check_count("draws", draws) == PREDICTION_DRAWS:
+            return self._usual_membership_scorer
+        return self.scorer(self.aligned.spread_evenly(draws).values, self.typical.weights)
+
+    @functools.cached_property
+    def _usual_membership_scorer(self) -> Scorer:
+        return self.scorer(self.aligned.spread_evenly(PREDICTION_DRAWS).values, self.typical.weights)
 
     def from_memberships(self, X: Any, pick: Callable[[Array], Array], draws: int = PREDICTION_DRAWS) -> Any:
         """Join what `pick` makes of each chunk's memberships, which are shaped (K, rows)."""
@@ -70,6 +74,12 @@ class Predictor:
         return self.membership_scorer(draws).collect(
             table, functools.partial(_of_memberships, pick), memberships=True
         )
+
+    def labels(self, X: Any, draws: int = PREDICTION_DRAWS) -> Any:
+        table = self.table(X)
+        self.check_fit(table)
+        # Memberships are found for the rows in doubt, which are seldom a quarter of them.
+        return table.per_row(self.membership_scorer(draws).labels, self.aligned.weights.shape[2] // 4)
 
     @functools.cached_property
     def _misfit_check(self) -> misfit.MisfitCheck:
