@@ -11,12 +11,15 @@ class Advice(enum.Enum):
     AUTOMATIC_METHOD = enum.auto()
     COMPARE_CHAINS = enum.auto()
     DIAGONAL = enum.auto()
+    DROP_ONE_COLUMN = enum.auto()
     FEWER_CHAINS = enum.auto()
     FEWER_COMPONENTS = enum.auto()
     FEWER_DRAWS = enum.auto()
+    FEWER_FEATURES = enum.auto()
     FEWER_ROWS = enum.auto()
     FEWER_SAMPLES = enum.auto()
     FIX_K = enum.auto()
+    LONGER_TIMEOUT = enum.auto()
     MARK_AS_MISSING = enum.auto()
     MERGE = enum.auto()
     MORE_COMPONENTS = enum.auto()
@@ -44,12 +47,15 @@ PYTHON_WORDS = {
     Advice.AUTOMATIC_METHOD: 'try method="auto"',
     Advice.COMPARE_CHAINS: "compare the chains",
     Advice.DIAGONAL: 'use covariance="diag"',
+    Advice.DROP_ONE_COLUMN: "drop one of them",
     Advice.FEWER_CHAINS: "lower chains",
     Advice.FEWER_COMPONENTS: "lower n_components",
     Advice.FEWER_DRAWS: "lower draws",
+    Advice.FEWER_FEATURES: "reduce the features, as by principal components",
     Advice.FEWER_ROWS: "use fewer rows",
     Advice.FEWER_SAMPLES: "lower n_samples",
     Advice.FIX_K: "fix n_components at a likely value",
+    Advice.LONGER_TIMEOUT: "raise timeout",
     Advice.MARK_AS_MISSING: "if it stands for a missing cell, pass Transform(missing=...)",
     Advice.MERGE: "merge components",
     Advice.MORE_COMPONENTS: "raise n_components",

@@ -67,6 +67,12 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def check_seconds(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 0:
+        raise ValueError(f"{name} must be a number of seconds above 0, not {value!r}")
+    return float(value)
+
+
 def check_fits_in_memory(size: int, what: str, *advice: Advice) -> None:
     if size > _TOO_SMALL_TO_CHECK and size > (free := psutil.virtual_memory().available):
         cause = f"{what} needs {size / 1e9:,.1f} GB, but {free / 1e9:.1f} GB of memory is free"

@@ -135,6 +135,7 @@ class OwnRows:
 
     dtype = "float32"
     n_rows = N
+    passes = reads = 0
     spreads = SPREADS
 
     def __init__(self, X, keys, terms):
@@ -162,6 +163,9 @@ class OwnRows:
             self._shard = self._shards[key]
             tallies.append(Engine.tally(self, mixtures.take(pool), neighbourhood).packed)
         return Sums(np.concatenate(tallies), 0)
+
+    def local_tiles(self):
+        return np.stack([self._shards[key].tiles for key in self.keys])
 
     def _read(self, job, _):
         return [job(self._backend, self._shard)]

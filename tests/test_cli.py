@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import re
 
 import flowio
 import numpy as np
@@ -210,5 +211,15 @@ def test_a_lone_missing_cell_keeps_its_row(fit):
 
 
 def test_the_demo(run, tmp_path):
-    assert "million rows per second" in run("demo")
+    assert "reads of the rows" in run("demo")
     assert sorted(path.name for path in (tmp_path / "fastgmm-demo").iterdir()) == ["clusters.png", "data.png"]
+
+
+def test_a_long_command_writes_lines_where_there_is_no_terminal(run, tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr("fastgmm.cli.heartbeat.SECONDS_BETWEEN_LINES", 0.01)
+    np.save(tmp_path / "rows.npy", blobs()[0])
+    assert main(["fit", "rows.npy", "-k", "3", "--draws", "1000000", "--timeout", "1.5", "--json"]) == 0
+    out, err = capfd.readouterr()
+    assert json.loads(out)["rows"] == 3000
+    assert re.search(r"^fastgmm: \d+ s: sampling, [\d,]+ of 4,000,000 draws$", err, re.MULTILINE)
+    assert "\r" not in err

@@ -177,6 +177,7 @@ def test_integer_rounded_data(rows, covariance):
     ("rows", "features", "family", "gap"),
     [(60, 100, "full", 2), (60, 100, "full", 5), (200, 1000, "diag", 1), (60, 1000, "diag", 1)],
 )
+@pytest.mark.filterwarnings("ignore:60 rows cannot fix")
 def test_many_features(rows, features, family, gap, rng):
     labels = np.arange(rows) % 2
     X = rng.normal(size=(rows, features)) + gap * labels[:, None]

@@ -9,6 +9,7 @@ import numpy as np
 import fastgmm
 from fastgmm.cli.reading import refuse_to_overwrite, unused_path
 from fastgmm.errors import import_extra
+from fastgmm.inference.progress import Progress
 from fastgmm.kernels.layout import Array
 
 _PLOTS = ("data.png", "clusters.png")
@@ -44,14 +45,15 @@ def _million_rows() -> None:
     start = time.perf_counter()
     posterior = fastgmm.sample(X, 5, rng=0)
     seconds = time.perf_counter() - start
-    passes = posterior.run.passes
     print(posterior.summary())
-    print(f"\n{passes:,} passes in {seconds:.1f} s: {passes / seconds:,.0f} million rows per second.")
+    print(f"\nThe whole posterior took {seconds:.1f} s, and {posterior.run.reads} reads of the rows.")
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace, progress: Progress) -> None:
     folder = options.out or unused_path(Path("fastgmm-demo"))
     refuse_to_overwrite([folder / name for name in _PLOTS], options.overwrite)
     folder.mkdir(parents=True, exist_ok=True)
+    progress.stage("running the tutorial")
     _tutorial(folder)
+    progress.stage("fitting a million rows")
     _million_rows()

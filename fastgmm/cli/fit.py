@@ -16,6 +16,7 @@ from fastgmm.cli.rows import write_rows
 from fastgmm.data.table import Table
 from fastgmm.data.transform import Transform
 from fastgmm.errors import import_extra
+from fastgmm.inference.progress import Progress
 from fastgmm.io.columns import Choice, choose_columns
 from fastgmm.io.features import Reader, read_counts, read_features
 from fastgmm.io.formats import blaming
@@ -73,7 +74,12 @@ def _prepare_outputs(options: argparse.Namespace, source: Source) -> list[Path]:
 
 
 def _sample(
-    options: argparse.Namespace, table: Table, reader: Reader, counts: Array | None, width: int
+    options: argparse.Namespace,
+    table: Table,
+    reader: Reader,
+    counts: Array | None,
+    width: int,
+    progress: Progress,
 ) -> fastgmm.Posterior:
     with connect(options.scheduler) if options.scheduler else contextlib.nullcontext():
         if options.scheduler:
@@ -83,7 +89,17 @@ def _sample(
             "width": width,
             "merge": options.merge,
         }
-        same = ("covariance", "method", "draws", "chains", "threads", "checkpoint", "ties", "outliers")
+        same = (
+            "covariance",
+            "method",
+            "draws",
+            "chains",
+            "threads",
+            "checkpoint",
+            "ties",
+            "outliers",
+            "timeout",
+        )
         try:
             return fastgmm.sample(
                 table,
@@ -93,6 +109,7 @@ def _sample(
                     options.transform, options.cofactor or Transform.cofactor, options.missing
                 ),
                 rng=options.seed,
+                progress=None if sys.stderr.isatty() else progress,  # type: ignore[arg-type]
                 **{name: getattr(options, name) for name in same},
             )
         except fastgmm.Interrupted as stop:
@@ -105,7 +122,7 @@ def _sample(
             raise KeyboardInterrupt(f"the draws so far are in {path}") from None
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace, progress: Progress) -> None:
     if options.cofactor and options.transform != "arcsinh":
         raise ValueError("--cofactor needs --transform arcsinh")
     if options.format and not options.out:
@@ -125,7 +142,8 @@ def run(options: argparse.Namespace) -> None:
     aside = sys.stderr if options.json else sys.stdout
     print(*about, sep="\n", file=aside, flush=True)
 
-    posterior = _sample(options, table, reader, counts, len(source.names))
+    posterior = _sample(options, table, reader, counts, len(source.names), progress)
+    progress.stage("writing")
     merged = merged_as_asked(posterior, options.merge)
     merges = []
     if merged:

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import fastgmm
 from fastgmm.advice import Message
+from fastgmm.cli.heartbeat import heartbeat
 from fastgmm.cli.wording import SHELL_WORDS
 from fastgmm.data.transform import FUNCTIONS
 from fastgmm.errors import import_extra
@@ -121,6 +122,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--covariance", choices=list(COMPONENT_TYPES), default="full")
     add("--method", choices=["auto", *MOVES], default="auto")
     add("--draws", type=int, help="kept per chain (default: run until converged)")
+    add("--timeout", type=positive, metavar="SECONDS", help="then stop sampling, and report the draws so far")
     add("--chains", type=int, default=4)
     add("--seed", type=int, help="makes the result repeatable")
     add("--json", action="store_true", help="print one JSON object instead of the summary")
@@ -170,7 +172,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning  # type: ignore[assignment]
             import_extra("pyarrow", "cli")
-            importlib.import_module(f"fastgmm.cli.{options.command}").run(options)
+            with heartbeat() as progress:
+                importlib.import_module(f"fastgmm.cli.{options.command}").run(options, progress)
             sys.stdout.flush()
     except KeyboardInterrupt as stop:
         _say("error", "; ".join(["interrupted", *stop.args]))

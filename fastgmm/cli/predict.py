@@ -8,6 +8,7 @@ import fastgmm
 from fastgmm.cli.fit import merged_as_asked
 from fastgmm.cli.reading import describe_input, open_input, refuse_to_overwrite
 from fastgmm.cli.rows import write_rows
+from fastgmm.inference.progress import Progress
 from fastgmm.io.columns import Choice, choose_columns
 from fastgmm.io.features import FileTable, Reader
 from fastgmm.io.formats import blaming
@@ -33,7 +34,7 @@ def _choose(options: argparse.Namespace, source: Source, posterior: fastgmm.Post
     return choice
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace, progress: Progress) -> None:
     path = options.posterior
     out = options.out
     posterior = fastgmm.load(path, threads=options.threads)
@@ -58,5 +59,6 @@ def run(options: argparse.Namespace) -> None:
     with blaming(options.file):
         posterior.predictor.check_fit(posterior.predictor.table(FileTable(source, reader)))
     merged = merged_as_asked(posterior, remembered.get("merge") if options.merge is None else options.merge)
+    progress.stage("labelling")
     with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as file:
         write_rows(source, reader, posterior, merged, suffix, file)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import math
 import operator
 from collections.abc import Callable, Iterator
 
@@ -15,12 +14,13 @@ from fastgmm.data.observations import Observations
 from fastgmm.data.rows import Rows, lowest
 from fastgmm.data.shards import IRREGULAR_COST, Shard, build_shards
 from fastgmm.data.table import ArrayTable, Result
-from fastgmm.data.units import Units
+from fastgmm.data.units import Units, as_tiles
+from fastgmm.engines.effort import Costs, Effort
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.neighbourhood import Changes, Neighbourhood, Proposals
 from fastgmm.kernels.parameters import Parameters, Randomness, Terms
 from fastgmm.kernels.radial import Radial
-from fastgmm.kernels.sums import Sums, sums_shape
+from fastgmm.kernels.sums import Sums
 
 PRECISIONS = ("auto", "float32", "float64")
 # At this `Parameters.coarseness`, float32 moves a row by 6e-5 standard deviations.
@@ -62,20 +62,6 @@ def _digest(_: Backend, shard: Shard) -> bytes:
     return shard.digest()
 
 
-class Effort:
-    """Roughly the multiplications spent on EM. A clock would make the draws depend on the machine's load."""
-
-    # What Python adds to a pass, and what updating one parameter costs, in multiplications.
-    _PER_PASS = 5e6
-    _PER_PARAMETER = 2e3
-
-    def __init__(self) -> None:
-        self.total = 0.0
-
-    def add(self, parameters: Parameters, rows: int) -> None:
-        self.total += math.prod(sums_shape(parameters)) * (rows + self._PER_PARAMETER) + self._PER_PASS
-
-
 class Engine:
     """Runs passes for a batch of mixtures, and counts them. Other engines replace `_load` and `_each`."""
 
@@ -102,6 +88,7 @@ class Engine:
         self.effort = Effort()
         self.on_pass: Callable[[], None] | None = None  # Keeps a progress bar alive.
         self.dtype = "float64" if precision == "float64" else "float32"
+        self._local_tiles = np.empty(0, int)
         self._may_use_float64 = precision == "auto"
         self._load()
 
@@ -129,6 +116,10 @@ class Engine:
         if coarseness > COARSEST:
             self.use_float64()
 
+    def costs(self, parameters: Parameters) -> Costs:
+        shape = (parameters.n_components, parameters.n_features, parameters.width)
+        return Costs.of(*shape, self.n_regular, self.observations.n_irregular)
+
     def draw(self, parameters: Parameters, randomness: Randomness) -> Sums:
         """Draw every row's component, and return the sums of those assignments."""
         if self.n_rows <= _MANY_ROWS or parameters.log_weights.min() >= _SLIGHT_LOG_WEIGHT:
@@ -140,7 +131,7 @@ class Engine:
 
     def expect(self, parameters: Parameters) -> Sums:
         """The sums with every row shared among the components, by its responsibilities."""
-        self.effort.add(parameters, self.workload)
+        self.effort.add(parameters, self.costs(parameters))
         return self._pass(parameters, None)
 
     def _pass(self, parameters: Parameters, randomness: Randomness | None) -> Sums:
@@ -195,6 +186,13 @@ class Engine:
         engine.effort = self.effort
         engine.on_pass = self.on_pass
         return engine
+
+    def local_tiles(self) -> Array:
+        """All of a few complete rows, repeats written out, in this process. It has a leading axis of 1."""
+        if self._local_tiles.dtype != self.dtype:
+            values = self.observations.sample(self.n_rows, np.random.default_rng(0))
+            self._local_tiles = as_tiles(self.encoding.rows(values, self.units).lines, self.dtype)[None]
+        return self._local_tiles
 
     def drop_background(self) -> None:
         """From now on, every row belongs to a component."""

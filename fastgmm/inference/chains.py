@@ -48,11 +48,16 @@ class Chains:
         return np.random.default_rng([int(self.keys[0]), self.clock if clock is None else clock])
 
     def move_to(
-        self, parameters: Parameters, *, counted: Sums | None = None, expected: Sums | None = None
+        self,
+        parameters: Parameters,
+        *,
+        counted: Sums | None = None,
+        expected: Sums | None = None,
+        ticks: int = 1,
     ) -> None:
         """End a move. Give any sums that it expected at the parameters, or else others with their counts."""
         self.parameters = parameters
-        self.clock += 1
+        self.clock += ticks
         self._counted = counted
         self._expected = expected
         self._expected_dtype = self.engine.dtype

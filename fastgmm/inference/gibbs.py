@@ -4,6 +4,7 @@ from typing import Any
 
 from fastgmm.data.transform import Transform
 from fastgmm.errors import as_generator, check_count
+from fastgmm.inference.budget import SEARCH, Budget
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
@@ -121,6 +122,7 @@ class Gibbs:
         problem.data.warn()
         keys = chain_keys(rng, 1)
         if problem.init is None:
+            Budget().begin(SEARCH, problem)
             start = find_modes(problem, rng)
             parameters = with_empty_components(problem, start.modes[0])
             self._report = start.report

@@ -52,7 +52,7 @@ def _lanczos(
         diagonal[j] = dot(basis[j], image)
         if j >= _LATEST:
             latest_error = np.abs(1 - diagonal[j + 1 - _LATEST : j + 1]).max()
-            if latest_error * (size - j) ** 0.5 < _UNEXPLORED_ERROR:
+            if latest_error * (size - j) ** 0.5 < _UNEXPLORED_ERROR or engine.effort.spent:
                 break
     return basis[: j + 1], diagonal[: j + 1], beside[1 : j + 1]
 

@@ -3,6 +3,7 @@
 Sums over long axes go through `einsum` or `kernels.dense`, so that no result depends on the threads of BLAS.
 """
 
+import dataclasses
 import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -19,6 +20,11 @@ class Laplace(ABC):
 
     directions: Array  # Orthonormal. They include those along which the curvature is least.
     curvatures: Array  # Along each of them.
+
+    @property
+    def cells(self) -> int:
+        """How many numbers it holds."""
+        return sum(getattr(self, field.name).size for field in dataclasses.fields(self))
 
     @abstractmethod
     def colour(self, vectors: Array) -> Array:

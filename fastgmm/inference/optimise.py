@@ -94,6 +94,8 @@ def find_map(engine: Engine, start: Origin, guide: Laplace | None = None) -> Ori
         quiet_steps = quiet_steps + 1 if promise < _LEAST_PROMISE else 0
         if quiet_steps >= enough_quiet_steps or not np.isfinite(promise) or length < _SHORTEST_STEP:
             break
+        if engine.effort.spent:
+            break
         (there,) = _probes(engine, coordinates, (here.point + length * direction)[None])
         if not there.log_density > here.log_density + _SUFFICIENT_RISE * length * promise - _ROUNDING:
             length /= 4

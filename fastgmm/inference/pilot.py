@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastgmm.engines.effort import UNNOTICED_WORK
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.costs import UNNOTICED_WORK, Costs, Crowding
+from fastgmm.inference.crowding import Crowding
 from fastgmm.inference.curvature import dense_laplace, has_exact_curvature
 from fastgmm.inference.lanczos import low_rank_laplace
 from fastgmm.inference.laplace import Laplace
@@ -38,6 +39,7 @@ _DISPERSING_ROWS = 20
 # A trial run has this many draws over all chains, and at least this many in each.
 _TRIAL_DRAWS = 160
 _TRIAL_LENGTH = 20
+_SHORTEST_TRIAL = 4  # Where the budget has run out.
 _SETTLED_SIZE = 0.95  # The probability above which K counts as staying put.
 _FLOAT32_ERROR = 3e-8  # Its mean relative rounding error.
 _TOLERABLE_ERROR = 0.02  # In a log likelihood. It changes a probability of acceptance by 2%.
@@ -50,7 +52,7 @@ class Pilot:
         self, problem: Problem, mode: Parameters, counts: Array, keys: Array, rng: np.random.Generator
     ) -> None:
         self.problem = problem
-        self.costs = Costs.of(mode, problem.engine.workload)
+        self.costs = problem.engine.costs(mode)
         self.iterations = 0
         self.best_work = math.inf  # For each effective draw, among the offers so far.
         self.rng = rng
@@ -112,6 +114,11 @@ class Pilot:
         return self._crowding.curvature_cost(self.coordinates.mode, self.problem.engine)
 
     @property
+    def curvature_is_cheap(self) -> bool:
+        """Beside the fewest sweeps that a run could take."""
+        return self.curvature_cost <= max(_DRAWS_SPENT_ON_CURVATURE * self.costs.sweep, UNNOTICED_WORK)
+
+    @property
     def has_thin_component(self) -> bool:
         """Whether a component may empty. Only a sweep can do or undo that."""
         return bool(self.coordinates.counts.min() < _THIN + 2 * self.coordinates.mode.n_features)
@@ -120,6 +127,11 @@ class Pilot:
     def needs_sweeps(self) -> bool:
         """Whether the moves in the coordinates cannot reach all of the posterior by themselves."""
         return self.has_thin_component or not self.problem.sizes.fixed
+
+    @property
+    def spent(self) -> bool:
+        """Whether tuning must make do with what it has."""
+        return self.problem.engine.effort.spent
 
     @property
     def work_to_beat(self) -> float:
@@ -157,6 +169,8 @@ class Pilot:
         for _ in range(max(_TRIAL_LENGTH, _TRIAL_DRAWS // self.n_chains)):
             self.run(iterate, 1)
             points.append(self.coordinates.read(self.chains.parameters))
+            if self.spent and len(points) >= _SHORTEST_TRIAL:
+                break
         # With an autocorrelation r, the mean squared jump is 2 (1 - r) variances,
         # and the autocorrelation time is (1 + r) / (1 - r).
         jumps = np.square(np.diff(points, axis=0)).mean((0, 1))
@@ -181,22 +195,34 @@ class Pilot:
             if not np.array_equal(top.coordinates.moving, before.moving):
                 break
             self._origin = top
-            if np.square(self._laplace.whiten(before.read(top.coordinates.mode))).sum() < _SAME_TOP:
+            if (
+                np.square(self._laplace.whiten(before.read(top.coordinates.mode))).sum() < _SAME_TOP
+                or self.spent
+            ):
                 break
 
     def _way_to_approximate(self) -> Callable[[Origin], Laplace]:
         """The exact curvature if it is cheap, or if it costs no more than Lanczos's method would."""
         engine = self.problem.engine
-        budget = max(_DRAWS_SPENT_ON_CURVATURE * self.costs.sweep, UNNOTICED_WORK)
-        if self.curvature_cost > budget:
-            budget = max(budget, _DRAWS_SPENT_ON_CURVATURE * self.sweeping_work)
-        if self.curvature_cost <= budget:
-            return lambda origin: dense_laplace(engine, origin, self.rng)
-        most = min(budget / self.costs.gradient, _MOST_RANK, _MOST_DIRECTION_CELLS / self.coordinates.size)
+        if self.curvature_is_cheap or self.curvature_cost <= self._curvature_budget():
+            return self._dense_laplace
+        most = min(
+            self._curvature_budget() / self.costs.gradient,
+            _MOST_RANK,
+            _MOST_DIRECTION_CELLS / self.coordinates.size,
+        )
         rank = int(max(_FIRST_RANK, most))
         guide = self.laplace
         self._origin = find_map(engine, self._origin, guide)  # So that so many passes are seldom made twice.
         return lambda origin: low_rank_laplace(engine, origin.coordinates, rank, self.rng)
+
+    def _dense_laplace(self, origin: Origin) -> Laplace:
+        self.problem.engine.effort.total += self.curvature_cost
+        return dense_laplace(self.problem.engine, origin, self.rng)
+
+    def _curvature_budget(self) -> float:
+        wanted = _DRAWS_SPENT_ON_CURVATURE * self.sweeping_work
+        return max(min(wanted, self.problem.engine.effort.remaining / 2), UNNOTICED_WORK)
 
     def _rounding_error(self) -> float:
         """Roughly what float32 would add to a difference of log likelihoods, beyond errors that cancel."""

@@ -85,7 +85,7 @@ class Problem:
             init=None
             if init is None
             else {"means": init.means.tolist(), "variances": init.variances.tolist()},
-            notes=self.data.notes,
+            notes=self.data.notes + ([self.data.shortfall.cause] if self.data.shortfall else []),
             preparation=given.table.preparation,
         )
 

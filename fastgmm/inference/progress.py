@@ -1,34 +1,56 @@
-"""A progress bar that shows on long runs, where someone is watching."""
+"""Tells the user how far a run has got."""
 
 import sys
-from typing import Any
+from typing import Any, Self
 
 
 class Progress:
-    def __init__(self, wanted: bool | None) -> None:
-        if wanted is not None and wanted not in (True, False):
-            raise ValueError(f"progress must be True, False or None, not {wanted!r}")
-        self._bar: Any = None
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        if wanted or (wanted is None and watched):
-            from tqdm import tqdm
+    """This base class keeps count, and shows nothing."""
 
-            self._bar = tqdm(
-                desc="finding the mode", unit=" draws", delay=0 if wanted else 1, leave=False, miniters=0
-            )
+    def __init__(self) -> None:
+        self.name = "finding the mode"
+        self.draws = 0
+        self.total: int | None = None
 
     def stage(self, name: str, total: int | None = None) -> None:
-        if self._bar is not None:
-            self._bar.set_description(name, refresh=False)
-            self._bar.total = total
+        self.name = name
+        self.total = total
 
     def advance(self, draws: int = 0) -> None:
-        if self._bar is not None:
-            self._bar.update(draws)
+        self.draws += draws
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        pass
+
+
+class Bar(Progress):
+    def __init__(self, delay: float) -> None:
+        from tqdm import tqdm
+
+        super().__init__()
+        self._bar = tqdm(desc=self.name, unit=" draws", delay=delay, leave=False, miniters=0)
+
+    def stage(self, name: str, total: int | None = None) -> None:
+        self._bar.set_description(name, refresh=False)
+        self._bar.total = total
+
+    def advance(self, draws: int = 0) -> None:
+        self._bar.update(draws)
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+
+def progress_for(wanted: Any) -> Progress:
+    """From the option `progress`. By default a bar shows on long runs, where someone is watching."""
+    if isinstance(wanted, Progress):
+        return wanted
+    if wanted is not None and wanted not in (True, False):
+        raise ValueError(f"progress must be True, False or None, not {wanted!r}")
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if wanted or (wanted is None and watched):
+        return Bar(delay=0 if wanted else 1)
+    return Progress()

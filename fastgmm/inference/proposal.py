@@ -54,9 +54,10 @@ class Proposal:
         return self.centre + rng.standard_t(self._degrees, (count, len(self.centre)))
 
     def log_density(self, positions: Array) -> Array:
-        """Up to a constant."""
+        half = self._degrees / 2
+        normaliser = math.lgamma(half + 0.5) - math.lgamma(half) - math.log(2 * math.pi * half) / 2
         squares = np.square(positions - self.centre)
-        return -(self._degrees + 1) / 2 * np.log1p(squares / self._degrees).sum(axis=1)
+        return (normaliser - (half + 0.5) * np.log1p(squares / self._degrees)).sum(axis=1)
 
     def score(self, engine: Engine, mixtures: Parameters, positions: Array) -> Scored:
         """In one read."""
@@ -70,7 +71,7 @@ class Proposal:
         """With a reach that holds so many draws, and their scores."""
         positions = self.draw(count, rng)
         with np.errstate(all="ignore"):
-            mixtures = self._mixtures_at(positions)
+            mixtures = self.mixtures_at(positions)
             reach = Changes.between(self.whitening.coordinates.mode, mixtures, engine.terms).reach
         proposal = dataclasses.replace(self, reach=_REACH_MARGIN * np.nan_to_num(reach, posinf=0).max(axis=0))
         return proposal, proposal.score(engine, mixtures, positions)
@@ -99,12 +100,12 @@ class Proposal:
         with np.errstate(over="ignore"):
             return float(_PROBED_MASS * np.exp(2 * log_ratios + aside).sum())
 
-    def _mixtures_at(self, positions: Array) -> Parameters:
+    def mixtures_at(self, positions: Array) -> Parameters:
         return self.whitening.parameters_at(positions, self.whitening.coordinates.mode.repeat(len(positions)))
 
     def _densities_at(self, engine: Engine, positions: Array) -> tuple[Array, Array]:
         """The posterior's log densities and their gradients, in one read."""
         with np.errstate(all="ignore"):
-            mixtures = self._mixtures_at(positions)
+            mixtures = self.mixtures_at(positions)
             log_densities, gradients = self.whitening.coordinates.density(mixtures, engine.expect(mixtures))
             return log_densities, self.whitening.pull_back(positions, gradients)

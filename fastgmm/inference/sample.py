@@ -4,7 +4,6 @@ import math
 import warnings
 from typing import Any
 
-from fastgmm.advice import Advice, Message
 from fastgmm.data.transform import Transform
 from fastgmm.errors import (
     ConvergenceWarning,
@@ -13,13 +12,16 @@ from fastgmm.errors import (
     as_generator,
     check_choice,
     check_count,
+    check_seconds,
 )
+from fastgmm.inference.budget import SAMPLING, Budget
 from fastgmm.inference.checkpoint import Checkpoint, Saver, fingerprint
 from fastgmm.inference.moves import MOVES
 from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
-from fastgmm.inference.progress import Progress
+from fastgmm.inference.progress import Progress, progress_for
 from fastgmm.inference.sampler import Sampler
 from fastgmm.inference.stopping import first_length, next_length
+from fastgmm.inference.verdict_advice import why_not_converged
 from fastgmm.inference.warmup import warm_up
 from fastgmm.io.inputs import as_table
 from fastgmm.io.writing import PathLike
@@ -54,6 +56,7 @@ def sample(
     precision: str = "auto",
     progress: bool | None = None,
     checkpoint: PathLike | None = None,
+    timeout: float | None = None,
 ) -> Posterior:
     """Fit a Gaussian mixture, and return its posterior.
 
@@ -72,11 +75,12 @@ def sample(
         share.
     prior : Prior, optional
         By default the prior is vague, and follows the range of the data.
-    method : {"auto", "gibbs", "collapsed"}, default "auto"
-        Gibbs sweeps suit clusters that are apart. The collapsed move, which sums the labels out, suits
-        clusters that overlap. "auto" takes whichever promises more for its work. All are exact.
+    method : {"auto", "independent", "collapsed", "gibbs"}, default "auto"
+        Independent proposals suit many rows. The collapsed move suits clusters that overlap on fewer rows,
+        and Gibbs sweeps those that are apart. "auto" takes whichever promises most for its work. All are
+        exact.
     draws : int, optional
-        How many to keep for each chain. By default it runs until converged, or until a cap.
+        How many to keep for each chain. By default it runs until converged, or until its budget is spent.
     warmup : int, optional
         How many iterations each chain drops after any tuning. By default it follows the expected mixing.
     chains : int, default 4
@@ -105,6 +109,9 @@ def sample(
         Whether to show a bar. By default it shows in terminals and notebooks.
     checkpoint : path, optional
         A file in which the run is saved as it goes. The same call resumes from it.
+    timeout : float, optional
+        Seconds after which the draws so far are judged and returned. The search may take 60% of them. A pass
+        or a compilation that has begun is not cut short.
 
     Returns
     -------
@@ -115,7 +122,8 @@ def sample(
     ConvergenceWarning
         If the run ends before it has converged.
     DataWarning
-        If a column is idle, if many rows fit no component, or if K presses on its upper limit.
+        If a column is idle, if the rows cannot fix the model, if many fit no component, or if K presses on
+        its upper limit.
 
     Raises
     ------
@@ -134,6 +142,7 @@ def sample(
     >>> posterior.predict([[0.9, 1.2]]).tolist()
     [1]
     """
+    budget = Budget.from_now(None if timeout is None else check_seconds("timeout", timeout))
     component_type = component_type_named(covariance)
     check_choice("method", method, ["auto", *MOVES])
     sizes = Sizes.of(n_components)
@@ -152,7 +161,8 @@ def sample(
     # A checkpoint in format version 1 turns these two off.
     switches = saver.switches(ties=ties, outliers=outliers)
 
-    with Progress(progress) as bar:
+    with progress_for(progress) as bar:
+        bar.stage("finding the mode")
         problem = set_up(
             table,
             sizes,
@@ -174,13 +184,15 @@ def sample(
         settings = {"method": method, "warmup": warmup, "chains": chains, "precision": precision, "rng": seed}
         sampler = saver.resume(problem, settings | switches)
         if sampler is None:
-            sampler = Sampler.after(warm_up(problem, method, warmup, keys, generator, bar), problem, draws)
+            warm = warm_up(problem, method, warmup, keys, generator, bar, budget)
+            sampler = Sampler.after(warm, problem, draws, budget)
+        budget.begin(SAMPLING, problem)
         posterior = _run(sampler, draws, saver, bar)
 
     for message in data_warnings(posterior.whole, posterior.run):
         warnings.warn(DataWarning(message), stacklevel=2)
     if not posterior.converged:
-        warnings.warn(ConvergenceWarning(_why_not_converged(posterior, method, draws)), stacklevel=2)
+        warnings.warn(ConvergenceWarning(why_not_converged(posterior, problem, method, draws)), stacklevel=2)
     return posterior
 
 
@@ -210,38 +222,18 @@ def _draw_until_done(sampler: Sampler, draws: int | None, saver: Saver, bar: Pro
     saver.note(sampler)
     bar.advance(chains * sampler.trace.length)
     stride = sampler.schedule.stride
-    length = draws or max(1, round(first_length(chains) / stride)) * stride
+    effort = sampler.chains.engine.effort
+    length = draws or max(1, round(min(first_length(chains), sampler.cap) / stride)) * stride
     while True:
         bar.stage("sampling", chains * length)
         while sampler.trace.length < length:
+            if effort.out_of_time and sampler.trace.length and sampler.trace.length % stride == 0:
+                return Assessment(sampler.trace.draws, sampler.first_run.fixed_k)
             sampler.advance()
             saver.note(sampler)
             bar.advance(chains)
         assessment = Assessment(sampler.trace.draws.at(slice(None), slice(length)), sampler.first_run.fixed_k)
         longer = None if draws else next_length(assessment.verdict, length, sampler.cap)
-        if longer is None:
+        if longer is None or (effort.out_of_time and length == sampler.trace.length):
             return assessment
         length = math.ceil(longer / stride) * stride
-
-
-def _why_not_converged(posterior: Posterior, method: str, draws: int | None) -> Message:
-    verdict = posterior.verdict
-    failure = f"Not converged: {verdict.failure()}"
-    if verdict.spare:
-        return Message(
-            f"{failure}. Spare components keep borrowing rows", Advice.FEWER_COMPONENTS, Advice.SPARSE_WEIGHTS
-        )
-    if method != "auto":
-        return Message(failure, Advice.AUTOMATIC_METHOD, *([] if draws is None else [Advice.OPEN_DRAWS]))
-    if draws is not None:
-        return Message(failure, Advice.MORE_DRAWS, Advice.OPEN_DRAWS)
-    if math.isfinite(verdict.size_ess):
-        return Message(failure, Advice.MORE_DRAWS, Advice.FIX_K)
-    if verdict.apart.any():
-        return Message(
-            f"{failure}. The data may support several clusterings", Advice.COMPARE_CHAINS, Advice.ANOTHER_K
-        )
-    length = posterior.whole.sizes.shape[1]
-    return Message(
-        f"{failure}. It stopped at {length:,} draws a chain", Advice.MORE_DRAWS, Advice.FEWER_COMPONENTS
-    )

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from fastgmm.inference.budget import SAMPLING, Budget
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.costs import Costs
 from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.problem import Problem, check_trace_fits
-from fastgmm.inference.stopping import draw_cap, first_length
+from fastgmm.inference.stopping import draw_cap, first_length, judging_work
 from fastgmm.inference.warmup import Warm
 from fastgmm.posterior.run import Run
 from fastgmm.posterior.trace import Trace, draw_bytes
@@ -24,13 +24,15 @@ class Sampler:
         self._first_reads = self.chains.engine.reads
 
     @classmethod
-    def after(cls, warm: Warm, problem: Problem, draws: int | None) -> "Sampler":
+    def after(cls, warm: Warm, problem: Problem, draws: int | None, budget: Budget) -> "Sampler":
         """With an empty trace. `draws` is the user's."""
         parameters = warm.chains.parameters
         shape = (problem.model.family, parameters.n_components, problem.data.given.table.n_features)
         check_trace_fits(*shape, parameters.batch, draws or first_length(parameters.batch))
-        work = warm.schedule.work(Costs.of(parameters, problem.engine.workload))
-        cap = draw_cap(parameters.batch, work, draw_bytes(*shape), problem.sizes.fixed)
+        work = warm.schedule.work(problem.engine.costs(parameters)) + judging_work(
+            parameters, problem.engine.n_rows
+        )
+        cap = draw_cap(parameters.batch, work, draw_bytes(*shape), budget.work(SAMPLING, problem))
         trace = problem.new_trace(parameters.batch, parameters.n_components, draws or cap)
         return cls(warm.chains, warm.schedule, trace, cap, warm.run)
 

@@ -2,20 +2,24 @@
 
 import math
 
+from fastgmm.kernels.parameters import Parameters
 from fastgmm.posterior.convergence import Verdict
 from fastgmm.posterior.diagnostics import TARGET_ESS
 
 _SHORTEST = 100  # Draws a chain. Fewer give no useful R-hat.
-# The cap on a chain's draws lies between these, and falls as draws get dearer. K mixes slowly, even on few
-# rows.
-_LOWEST_CAP = 2_000
-_HIGHEST_CAP = 20_000
-_HIGHEST_CAP_FOR_UNKNOWN_K = 100_000
-_WORK_BUDGET = 4e12  # In multiplications: about a minute.
+_HIGHEST_CAP = 100_000  # Draws a chain.
+_LOWEST_CAP = 20  # Enough to predict from.
 _TRACE_BUDGET = 2e9  # In bytes.
-# From this length on, the ESS is known well enough to give up if so many times the cap would not do.
+# What a draw costs to keep and to judge, each time that it is judged: for each value, and for each pair of
+# components times a covariance's entries. All the verdicts of a run cost about so many of its last.
+_JUDGING_A_VALUE = 3e4
+_MATCHING_AN_ENTRY = 300
+_VERDICTS = 2
+# From this length on, or this share of the cap, the ESS is known well enough to give up if so many times the
+# cap would not do.
 _LENGTH_TO_GIVE_UP = 1000
-_HOPELESS_CAPS = 4
+_SHARE_TO_GIVE_UP = 1 / 3
+_HOPELESS_CAPS = 2.5
 # Between two verdicts the run grows by a factor within these. Judging costs time, and so does overshooting.
 _LEAST_GROWTH = 1.1
 _MOST_GROWTH = 2.5
@@ -26,17 +30,28 @@ def first_length(chains: int) -> int:
     return max(_SHORTEST, math.ceil(2 * TARGET_ESS / chains))
 
 
-def draw_cap(chains: int, work_per_draw: float, bytes_per_draw: int, fixed_k: bool) -> int:
-    highest = _HIGHEST_CAP if fixed_k else _HIGHEST_CAP_FOR_UNKNOWN_K
-    by_work = min(highest, max(_LOWEST_CAP, _WORK_BUDGET / (chains * work_per_draw)))
-    by_memory = _TRACE_BUDGET / (chains * bytes_per_draw)
-    return int(max(first_length(chains), min(by_work, by_memory)))
+def judging_work(parameters: Parameters, n_rows: int) -> float:
+    """For each draw that is kept."""
+    filled = min(parameters.n_components, n_rows)
+    entries = parameters.n_features * (parameters.width + 1) / 2
+    values = filled * (1 + 2 * parameters.n_features)
+    return _VERDICTS * (
+        _JUDGING_A_VALUE * values + _MATCHING_AN_ENTRY * filled * parameters.n_components * entries
+    )
+
+
+def draw_cap(chains: int, work_per_draw: float, bytes_per_draw: int, budget: float) -> int:
+    """The most draws a chain. `budget` is the work that all chains may do."""
+    by_work = max(_LOWEST_CAP, budget / (chains * work_per_draw))
+    by_memory = max(first_length(chains), _TRACE_BUDGET / (chains * bytes_per_draw))
+    return int(min(by_work, by_memory, _HIGHEST_CAP))
 
 
 def next_length(verdict: Verdict, length: int, cap: int) -> int | None:
     """At how many draws a chain to judge again; None if the run is over."""
     shortfall = TARGET_ESS / max(verdict.least_ess, 1)
-    hopeless = length >= _LENGTH_TO_GIVE_UP and length * shortfall > _HOPELESS_CAPS * cap
+    long_enough = length >= min(_LENGTH_TO_GIVE_UP, _SHARE_TO_GIVE_UP * cap)
+    hopeless = long_enough and length * shortfall > _HOPELESS_CAPS * cap
     if verdict.converged or hopeless or length >= cap:
         return None
     # The worst of many noisy estimates understates the ESS, so go only part of the way.

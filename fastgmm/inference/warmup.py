@@ -4,15 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.engines.effort import UNNOTICED_WORK
+from fastgmm.inference.budget import SEARCH, WARM_UP, Budget
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.costs import UNNOTICED_WORK
 from fastgmm.inference.moves import MOVES
 from fastgmm.inference.moves.base import Offer, Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.pilot import Pilot
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.progress import Progress
+from fastgmm.inference.start.em import Mode
 from fastgmm.inference.start.modes import (
+    SERIOUS_GAP,
     Start,
     choose_background,
     find_modes,
@@ -27,8 +30,6 @@ from fastgmm.posterior.run import Run
 _BURN_IN_FROM_INIT = 200
 _BURN_IN_AT_RIVALS = 10  # Those chains begin at the very top of their modes.
 _MOST_BURN_IN = 500  # A run that needs more will not converge within its cap either.
-# A rival mode within this of the best, in log evidence, has at least a twentieth of its probability.
-_SERIOUS_GAP = 3.0
 
 
 class Warm(NamedTuple):
@@ -46,23 +47,42 @@ def _best_offer(pilot: Pilot, method: str) -> Offer:
     return min(offers, key=lambda offer: offer.work_per_effective_draw)
 
 
-def _serious_rivals(problem: Problem, start: Start) -> list[Parameters]:
-    pairs = zip(start.modes[1:], start.report.rival_gaps, strict=True)
-    return [with_empty_components(problem, mode) for mode, gap in pairs if gap < _SERIOUS_GAP]
+def _burn_in(chains: Chains, schedule: Schedule, iterations: int) -> int:
+    """Returns how many there was time for."""
+    for made in range(iterations):
+        if chains.engine.effort.out_of_time:
+            return made
+        schedule.iterate(chains)
+    return iterations
+
+
+def _rivals(start: Start, within: float) -> list[Mode]:
+    return [mode for mode, gap in zip(start.modes[1:], start.report.rival_gaps, strict=True) if gap < within]
+
+
+def _pilot_at(problem: Problem, mode: Mode, keys: Array, rng: np.random.Generator) -> Pilot:
+    parameters = with_empty_components(problem, mode)
+    return Pilot(
+        problem, parameters, np.pad(mode.counts, (0, parameters.n_components - mode.size)), keys, rng
+    )
 
 
 def _from_modes(
-    problem: Problem, start: Start, method: str, burn_in: int | None, keys: Array, rng: np.random.Generator
+    problem: Problem,
+    start: Start,
+    method: str,
+    burn_in: int | None,
+    keys: Array,
+    rng: np.random.Generator,
+    budget: Budget,
 ) -> Warm:
-    best = with_empty_components(problem, start.modes[0])
-    counts = np.pad(start.modes[0].counts, (0, best.n_components - start.modes[0].size))
-    pilot = Pilot(problem, best, counts, keys, rng)
+    pilot = _pilot_at(problem, start.modes[0], keys, rng)
     offer = _best_offer(pilot, method)
     schedule = offer.schedule
 
     # Up to half the chains begin in modes that matter too, so that R-hat says whether chains can cross.
     mixtures = [pilot.chains.parameters.take([chain]) for chain in range(len(keys))]
-    rivals = _serious_rivals(problem, start)
+    rivals = [with_empty_components(problem, mode) for mode in _rivals(start, SERIOUS_GAP)]
     for place, rival in enumerate(rivals[: len(keys) // 2], start=1):
         mixtures[-place] = rival
     if rivals:
@@ -73,11 +93,11 @@ def _from_modes(
     chains = Chains(problem.engine, problem.model, parameters, keys, problem.sizes, pilot.chains.clock + 1)
 
     if burn_in is None:
-        for_free = UNNOTICED_WORK / schedule.work(pilot.costs)
-        burn_in = int(min(_MOST_BURN_IN, max(offer.burn_in, for_free)))
+        work = schedule.work(pilot.costs)
+        affordable = budget.work(WARM_UP, problem) / (len(keys) * work)
+        burn_in = int(min(_MOST_BURN_IN, affordable, max(offer.burn_in, UNNOTICED_WORK / work)))
         burn_in -= burn_in % schedule.stride
-    for _ in range(burn_in):
-        schedule.iterate(chains)
+    burn_in = _burn_in(chains, schedule, burn_in)
     return Warm(chains, schedule, problem.describe(schedule.name, pilot.iterations + burn_in, start.report))
 
 
@@ -86,9 +106,7 @@ def _sweeps_from_init(problem: Problem, init: Parameters, burn_in: int | None, k
     report = choose_background(problem, init)
     chains = Chains(problem.engine, problem.model, init.repeat(len(keys)), keys, problem.sizes)
     schedule = Schedule((GibbsSweep(),))
-    burn_in = _BURN_IN_FROM_INIT if burn_in is None else burn_in
-    for _ in range(burn_in):
-        schedule.iterate(chains)
+    burn_in = _burn_in(chains, schedule, _BURN_IN_FROM_INIT if burn_in is None else burn_in)
     return Warm(chains, schedule, problem.describe(schedule.name, burn_in, report))
 
 
@@ -99,11 +117,14 @@ def warm_up(
     keys: Array,
     rng: np.random.Generator,
     progress: Progress,
+    budget: Budget,
 ) -> Warm:
     """`burn_in` is the user's `warmup`: the iterations that are dropped after any tuning."""
+    budget.begin(SEARCH, problem)
     if problem.init is not None and method == GibbsSweep.name:
         progress.stage("warming up")
         return _sweeps_from_init(problem, problem.init, burn_in, keys)
     start = find_modes(problem, rng) if problem.init is None else mode_from_init(problem, problem.init)
     progress.stage("warming up")
-    return _from_modes(problem, start, method, burn_in, keys, rng)
+    budget.begin(WARM_UP, problem)
+    return _from_modes(problem, start, method, burn_in, keys, rng, budget)

@@ -39,10 +39,13 @@ class Coordinates:
         """The mode, with its moving components at each of `points`."""
         return self.write(points, self.mode.repeat(len(points)))
 
+    def log_prior(self, parameters: Parameters) -> Array:
+        """Up to a constant."""
+        return self._components.log_prior(parameters) + self._weights.log_prior(parameters)
+
     def log_density(self, parameters: Parameters, sums: Sums) -> Array:
         """Up to a constant, from an expect or tally pass at `parameters`."""
-        log_prior = self._components.log_prior(parameters) + self._weights.log_prior(parameters)
-        return sums.log_likelihood + log_prior
+        return sums.log_likelihood + self.log_prior(parameters)
 
     def gradient(self, parameters: Parameters, sums: Sums) -> Array:
         """Of the log density, from an expect pass at `parameters`."""

@@ -22,6 +22,7 @@ from fastgmm.model.components.base import ComponentType
 from fastgmm.model.idle import Idle, find_idle
 from fastgmm.model.model import Model
 from fastgmm.model.prior import RANGE_FLOOR, Prior, build_model, follows_data, for_features
+from fastgmm.model.shortfall import find_shortfall
 
 # The values between a column's two ends must span 100 times the floor, if there are enough of them to tell.
 _LEAST_INNER_SHARE = 100 * RANGE_FLOOR
@@ -35,6 +36,7 @@ class Prepared:
     transform: Transform
     idle: Idle | None
     notes: list[str]
+    shortfall: Message | None  # Why the rows cannot fix the covariances, if they cannot.
     # These have only the columns that are fitted.
     observations: Observations
     survey: Survey
@@ -43,9 +45,11 @@ class Prepared:
     model: Model
 
     def warn(self) -> None:
-        """Of idle columns, at the caller of the caller."""
+        """Of idle columns and of a shortfall, at the caller of the caller."""
         if self.notes:
             warnings.warn(". ".join(self.notes) + ".", DataWarning, stacklevel=3)
+        if self.shortfall:
+            warnings.warn(DataWarning(self.shortfall), stacklevel=3)
 
 
 def _refuse_sentinels(table: Table, found: Survey) -> None:
@@ -137,6 +141,7 @@ def prepare(
         transform=transform,
         idle=idle,
         notes=notes,
+        shortfall=find_shortfall(observations, found, family),
         observations=observations,
         survey=found,
         units=units,

@@ -55,6 +55,9 @@ class Sizes:
         """The smallest K that has room for so many filled components."""
         return int(self.values[self.values.searchsorted(filled)])
 
+    def log_prior_of(self, size: int) -> float:
+        return float(self.log_prior[self.values.searchsorted(size)])
+
     def log_joint(self, filled: int, rows: int, concentration: float) -> Array:
         """For each K, the terms of log p(K, partition) that involve K, plus log Gamma(rows).
 

@@ -9,6 +9,10 @@ from fastgmm.model.prediction import Values
 from fastgmm.posterior.draws import Draws
 
 _BATCH_CELLS = 1 << 20
+# Matching K components takes K ** 3 steps. Where they are this many times those that hold rows, or than a
+# few, the empty ones are left out of it.
+_MOSTLY_EMPTY = 4
+_FEW = 50
 # Two counts are tied if they differ by less than the root of either. That gap is held between these multiples
 # of its sd over draws: six Monte Carlo errors at the target ESS, and what the posterior clearly tells apart.
 _TIED_SDS = (0.3, 3.0)
@@ -45,6 +49,21 @@ def reorder(draws: Draws, order: Array) -> None:
             array[moved] = array[moved[:, None], order[batch][moved]]
 
 
+def _match_filled(draw: Draws, *pivot: Array) -> Array:
+    """The order of one draw, in which only the components that hold rows choose their places."""
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and seldom needed.
+
+    filled = np.flatnonzero(draw.occupied)
+    blocks = draw.blocks if draw.tied else draw.blocks[filled]
+    costs = np.empty((1, len(filled), len(draw.weights)))
+    matching_costs(draw.weights[None, filled], draw.means[None, filled], blocks[None], *pivot, costs)
+    _, places = linear_sum_assignment(np.nan_to_num(costs[0], nan=1e300, posinf=1e300, neginf=-1e300))
+    order = np.full(len(draw.weights), -1)
+    order[places] = filled
+    order[order < 0] = np.flatnonzero(~draw.occupied)
+    return order
+
+
 def _match(draws: Draws, pivot: Values) -> Array:
     """The order in which each draw's components are most like the pivot's."""
     weights, means, blocks = pivot
@@ -54,6 +73,10 @@ def _match(draws: Draws, pivot: Values) -> Array:
     constants = np.log(weights + 1e-300) + sharing * np.log(diagonals(precision_cholesky)).sum((1, 2))
     precisions = np.einsum("kcmi,kcmj->kcij", precision_cholesky, precision_cholesky, order="C")
     order = np.empty(draws.weights.shape, np.int32)
+    if len(weights) > _MOSTLY_EMPTY * max(_FEW, draws.n_clusters.max()):
+        for index in np.ndindex(order.shape[:2]):
+            order[index] = _match_filled(draws.at(*index), constants, means, precisions)
+        return order
     for batch in _batches(draws):
         costs = np.empty((*order[batch].shape, len(weights)))
         matching_costs(*draws.at(*batch).values, constants, means, precisions, costs)

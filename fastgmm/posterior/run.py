@@ -19,6 +19,7 @@ class StartReport:
     next_door: tuple[tuple[int, float], ...] = ()
     n_far: int = 0  # Rows that the background holds at the mode.
     far_rows: tuple[int, ...] = ()  # The first few.
+    cut_short: bool = False  # Whether it ran out of work or time.
 
     @classmethod
     def of_fields(cls, fields: dict[str, Any]) -> "StartReport":

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
+from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.costs import Costs
 from fastgmm.inference.pilot import Pilot
 from fastgmm.kernels.layout import Array
 from fastgmm.model.model import Model
@@ -14,12 +14,16 @@ from fastgmm.model.model import Model
 class Move(ABC):
     """Once tuned, a move does not change, so that the draws that are kept come from one Markov chain."""
 
-    name: ClassVar[str]  # Its key in MOVES.
+    name: ClassVar[str]  # Its key in MOVES, or in HELPERS.
+    is_sweep: ClassVar[bool] = False  # Whether it moves every component, wherever the chain is.
 
     @classmethod
-    @abstractmethod
     def offer(cls, pilot: Pilot, required: bool) -> "Offer | None":
-        """Tune the move on the pilot's chains. Unless the user `required` it, it may decline."""
+        """Tune the move on the pilot's chains. Unless the user `required` it, it may decline.
+
+        Every move in MOVES replaces this.
+        """
+        return None
 
     @abstractmethod
     def step(self, chains: Chains) -> None:
@@ -68,7 +72,7 @@ class Schedule:
 
     def with_sweep(self, sweep: Move) -> "Schedule":
         """These moves and then a Gibbs sweep, unless they end with one."""
-        if self.moves[-1].name == sweep.name:
+        if self.moves[-1].is_sweep:
             return self
         return Schedule((*(move.in_blend() for move in self.moves), sweep))
 

@@ -12,8 +12,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.costs import Costs
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.pilot import Pilot
@@ -32,6 +32,7 @@ _MOST_HALVINGS = 6
 _ACCEPTANCE = 0.65
 _TRIALS = 32  # Over all chains. That gives the rate to within 0.08.
 _TRIALS_TO_GIVE_UP = 12  # If the rate is below half the target by then.
+_COLOURING = 40  # For each cell of the approximation. Its products are bound by memory.
 _SETTLING_SWEEPS = 5
 _BURN_IN = 5  # Tuning has already spread the chains, and each iteration is nearly a fresh draw.
 # At the target acceptance an effective draw takes two trajectories, and tuning adds about a quarter.
@@ -89,7 +90,9 @@ class Collapsed(Move):
 
     def work(self, costs: Costs, alone: bool) -> float:
         # After another move, it must first find the gradient where it stands.
-        return (self.steps if alone else self.steps + 1) * costs.gradient
+        return (self.steps if alone else self.steps + 1) * (
+            costs.gradient + _COLOURING * self.whitening.laplace.cells
+        )
 
     def settings(self) -> dict[str, Any]:
         return {"steps": self.steps, "angle": self.angle}
@@ -103,7 +106,7 @@ class Collapsed(Move):
 
     @classmethod
     def offer(cls, pilot: Pilot, required: bool) -> Offer | None:
-        if not required and (_outbid(pilot, steps=1) or pilot.size_wanders()):
+        if not required and (_outbid(pilot, steps=1) or pilot.size_wanders() or pilot.spent):
             return None
         pilot.refine()
         if not required and _outbid(pilot, steps=1):  # The estimate of how sweeps mix is now better.
@@ -157,6 +160,8 @@ def _acceptance(pilot: Pilot, move: Collapsed, thin: bool, trials: int = _TRIALS
         pilot.run(iterate, 1)
         if np.size(rates) >= _TRIALS_TO_GIVE_UP and np.mean(rates) < _ACCEPTANCE / 2:
             break
+        if pilot.problem.engine.effort.out_of_time:
+            break
     return float(np.mean(rates))
 
 
@@ -172,9 +177,11 @@ def _tune(pilot: Pilot, thin: bool, required: bool) -> tuple[Collapsed, float] |
         rate = _acceptance(pilot, move, thin)
         if rate >= _ACCEPTANCE:
             return move, rate
+        if pilot.spent:
+            return (move, rate) if required or rate >= _ACCEPTANCE / 2 else None
     for _ in range(_MOST_HALVINGS):
         move = dataclasses.replace(move, angle=move.angle / 2)
         rate = _acceptance(pilot, move, thin)
-        if rate >= _ACCEPTANCE:
+        if rate >= _ACCEPTANCE or pilot.spent:
             break
     return move, rate

@@ -1,7 +1,7 @@
 """The Gibbs sweep: every row's label given the parameters, and then the parameters given the labels."""
 
+from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.costs import Costs
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.telescope import telescoping_sweep
 from fastgmm.inference.pilot import Pilot
@@ -13,6 +13,7 @@ _BURN_IN_DRAWS = 4
 
 class GibbsSweep(Move):
     name = "gibbs"
+    is_sweep = True
 
     @classmethod
     def offer(cls, pilot: Pilot, required: bool) -> Offer:

@@ -17,8 +17,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import softmax
 
+from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.costs import PROPOSALS_PER_READ, Costs
+from fastgmm.inference.crowding import PROPOSALS_PER_READ
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.pilot import Pilot
@@ -138,7 +139,7 @@ class Independent(Move):
 
     @classmethod
     def offer(cls, pilot: Pilot, required: bool) -> Offer | None:
-        if not required and (pilot.needs_sweeps or not _may_win(pilot)):
+        if not required and (pilot.needs_sweeps or pilot.spent or not _may_win(pilot)):
             return None
         pilot.refine()
         proposal, trials = _tune(pilot)
@@ -185,4 +186,5 @@ def _tune(pilot: Pilot) -> tuple[Proposal, Scored]:
 def _may_win(pilot: Pilot) -> bool:
     """Whether proposals, at their best, would beat sweeps. It costs no pass where sweeps are dear."""
     work = _FEWEST_ITERATIONS * pilot.proposal_cost + pilot.curvature_cost / TARGET_ESS
-    return pilot.curvature_cost < math.inf and (work < pilot.costs.sweep or work < pilot.work_to_beat)
+    affordable = pilot.curvature_cost < pilot.problem.engine.effort.remaining
+    return affordable and (work < pilot.costs.sweep or work < pilot.work_to_beat)

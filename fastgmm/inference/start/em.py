@@ -112,6 +112,8 @@ def run_em(engine: Engine, model: Model, start: Parameters, steps: int, toleranc
             return run_em(engine, model, start, steps, tolerance)
         if np.abs(current - previous).max() < max(_LEAST_GAIN, tolerance * engine.n_rows):
             break
+        if engine.effort.out_of_time:
+            break
         previous = current
     evidence = current + model.occam_factor(parameters, sums.counts)
     best = int(np.nan_to_num(evidence, nan=-np.inf).argmax())

@@ -26,7 +26,7 @@ _MOST_STARTS = 10
 # With fewer rows than this for each component, chains pass between modes unaided, and one start will do.
 _ROWS_TO_FIX_MODE = 10
 # No start begins after this many multiplications of EM on the sample: a few seconds' worth.
-_SEARCH_WORK = 1e11
+_SEARCH_WORK = 1.4e11
 # Starts that reach one mode stop within this of each other in log evidence, for each row.
 _SAME_HEIGHT = 2e-3
 # A sample can misrank modes whose gap is under this many times the root of its size. All rows settle the
@@ -36,6 +36,10 @@ _CLOSE_MODES = 2
 _CLOSE_MODES_IF_CHEAP = 4
 _MODES_REPORTED = 4
 _STEPS_FROM_INIT = 50
+# A rival mode within this of the best, in log evidence, has at least a twentieth of its probability.
+SERIOUS_GAP = 3.0
+# One within this may have too, since the evidence of components that overlap is understated.
+POSSIBLE_GAP = 10.0
 
 
 class Start(NamedTuple):
@@ -67,7 +71,12 @@ def _independent_starts(search: Search, problem: Problem) -> list[Mode]:
 
         agreeing = _reached(search, ends, max(ends, key=search.evidence))
         easy = not repaired and agreeing == len(ends) > 1
-        if easy or agreeing >= _AGREEING_STARTS or search.engine.effort.total > _SEARCH_WORK:
+        if (
+            easy
+            or agreeing >= _AGREEING_STARTS
+            or search.engine.effort.total > _SEARCH_WORK
+            or search.engine.effort.spent
+        ):
             break
     return ends
 
@@ -81,7 +90,7 @@ def _search_sample(problem: Problem, refiner: Refiner, rng: np.random.Generator)
     ends = _independent_starts(search, problem)
     if _reached(search, ends, search.modes[0]) < len(ends):
         # Where starts disagree, each may have a part of the best mode.
-        search.improve(search.modes[0], rivals=tuple(sorted(ends, key=search.evidence, reverse=True)))
+        search.borrow(search.modes[0], sorted(ends, key=search.evidence, reverse=True))
     return search, ends
 
 
@@ -99,6 +108,7 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
     """Search for the best mode, and note its rivals."""
     refiner = Refiner(problem, rng)
     evidence = refiner.evidence
+    effort = problem.engine.effort
     search, ends = _search_sample(problem, refiner, rng)
 
     sample_gaps = [search.evidence(search.modes[0]) - search.evidence(mode) for mode in search.modes]
@@ -113,12 +123,12 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
     )
 
     best = settled[leader]
-    if problem.engine.n_rows > len(search.rows) and problem.sizes.most > 1:
-        others = tuple(sorted(settled, key=evidence, reverse=True)[1:]) if refiner.is_cheap else ()
+    if problem.engine.n_rows > len(search.rows) and problem.sizes.most > 1 and not effort.out_of_time:
+        others = sorted(settled, key=evidence, reverse=True)[1:] if refiner.is_cheap else []
         best = refiner.with_rare_clusters(refiner.second_look(best, others))
         if problem.sizes.fixed:
             best = refiner.with_spare_components_used(best)
-    next_door: dict[int, float] = {}
+    next_door: list[Mode] = []
     if not problem.sizes.fixed:
         best, next_door = refiner.with_best_size(best)
 
@@ -127,6 +137,7 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
     scaling = problem.engine.n_rows / len(search.rows)
     for gap, mode in zip(sample_gaps[close:], search.modes[close:], strict=True):
         rivals.append((rivals[leader][0] + gap * scaling, mode))
+    rivals += [(gap, mode) for mode in next_door if (gap := evidence(best) - evidence(mode)) < POSSIBLE_GAP]
     modes = [best]
     gaps = []
     for gap, mode in sorted(rivals, key=lambda rival: rival[0]):
@@ -134,7 +145,11 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
             modes.append(mode)
             gaps.append(gap)
     report = StartReport(
-        n_starts=len(ends), n_agreeing=agreeing, rival_gaps=tuple(gaps), next_door=tuple(next_door.items())
+        n_starts=len(ends),
+        n_agreeing=agreeing,
+        rival_gaps=tuple(gaps),
+        next_door=tuple((mode.size, evidence(mode) - evidence(best)) for mode in next_door),
+        cut_short=effort.spent,
     )
     return _finish(problem, modes, report)
 

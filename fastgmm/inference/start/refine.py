@@ -50,15 +50,16 @@ class Refiner:
     def settle(self, parameters: Parameters) -> Mode:
         return run_em(self._engine, self._model, parameters, self._steps, _EM_TOLERANCE)
 
-    def second_look(self, mode: Mode, rivals: tuple[Mode, ...]) -> Mode:
+    def second_look(self, mode: Mode, rivals: list[Mode]) -> Mode:
         """Clusters that overlap, or that are small and tight, may show only on a larger sample.
 
         So may the worth of a component that one of the `rivals` has.
         """
+        if self._engine.effort.spent:
+            return mode
         search = Search(self._engine, self._larger_sample(), self.evidence, self._rng)
         settled = search.settle(mode.parameters)
-        found = search.improve(settled, rivals=rivals) if rivals else settled
-        found = search.improve(found, long_shots=False)
+        found = search.improve(search.borrow(settled, rivals), long_shots=False)
         if found is settled:
             return mode
         return max(mode, self.settle(found.parameters), key=self.evidence)
@@ -70,6 +71,8 @@ class Refiner:
             if found is None:
                 break
             mode = found
+            if self._engine.effort.out_of_time:
+                break
         return mode
 
     def with_spare_components_used(self, mode: Mode) -> Mode:
@@ -77,7 +80,11 @@ class Refiner:
 
         A split's gain grows with the rows, so one that no sample pays for can still win by far.
         """
-        while mode.size < self._most and self._engine.n_rows > self._second_look_rows:
+        while (
+            mode.size < self._most
+            and self._engine.n_rows > self._second_look_rows
+            and not self._engine.effort.spent
+        ):
             top = self._at_top(mode)
             # A sample may show which way to cut. If it does not, the longest axis is the best guess.
             splits = rank_splits(
@@ -93,22 +100,21 @@ class Refiner:
             mode = found
         return mode
 
-    def with_best_size(self, mode: Mode) -> tuple[Mode, dict[int, float]]:
+    def with_best_size(self, mode: Mode) -> tuple[Mode, list[Mode]]:
         """Drop or add components while that helps.
 
-        Also gives the log evidence of the best modes found with one fewer and one more, less the result's.
+        Also gives the best modes found with one fewer and with one more.
         """
         mode = self._at_top(mode)
         by_size = {mode.size: mode}
         explored = set()
-        while mode.size not in explored:
+        while mode.size not in explored and not self._engine.effort.spent:
             explored.add(mode.size)
             for propose in (self._one_fewer, self._one_more):
                 if (found := propose(mode)) is not None:
                     by_size[found.size] = max(found, by_size.get(found.size, found), key=self.evidence)
             mode = max(by_size.values(), key=self.evidence)
-        next_door = (size for size in (mode.size - 1, mode.size + 1) if size in by_size)
-        return mode, {size: self.evidence(by_size[size]) - self.evidence(mode) for size in next_door}
+        return mode, [by_size[size] for size in (mode.size - 1, mode.size + 1) if size in by_size]
 
     def _larger_sample(self) -> Rows:
         values = self._engine.observations.sample(self._second_look_rows, self._rng)

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -37,7 +37,6 @@ _MERGE_LEEWAY = 1.2
 _EM_SLACK = 2e-4
 _LEAST_SLACK = 0.5
 _SMALLEST_OVERSHOOT = 4  # Two components may fit no better than one where four do, as on a square.
-_TRIES_OF_A_MODE = 1  # A start that reaches a mode on which so many rounds of repairs have failed ends there.
 _SPARE_ROUNDS = 20  # Of repairs, beyond one for each component. They only guard against a cycle.
 
 
@@ -54,7 +53,7 @@ class Search:
         self._scale = engine.units.scale
         self._rng = rng
         self._known_splits: KnownSplits = []  # Within one call of `improve`.
-        self._dead_ends: list[Mode] = []  # Modes on which every repair has failed.
+        self._dead_ends: list[Mode] = []  # Where every repair has failed. A start that gets there ends.
 
     def settle(self, parameters: Parameters, steps: int = _EM_STEPS) -> Mode:
         """Run EM, drop components that empty, and remember the mode."""
@@ -89,36 +88,49 @@ class Search:
         """Double the number of components until the best mode has half as many or fewer."""
         size = 1
         best = self.seed(size)
-        while size < min(most, max(_SMALLEST_OVERSHOOT, 2 * best.size)):
+        while size < min(most, max(_SMALLEST_OVERSHOOT, 2 * best.size)) and not self.engine.effort.spent:
             size = min(most, 2 * size)
             best = max(best, self.seed(size), key=self.evidence)
         return best
 
-    def improve(self, mode: Mode, long_shots: bool = True, rivals: tuple[Mode, ...] = ()) -> Mode:
-        """Take repairs for as long as one helps. Components of `rivals` are tried too."""
-        slack = max(_LEAST_SLACK, _EM_SLACK * len(self.rows) / math.sqrt(mode.size))
+    def improve(self, mode: Mode, long_shots: bool = True) -> Mode:
+        """Take repairs for as long as one helps."""
         self._known_splits = []
+
+        def trials(mode: Mode) -> Iterator[Mode]:
+            if not any(self._is_same(mode, end) for end in self._dead_ends):
+                yield from self._prunings(mode)
+                yield from self._growths(mode, long_shots)
+                yield from self._births(mode)
+
+        self._dead_ends.append(self._climb(mode, trials))
+        return self._dead_ends[-1]
+
+    def borrow(self, mode: Mode, rivals: Sequence[Mode]) -> Mode:
+        """Take components from `rivals` for as long as one helps."""
+        return self._climb(mode, lambda mode: self._transplants(mode, rivals))
+
+    def _climb(self, mode: Mode, trials: Callable[[Mode], Iterator[Mode]]) -> Mode:
+        """Go to the first of a mode's trials that is better, until none is, or the budget is spent."""
         for _ in range(_SPARE_ROUNDS + self._most if self._most > 1 else 0):
-            if rivals:
-                trials = self._transplants(mode, rivals)
-            elif sum(self._is_same(mode, end, slack) for end in self._dead_ends) >= _TRIES_OF_A_MODE:
+            if self.engine.effort.spent:
                 break
-            else:
-                trials = itertools.chain(
-                    self._prunings(mode), self._growths(mode, long_shots), self._births(mode)
-                )
-            for trial in trials:
-                needed = slack if trial.size == mode.size else 0
+            for trial in trials(mode):
+                needed = self._slack(mode) if trial.size == mode.size else 0
                 if self.evidence(trial) > self.evidence(mode) + needed:
                     mode = trial
                     break
+                if self.engine.effort.spent:
+                    return mode
             else:
-                self._dead_ends.append(mode)
                 break
         return mode
 
-    def _is_same(self, mode: Mode, other: Mode, slack: float) -> bool:
-        return abs(self.evidence(mode) - self.evidence(other)) < slack and same_mode(mode, other)
+    def _slack(self, mode: Mode) -> float:
+        return max(_LEAST_SLACK, _EM_SLACK * len(self.rows) / math.sqrt(mode.size))
+
+    def _is_same(self, mode: Mode, other: Mode) -> bool:
+        return abs(self.evidence(mode) - self.evidence(other)) < self._slack(mode) and same_mode(mode, other)
 
     def merges(self, mode: Mode) -> list[Repair]:
         return rank_merges(self._model, self.engine, self.rows, mode)
@@ -192,7 +204,7 @@ class Search:
         if birth.gain > mode.component_cost / 2:
             yield self._exchange(mode, [birth])
 
-    def _transplants(self, mode: Mode, rivals: tuple[Mode, ...]) -> Iterator[Mode]:
+    def _transplants(self, mode: Mode, rivals: Sequence[Mode]) -> Iterator[Mode]:
         """Modes with a component that a rival has and this one lacks."""
         foreign = ((rival, k) for rival in rivals for k in lacking(rival, mode))
         for rival, k in itertools.islice(foreign, _MOST_LONG_SHOTS):

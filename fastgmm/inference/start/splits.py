@@ -124,7 +124,7 @@ def rank_splits(
     splits = _still_known(mode.parameters, known)
     labels = _draw_labels(engine, mode, rows, rng)
     for k in np.flatnonzero(np.bincount(labels)[: mode.size] >= 2).tolist():
-        if k not in splits:
+        if k not in splits and not engine.effort.out_of_time:
             gain, pair = _best_split(model, engine, rows[np.flatnonzero(labels == k)], steps, rng)
             pair.log_weights[:] += mode.parameters.log_weights[0, k]
             splits[k] = Repair(gain, (k,), pair)

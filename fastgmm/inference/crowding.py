@@ -1,25 +1,17 @@
-"""What passes cost, counted in multiplications. A clock would make the draws depend on the machine's load."""
+"""What the passes about a centre cost, in the units of `engines.effort`."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.engines.effort import UPDATING_A_PARAMETER, Costs
 from fastgmm.engines.engine import MOST_LEFT_OUT, Engine
 from fastgmm.kernels.information import LEAST_WEIGHT
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.neighbourhood import statistics_size
 from fastgmm.kernels.parameters import Parameters
 
-# These were fitted to timings. Only their ratios matter, and only to choose among exact moves.
-_EXPONENTIAL = 8  # For each row and component.
-_ADDING_A_ROW = 4  # For each of its sums, when it is drawn to one component.
-_DRAWING_A_LABEL = 50
-_SHARING_A_ROW = 20
-_UPDATING_A_PARAMETER = 4e3
-_FACTORING = 60  # For each parameter, times the width of its block.
-_GRADIENT_UPDATES = 3  # Going to coordinates and back costs about three updates of the parameters.
-_PYTHON_IN_A_SWEEP = 1e6
-_PYTHON_IN_A_GRADIENT = 1e7
+# These were fitted to timings.
 _MIXING_AN_ENTRY = 20  # In a tally, for each mixture: an exponential, and its part in the counts.
 _CLOSING_A_ROW = 25  # The same, for each row that has entries.
 _WRITING_A_STATISTIC = 55
@@ -28,35 +20,9 @@ _PYTHON_IN_A_PROPOSAL = 2e6
 _GATHERING_A_PAIR = 900  # In the information pass.
 _PRODUCT_OF_STATISTICS = 3.5
 _DIFFERENCING = 1.5e4  # For each pair of parameters.
-_DENSE_FACTORING = 7  # For each triple.
+_DENSE_FACTORING = 20  # For each triple.
 
 PROPOSALS_PER_READ = 256  # Beside so many, the read itself costs little.
-# Work too small to notice: about 20 ms.
-UNNOTICED_WORK = 2e9
-
-
-class Costs(NamedTuple):
-    """For one chain."""
-
-    sweep: float
-    gradient: float
-
-    @classmethod
-    def of(cls, parameters: Parameters, workload: int) -> "Costs":
-        """`workload` is the engine's."""
-        terms = (
-            1 + parameters.n_features * (parameters.width + 3) / 2
-        )  # The sums, or parameters, of a component.
-        scoring = parameters.n_components * (terms + _EXPONENTIAL)
-        updating = parameters.n_components * terms * (_UPDATING_A_PARAMETER + _FACTORING * parameters.width)
-        sweep_per_row = scoring + _ADDING_A_ROW * terms + _DRAWING_A_LABEL
-        gradient_per_row = (
-            2 * scoring + _SHARING_A_ROW
-        )  # Sharing a row among all components costs as scoring does.
-        return cls(
-            sweep=workload * sweep_per_row + updating + _PYTHON_IN_A_SWEEP,
-            gradient=workload * gradient_per_row + _GRADIENT_UPDATES * updating + _PYTHON_IN_A_GRADIENT,
-        )
 
 
 class Crowding(NamedTuple):
@@ -81,8 +47,9 @@ class Crowding(NamedTuple):
         per_read = (1 + self.entries) * size * _WRITING_A_STATISTIC + 2 * mode.n_components * size
         per_row = self.entries * (size + _MIXING_AN_ENTRY) + self.unsettled * _CLOSING_A_ROW
         parameters = mode.n_components * size
-        preparing = parameters * (_UPDATING_A_PARAMETER + _COLOURING * parameters) + _PYTHON_IN_A_PROPOSAL
-        irregular = Costs.of(mode, engine.workload - engine.n_regular).gradient - Costs.of(mode, 0).gradient
+        preparing = parameters * (UPDATING_A_PARAMETER + _COLOURING * parameters) + _PYTHON_IN_A_PROPOSAL
+        shape = (mode.n_components, mode.n_features, mode.width)
+        irregular = Costs.of(*shape, 0, engine.observations.n_irregular).sharing
         return engine.n_regular * (per_row + per_read / PROPOSALS_PER_READ) + irregular + preparing
 
     def curvature_cost(self, mode: Parameters, engine: Engine) -> float:
@@ -90,4 +57,4 @@ class Crowding(NamedTuple):
         parameters = mode.n_components * size
         per_row = self.pairs * (_GATHERING_A_PAIR + _PRODUCT_OF_STATISTICS * size**2)
         matrices = parameters**2 * (_DIFFERENCING + _DENSE_FACTORING * parameters)
-        return engine.n_regular * per_row + matrices + 4 * Costs.of(mode, engine.workload).gradient
+        return engine.n_regular * per_row + matrices + 4 * engine.costs(mode).gradient

@@ -1,0 +1,36 @@
+"""Says why a run has not converged, with advice that fits the case."""
+
+import math
+
+from fastgmm.advice import Advice, Message
+from fastgmm.inference.problem import Problem
+from fastgmm.posterior.notes import several
+from fastgmm.posterior.posterior import Posterior
+
+
+def why_not_converged(posterior: Posterior, problem: Problem, method: str, draws: int | None) -> Message:
+    """`method` and `draws` are the user's."""
+    verdict = posterior.verdict
+    failure = f"Not converged: {verdict.failure()}"
+    length = f"{several(posterior.whole.sizes.shape[1], 'draw')} a chain"
+    if problem.engine.effort.out_of_time:
+        return Message(f"{failure}. The timeout stopped it at {length}", Advice.LONGER_TIMEOUT)
+    if problem.data.shortfall:
+        return Message(f"{failure}. Note that {problem.data.shortfall.cause}", *problem.data.shortfall.advice)
+    if verdict.spare:
+        return Message(
+            f"{failure}. Spare components keep borrowing rows", Advice.FEWER_COMPONENTS, Advice.SPARSE_WEIGHTS
+        )
+    if method != "auto":
+        return Message(failure, Advice.AUTOMATIC_METHOD, *([] if draws is None else [Advice.OPEN_DRAWS]))
+    if draws is not None:
+        return Message(failure, Advice.MORE_DRAWS, Advice.OPEN_DRAWS)
+    if math.isfinite(verdict.size_ess):
+        return Message(failure, Advice.MORE_DRAWS, Advice.FIX_K)
+    if verdict.apart.any():
+        return Message(
+            f"{failure}. The data may support several clusterings, or fewer components",
+            Advice.COMPARE_CHAINS,
+            Advice.ANOTHER_K,
+        )
+    return Message(f"{failure}. It stopped at {length}", Advice.MORE_DRAWS, Advice.FEWER_COMPONENTS)
