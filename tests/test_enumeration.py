@@ -83,8 +83,10 @@ def test_with_counts_and_missing_cells(covariance, method, draws, rng):
     assert worst_z(covariance, method, draws, rng, IRREGULAR, counts=[1, 3]) < Z_LIMIT
 
 
-def test_with_unknown_k(covariance, rng):
-    assert worst_z(covariance, "auto", 600, rng, sizes=range(1, 5)) < Z_LIMIT
+# Under "auto", each draw is then a hundred sweeps or more.
+@pytest.mark.parametrize(("method", "draws"), [("gibbs", 600), ("auto", 60)])
+def test_with_unknown_k(covariance, method, draws, rng):
+    assert worst_z(covariance, method, draws, rng, sizes=range(1, 5)) < Z_LIMIT
 
 
 def test_enumeration_catches_a_planted_bug(covariance, rng, monkeypatch):

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.moves import MOVES
+from fastgmm.inference.moves import HELPERS, MOVES
 from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.sampler import Sampler
@@ -119,7 +119,8 @@ class Checkpoint(Saver):
             state["chains_log_weights"], state["chains_means"], state["chains_roots"], model.family.tied
         )
         chains = Chains(engine, model, parameters, state["keys"], problem.sizes, saved["clock"])
-        moves = (MOVES[move["name"]].restored(model, move["settings"], state) for move in saved["moves"])
+        kinds = MOVES | HELPERS
+        moves = (kinds[move["name"]].restored(model, move["settings"], state) for move in saved["moves"])
         n_chains, length, components = stored.whole.weights.shape
         trace = problem.new_trace(n_chains, components, 1)
         trace.refill(stored.whole, components, max(saved["cap"], length + 1))

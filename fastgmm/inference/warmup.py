@@ -10,11 +10,13 @@ from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves import MOVES
 from fastgmm.inference.moves.base import Offer, Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
+from fastgmm.inference.moves.jump import Jump
 from fastgmm.inference.pilot import Pilot
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.progress import Progress
 from fastgmm.inference.start.em import Mode
 from fastgmm.inference.start.modes import (
+    POSSIBLE_GAP,
     SERIOUS_GAP,
     Start,
     choose_background,
@@ -89,6 +91,11 @@ def _from_modes(
         # A move that was tuned at the best mode may be stuck at another.
         schedule = schedule.with_sweep(GibbsSweep())
         offer = offer._replace(burn_in=max(offer.burn_in, _BURN_IN_AT_RIVALS))
+    if method == "auto" and not problem.sizes.fixed and len(schedule.moves) == 1:
+        # A jump shuffles the components, which only a sweep does not mind.
+        others = [_pilot_at(problem, mode, keys, rng) for mode in _rivals(start, POSSIBLE_GAP)]
+        if others and (jump := Jump.between([pilot, *others])):
+            schedule = Schedule((jump, *schedule.moves))
     parameters = Parameters.stack(mixtures)
     chains = Chains(problem.engine, problem.model, parameters, keys, problem.sizes, pilot.chains.clock + 1)
 

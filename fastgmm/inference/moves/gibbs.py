@@ -4,6 +4,7 @@ from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.telescope import telescoping_sweep
+from fastgmm.inference.moves.thinned import ThinnedSweeps
 from fastgmm.inference.pilot import Pilot
 
 # Chains forget their start after a few sweeps, plus a few times the sweeps that one effective draw takes.
@@ -18,6 +19,9 @@ class GibbsSweep(Move):
     @classmethod
     def offer(cls, pilot: Pilot, required: bool) -> Offer:
         burn_in = _LEAST_BURN_IN + _BURN_IN_DRAWS * pilot.sweeps_per_draw
+        if not required and (thinned := ThinnedSweeps.suited_to(pilot)):
+            work = pilot.sweeps_per_draw * thinned.work(pilot.costs, alone=True) / thinned.sweeps
+            return Offer(Schedule((thinned,)), work, max(_LEAST_BURN_IN, burn_in / thinned.sweeps))
         return Offer(Schedule((cls(),)), pilot.sweeping_work, burn_in)
 
     def step(self, chains: Chains) -> None:
