@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
 from fastgmm.inference import pilot
+from fastgmm.inference.crest import trace_crest
 from fastgmm.inference.laplace import DenseLaplace
 from fastgmm.inference.moves import independent
 from fastgmm.inference.moves.base import Schedule
@@ -22,7 +23,7 @@ from fastgmm.model.coordinates import Coordinates
 from tests import test_enumeration
 from tests.joint import LEARNT, geweke, sweep
 from tests.support import Z_LIMIT, as_parameters, blobs, short_run
-from tests.test_invariance import missing_at_random
+from tests.test_invariance import missing_at_random, some_crest
 
 
 def poor_whitening(model):
@@ -36,7 +37,7 @@ def poor_whitening(model):
     factor = 0.8 * np.eye(coordinates.size) + np.tril(0.05 * rng.normal(size=(coordinates.size,) * 2))
     directions = np.linalg.qr(rng.normal(size=(coordinates.size, 2)))[0].T
     ridge = Ridge(directions[:1], 0.1 * directions[None, None, 1])
-    return Whitening(coordinates, DenseLaplace(directions, np.ones(2), factor), ridge)
+    return Whitening(coordinates, DenseLaplace(directions, np.ones(2), factor), ridge, some_crest(directions))
 
 
 def independent_z(covariance, steps=31, kind=Proposal, then=None, **options):
@@ -173,3 +174,33 @@ def test_a_default_run_on_many_rows_takes_few_reads(rng):
     mixture = fastgmm.Mixture(state.weights, state.means, state.blocks[:, 0])
     assert state.log_likelihood == pytest.approx(mixture.log_prob(X).sum(), abs=1)
     assert_allclose(state.counts, mixture.predict_proba(X).sum(axis=0), rtol=1e-5)
+
+
+@given(st.integers(2, 12), st.integers(0, 1000))
+def test_a_crest_is_undone_exactly_and_its_jacobian_is_its_stretch(size, seed):
+    rng = np.random.default_rng(seed)
+    crest = some_crest(np.linalg.qr(rng.normal(size=(size, 2)))[0].T)
+    positions = 3 * rng.normal(size=(20, size))
+    assert_allclose(crest.unbend(crest.bend(positions)), positions, atol=1e-10)
+    jacobian = (crest.bend(positions[0] + 1e-7 * np.eye(size)) - crest.bend(positions[:1])) / 1e-7
+    assert np.linalg.slogdet(jacobian)[1] == pytest.approx(crest.log_jacobian(positions)[0], abs=1e-5)
+
+
+def test_a_traced_crest_makes_a_skewed_banana_normal():
+    def density(points):
+        """The first coordinate is the log of a Gamma(3), at unit curvature. The second follows a curve."""
+        t, side = points[:, 0] / 3**0.5, points[:, 1] - np.sin(points[:, 0]) ** 2
+        gradients = np.c_[3**0.5 * (1 - np.exp(t)) + side * np.sin(2 * points[:, 0]), -side]
+        return 3 * (t - np.exp(t)) - side**2 / 2, gradients
+
+    crest, covered = trace_crest(density, np.array([1.0, 0]))
+    positions = np.c_[np.linspace(-2.5, 2.5, 50), np.cos(np.arange(50))]
+    log_ratios = (
+        density(crest.bend(positions))[0] + crest.log_jacobian(positions) + np.square(positions).sum(1) / 2
+    )
+    assert covered
+    assert log_ratios.std() < 0.15
+    assert trace_crest(lambda points: (-np.square(points).sum(1) / 2, -points), np.array([1.0, 0])) == (
+        None,
+        True,
+    )

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from fastgmm.inference.crest import Crest
 from fastgmm.inference.laplace import LowRankLaplace
 from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.moves.collapsed import Collapsed
@@ -23,7 +24,15 @@ from tests.support import Z_LIMIT, as_parameters, random_mixture
 priors = pytest.mark.parametrize(("prior", "floor"), [(FIXED, 0.0), (LEARNT, 0.2)], ids=["fixed", "learnt"])
 
 
-def collapsed_move(chains, counts=(2.0, 1.5, 2.5), coordinates_type=Coordinates, ridge_type=Ridge):
+def some_crest(directions, kind=Crest):
+    """Bent, and stretched at one end."""
+    knots = np.linspace(-2, 2, 9)
+    return kind(directions[0], knots, np.c_[2 * np.expm1(knots / 2), 0.3 * np.sin(knots)] @ directions[:2])
+
+
+def collapsed_move(
+    chains, counts=(2.0, 1.5, 2.5), coordinates_type=Coordinates, ridge_type=Ridge, crest_type=Crest
+):
     """Tuned on nothing: exactness must not rest on the approximation."""
     rng = np.random.default_rng(1)
     features = chains.parameters.means.shape[2]
@@ -32,7 +41,9 @@ def collapsed_move(chains, counts=(2.0, 1.5, 2.5), coordinates_type=Coordinates,
     directions = np.linalg.qr(rng.normal(size=(coordinates.size, 3)))[0].T
     ridge = ridge_type(directions[:2], 0.04 * np.array([[1, 1], [1, -2]])[..., None] * directions[2])
     laplace = LowRankLaplace(directions[:2], np.array([0.4, 1.5]))
-    return Collapsed(Whitening(coordinates, laplace, ridge), steps=3, angle=0.9)
+    return Collapsed(
+        Whitening(coordinates, laplace, ridge, some_crest(directions, crest_type)), steps=3, angle=0.9
+    )
 
 
 def collapsed(chains):
@@ -135,6 +146,17 @@ class Stretching(Ridge):
 
 def test_a_bend_that_is_no_shear_is_caught():
     assert geweke(lambda chains: collapsed_move(chains, ridge_type=Stretching).step(chains), "diag") > Z_LIMIT
+
+
+class Unstretched(Crest):
+    def log_jacobian(self, positions):
+        return np.zeros(len(positions))
+
+
+def test_a_crest_without_its_jacobian_is_caught():
+    assert (
+        geweke(lambda chains: collapsed_move(chains, crest_type=Unstretched).step(chains), "diag") > Z_LIMIT
+    )
 
 
 def missing_at_random(X):

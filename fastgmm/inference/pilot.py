@@ -1,5 +1,6 @@
 """Trial chains at the best mode, on which moves tune themselves. None of their draws is kept."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -8,6 +9,7 @@ import numpy as np
 
 from fastgmm.engines.effort import UNNOTICED_WORK
 from fastgmm.inference.chains import Chains
+from fastgmm.inference.crest import Crest, trace_crest
 from fastgmm.inference.crowding import Crowding
 from fastgmm.inference.curvature import dense_laplace, has_exact_curvature
 from fastgmm.inference.lanczos import low_rank_laplace
@@ -91,10 +93,28 @@ class Pilot:
         return self._chains
 
     @functools.cached_property
-    def whitening(self) -> Whitening:
+    def sheared(self) -> Whitening:
         """Call `refine` first."""
         ridge = trace_ridge(self.problem.engine, self.coordinates, self.laplace)
         return Whitening(self.coordinates, self.laplace, ridge)
+
+    @property
+    def whitening(self) -> Whitening:
+        """`sheared`, with a crest where the slowest direction needs one."""
+        return dataclasses.replace(self.sheared, crest=self._crest[0])
+
+    @property
+    def ridge_is_covered(self) -> bool:
+        """Whether `whitening` follows the slowest direction for as far as it has mass."""
+        return self._crest[1]
+
+    @functools.cached_property
+    def _crest(self) -> tuple[Crest | None, bool]:
+        if self.spent:
+            return None, False
+        return trace_crest(
+            functools.partial(self.sheared.densities_at, self.problem.engine), self.laplace.slowest(1)[0]
+        )
 
     @functools.cached_property
     def _crowding(self) -> Crowding:

@@ -1,6 +1,7 @@
 """The distribution of the independent move's proposals, and how well it covers the posterior."""
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgmm.engines.engine import Engine
+from fastgmm.inference.crest import probe
 from fastgmm.inference.whitening import Whitening
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.neighbourhood import Changes, Neighbourhood
@@ -19,11 +21,8 @@ from fastgmm.kernels.sums import Sums
 _DEGREES_PER_ROOT = 10
 # The neighbourhood reaches this much further than any trial does. Few proposals then fall outside it.
 _REACH_MARGIN = 1.4
-# Tails are probed along so many of the slowest directions, this many sds out. A standard normal has this
-# much mass within half an sd of there.
-_PROBED_DIRECTIONS = 3
-_PROBED_SDS = 3.0
-_PROBED_MASS = 0.006
+_PROBED_DIRECTIONS = 3  # The slowest.
+_PROBED_MASS = 0.006  # Of a standard normal, within half an sd of a probe.
 # Of opposite positions. The noise in their mean gradient adds a tenth to the log ratios' variance.
 _CENTRING_PAIRS = 32
 
@@ -61,17 +60,18 @@ class Proposal:
 
     def score(self, engine: Engine, mixtures: Parameters, positions: Array) -> Scored:
         """In one read."""
-        coordinates = self.whitening.coordinates
         with np.errstate(all="ignore"):
-            tallies = engine.tally(mixtures, Neighbourhood(coordinates.mode, self.reach))
-            log_ratios = coordinates.log_density(mixtures, tallies) - self.log_density(positions)
+            tallies = engine.tally(mixtures, Neighbourhood(self.whitening.coordinates.mode, self.reach))
+            log_ratios = self.whitening.log_density(positions, mixtures, tallies) - self.log_density(
+                positions
+            )
         return Scored(mixtures, tallies, log_ratios)
 
     def tried(self, engine: Engine, count: int, rng: np.random.Generator) -> tuple["Proposal", Scored]:
         """With a reach that holds so many draws, and their scores."""
         positions = self.draw(count, rng)
         with np.errstate(all="ignore"):
-            mixtures = self.mixtures_at(positions)
+            mixtures = self.whitening.parameters_at(positions)
             reach = Changes.between(self.whitening.coordinates.mode, mixtures, engine.terms).reach
         proposal = dataclasses.replace(self, reach=_REACH_MARGIN * np.nan_to_num(reach, posinf=0).max(axis=0))
         return proposal, proposal.score(engine, mixtures, positions)
@@ -79,7 +79,7 @@ class Proposal:
     def recentred(self, engine: Engine, rng: np.random.Generator) -> "Proposal":
         """A skewed posterior's mass lies beside its top. Move to where the mean gradient is 0."""
         offsets = rng.standard_normal((_CENTRING_PAIRS, len(self.centre)))
-        _, gradients = self._densities_at(engine, self.centre + np.r_[offsets, -offsets])
+        _, gradients = self.whitening.densities_at(engine, self.centre + np.r_[offsets, -offsets])
         return dataclasses.replace(
             self, centre=self.centre + np.nan_to_num(gradients, posinf=0, neginf=0).mean(axis=0)
         )
@@ -90,22 +90,8 @@ class Proposal:
         Overlapping components can trade rows along a long, curved ridge, which no short trial would visit.
         """
         directions = self.whitening.laplace.slowest(_PROBED_DIRECTIONS)
-        directions = np.r_[directions, -directions]
-        positions = self.centre + np.r_[0 * directions[:1], _PROBED_SDS * directions]
-        log_densities, gradients = self._densities_at(engine, positions)
-        # The crest of the ridge lies a Newton step to the side of each probe.
-        gradients = (gradients - gradients[0])[1:]
-        aside = np.square(gradients).sum(axis=1) - np.square(np.einsum("np,np->n", gradients, directions))
-        log_ratios = log_densities[1:] - log_densities[0] + (aside + _PROBED_SDS**2) / 2
-        with np.errstate(over="ignore"):
-            return float(_PROBED_MASS * np.exp(2 * log_ratios + aside).sum())
-
-    def mixtures_at(self, positions: Array) -> Parameters:
-        return self.whitening.parameters_at(positions, self.whitening.coordinates.mode.repeat(len(positions)))
-
-    def _densities_at(self, engine: Engine, positions: Array) -> tuple[Array, Array]:
-        """The posterior's log densities and their gradients, in one read."""
         with np.errstate(all="ignore"):
-            mixtures = self.mixtures_at(positions)
-            log_densities, gradients = self.whitening.coordinates.density(mixtures, engine.expect(mixtures))
-            return log_densities, self.whitening.pull_back(positions, gradients)
+            excess, aside = probe(
+                functools.partial(self.whitening.densities_at, engine), self.centre, directions
+            )
+            return float(_PROBED_MASS * np.exp(2 * excess + aside).sum())

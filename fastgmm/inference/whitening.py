@@ -3,36 +3,59 @@
 import dataclasses
 from dataclasses import dataclass
 
+import numpy as np
+
+from fastgmm.engines.engine import Engine
+from fastgmm.inference.crest import Crest
 from fastgmm.inference.laplace import DenseLaplace, Laplace, LowRankLaplace
 from fastgmm.inference.ridge import Ridge
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.parameters import Parameters
+from fastgmm.kernels.sums import Sums
 from fastgmm.model.coordinates import Coordinates
 from fastgmm.model.model import Model
 
 
 @dataclass(frozen=True)
 class Whitening:
-    """A position is a point that has been whitened by the approximation, and then straightened.
-
-    Both steps have constant Jacobians, so a position's log density is its point's.
-    """
+    """A position is a point that has been whitened by the approximation, and then straightened."""
 
     coordinates: Coordinates
     laplace: Laplace
     ridge: Ridge
+    crest: Crest | None = None
 
     def position_of(self, parameters: Parameters) -> Array:
         white = self.laplace.whiten(self.coordinates.read(parameters))
-        return white - self.ridge.shift(white)
+        sheared = white - self.ridge.shift(white)
+        return sheared if self.crest is None else self.crest.unbend(sheared)
 
-    def parameters_at(self, positions: Array, base: Parameters) -> Parameters:
-        """`base` gives the components that do not move."""
-        return self.coordinates.write(self.laplace.colour(positions + self.ridge.shift(positions)), base)
+    def parameters_at(self, positions: Array, base: Parameters | None = None) -> Parameters:
+        """`base` gives the components that do not move. By default they are the mode's."""
+        base = base or self.coordinates.mode.repeat(len(positions))
+        sheared = self._sheared(positions)
+        return self.coordinates.write(self.laplace.colour(sheared + self.ridge.shift(sheared)), base)
 
-    def pull_back(self, positions: Array, gradients: Array) -> Array:
-        """Turn gradients in the coordinates into gradients in positions."""
-        return self.ridge.pull_back(positions, self.laplace.pull_back(gradients))
+    def log_density(self, positions: Array, parameters: Parameters, sums: Sums) -> Array:
+        """Up to a constant, from an expect or tally pass at the positions' `parameters`."""
+        log_jacobian = 0.0 if self.crest is None else self.crest.log_jacobian(positions)
+        return self.coordinates.log_density(parameters, sums) + log_jacobian
+
+    def gradient(self, positions: Array, parameters: Parameters, sums: Sums) -> Array:
+        """From an expect pass. Along a crest it is a little smoothed, which HMC's test makes up for."""
+        white = self.laplace.pull_back(self.coordinates.gradient(parameters, sums))
+        sheared = self.ridge.pull_back(self._sheared(positions), white)
+        return sheared if self.crest is None else self.crest.pull_back(positions, sheared)
+
+    def densities_at(self, engine: Engine, positions: Array) -> tuple[Array, Array]:
+        """The log densities and their gradients, in one read."""
+        with np.errstate(all="ignore"):
+            parameters = self.parameters_at(positions)
+            sums = engine.expect(parameters)
+            return self.log_density(positions, parameters, sums), self.gradient(positions, parameters, sums)
+
+    def _sheared(self, positions: Array) -> Array:
+        return positions if self.crest is None else self.crest.bend(positions)
 
     def arrays(self) -> dict[str, Array]:
         """What a checkpoint keeps of it."""
@@ -44,6 +67,7 @@ class Whitening:
             "mode_counts": self.coordinates.counts,
             **{field.name: getattr(self.laplace, field.name) for field in dataclasses.fields(self.laplace)},
             **self.ridge._asdict(),
+            **({} if self.crest is None else self.crest._asdict()),
         }
 
     @classmethod
@@ -54,4 +78,5 @@ class Whitening:
         form = DenseLaplace if "factor" in arrays else LowRankLaplace
         laplace = form(*(arrays[field.name] for field in dataclasses.fields(form)))
         coordinates = Coordinates(model, mode, arrays["mode_counts"])
-        return cls(coordinates, laplace, Ridge(arrays["slow"], arrays["bends"]))
+        crest = Crest(*(arrays[name] for name in Crest._fields)) if "knots" in arrays else None
+        return cls(coordinates, laplace, Ridge(arrays["slow"], arrays["bends"]), crest)

@@ -19,6 +19,8 @@ from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.pilot import Pilot
 from fastgmm.inference.whitening import Whitening
 from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters
+from fastgmm.kernels.sums import Sums
 from fastgmm.model.model import Model
 
 # On a Gaussian, a trajectory turns in phase space, and a quarter turn forgets where it began.
@@ -55,26 +57,25 @@ class Collapsed(Move):
 
     def transition(self, chains: Chains) -> Array:
         """One trajectory for every chain, accepted or not. Returns the probabilities of acceptance."""
-        coordinates = self.whitening.coordinates
+        whitening = self.whitening
         rng = chains.generator()
         start = chains.parameters
         start_sums = chains.expected()
         turn = self.angle / self.steps * rng.uniform(*_JITTER, (start.batch, 1))
-        momentum = rng.standard_normal((start.batch, coordinates.size))
+        momentum = rng.standard_normal((start.batch, whitening.coordinates.size))
 
         # A trajectory that overflows ends in NaN, and is rejected.
         with np.errstate(all="ignore"):
-            position = self.whitening.position_of(start)
-            log_density, gradient = coordinates.density(start, start_sums)
-            start_energy = np.square(momentum).sum(1) / 2 - log_density
-            kick = turn / 2 * self._remaining_force(position, gradient)
+            position = whitening.position_of(start)
+            start_energy = np.square(momentum).sum(1) / 2 - whitening.log_density(position, start, start_sums)
+            kick = turn / 2 * self._remaining_force(position, start, start_sums)
             for _ in range(self.steps):
                 position, momentum = _rotate(position, momentum + kick, turn)
-                proposal = self.whitening.parameters_at(position, start)
+                proposal = whitening.parameters_at(position, start)
                 sums = chains.engine.expect(proposal)
-                log_density, gradient = coordinates.density(proposal, sums)
-                kick = turn / 2 * self._remaining_force(position, gradient)
+                kick = turn / 2 * self._remaining_force(position, proposal, sums)
                 momentum = momentum + kick
+            log_density = whitening.log_density(position, proposal, sums)
             log_ratio = start_energy - (np.square(momentum).sum(1) / 2 - log_density)
             acceptance: Array = np.where(np.isfinite(log_ratio), np.exp(np.minimum(log_ratio, 0)), 0.0)
 
@@ -84,9 +85,9 @@ class Collapsed(Move):
         chains.move_to(proposal, expected=sums)
         return acceptance
 
-    def _remaining_force(self, position: Array, gradient: Array) -> Array:
+    def _remaining_force(self, position: Array, parameters: Parameters, sums: Sums) -> Array:
         """The gradient in positions, less that of the standard normal which `_rotate` follows."""
-        return self.whitening.pull_back(position, gradient) + position
+        return self.whitening.gradient(position, parameters, sums) + position
 
     def work(self, costs: Costs, alone: bool) -> float:
         # After another move, it must first find the gradient where it stands.

@@ -150,7 +150,7 @@ class Independent(Move):
         )
         schedule = Schedule((move,)).with_sweep(GibbsSweep()) if pilot.needs_sweeps else Schedule((move,))
 
-        iterations = _iterations_per_draw(trials)
+        iterations = _iterations_per_draw(trials) if pilot.ridge_is_covered else math.inf
         if iterations <= _MOST_ITERATIONS:
             iterations += proposal.tail_excess(pilot.problem.engine)
         if not iterations <= _MOST_ITERATIONS:
@@ -158,15 +158,19 @@ class Independent(Move):
             blend = schedule.with_sweep(GibbsSweep())
             return Offer(blend, math.inf, GibbsSweep.offer(pilot, required).burn_in) if required else None
         # Trials that are picked by their weights are as good as draws, so the chains need no burn-in.
-        picks = pilot.rng.choice(_TRIALS, pilot.n_chains, p=softmax(trials.log_ratios))
+        picks = pilot.rng.choice(
+            _TRIALS, pilot.n_chains, p=softmax(np.nan_to_num(trials.log_ratios, nan=-np.inf))
+        )
         pilot.chains.move_to(trials.mixtures.take(picks))
         return Offer(schedule, iterations * schedule.work(pilot.costs), burn_in=0)
 
 
 def _iterations_per_draw(trials: Scored) -> float:
     """The mean square of the weights. Lognormal ones would give exp(sd ** 2), but these have more tail."""
+    log_ratios = np.nan_to_num(trials.log_ratios, nan=-np.inf)
     with np.errstate(all="ignore"):
-        sd = trials.log_ratios.std()
+        # Only the upper half has a say: a few proposals that are far too poor cost no more than their places.
+        sd = np.sqrt(2 * np.square(np.maximum(log_ratios - np.median(log_ratios), 0)).mean())
         return float(np.nan_to_num(np.exp(sd * sd) * (1 + sd), nan=np.inf, posinf=np.inf))
 
 

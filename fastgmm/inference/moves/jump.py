@@ -38,7 +38,7 @@ def _free_values(parameters: Parameters) -> Array:
 
 
 class Site(NamedTuple):
-    """A mode to jump to. All its components move."""
+    """A mode to jump to. All its components move, and it has no crest, so its Jacobian is constant."""
 
     proposal: Proposal
     log_constant: float  # What the coordinates' log prior leaves out of the model's, in positions.
@@ -47,7 +47,7 @@ class Site(NamedTuple):
     def at(cls, whitening: Whitening) -> "Site":
         coordinates = whitening.coordinates
         steps = _STEP * np.r_[np.zeros((1, coordinates.size)), np.eye(coordinates.size)]
-        mixtures = whitening.parameters_at(steps, coordinates.mode.repeat(len(steps)))
+        mixtures = whitening.parameters_at(steps)
         values = _free_values(mixtures)
         _, log_jacobian = np.linalg.slogdet((values[1:] - values[0]) / _STEP)
         origin = mixtures.take([0])
@@ -80,7 +80,7 @@ class Jump(Move):
             if pilot.curvature_is_cheap:
                 pilot.refine()
                 if len(pilot.coordinates.moving) == pilot.coordinates.mode.n_components:
-                    sites.append(Site.at(pilot.whitening))
+                    sites.append(Site.at(pilot.sheared))
         return cls(tuple(sites)) if len(sites) > 1 else None
 
     def step(self, chains: Chains) -> None:
@@ -104,7 +104,7 @@ class Jump(Move):
         for pick in np.unique(picks):
             pickers = np.flatnonzero(picks == pick).tolist()
             proposal = self.sites[pick].proposal
-            mixtures = proposal.mixtures_at(proposal.draw(len(pickers), rng))
+            mixtures = proposal.whitening.parameters_at(proposal.draw(len(pickers), rng))
             proposals |= {chain: mixtures.take([place]) for place, chain in enumerate(pickers)}
         return [proposals[chain] for chain in range(len(picks))]
 
