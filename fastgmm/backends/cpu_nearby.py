@@ -1,10 +1,10 @@
 """The passes of the CPU back end that work about a centre. They take a shard's tiles alone."""
 
+import functools
 import math
 
 import numpy as np
 
-from fastgmm.backends.cpu_scorer import PARALLEL_FROM
 from fastgmm.data.shards import Shard
 from fastgmm.kernels import information, tallies
 from fastgmm.kernels.centre import Centre, pack_centre
@@ -13,7 +13,7 @@ from fastgmm.kernels.layout import Array, aligned_zeros
 from fastgmm.kernels.neighbourhood import Proposals, statistics_size
 from fastgmm.kernels.parameters import Parameters, Terms
 from fastgmm.kernels.sums import Sums
-from fastgmm.kernels.threads import team
+from fastgmm.kernels.threads import share_out
 from fastgmm.kernels.vector import NARROW, lanes_of
 
 # A shard is cut into as many stripes as these limits allow, whatever the threads.
@@ -56,11 +56,7 @@ def tally_tiles(shard: Shard, proposals: Proposals, terms: Terms, threads: int |
 
     rows = (shard.tiles, shard.n_rows, stripe_tiles)
     model = (_packed(shard, centre, terms), reach, terms.far_score, proposals.allowance, changes)
-    with team(1 if stripes == 1 else threads) as workers:
-        if workers == 1:
-            tallies.tally_stripes(*rows, *model, 0, stripes, tops, settled, out)
-        else:
-            tallies.tally_stripes_in_parallel(*rows, *model, workers, tops, settled, out)
+    share_out(functools.partial(tallies.tally_stripes, *rows, *model, tops, settled, out), stripes, threads)
 
     statistics = settled.sum(axis=0)[:, :size]
     *counts, far, log_likelihood = out.sum(axis=0)[:, :batch]
@@ -77,12 +73,7 @@ def inform_tiles(shard: Shard, centre: Parameters, terms: Terms, threads: int | 
     out = np.zeros((stripes, len(down), side, side))
 
     arguments = (shard.tiles, shard.n_rows, stripe_tiles, _packed(shard, centre, terms), terms.far_score)
-    small = stripes <= 1 or shard.n_rows * size * size < PARALLEL_FROM
-    with team(1 if small else threads) as workers:
-        if workers == 1:
-            information.inform_stripes(*arguments, 0, stripes, out)
-        else:
-            information.inform_stripes_in_parallel(*arguments, workers, out)
+    share_out(functools.partial(information.inform_stripes, *arguments, out), stripes, threads)
 
     blocks = out.sum(axis=0)[:, :size, :size]
     own = np.tril(blocks[down == across])

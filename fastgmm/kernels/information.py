@@ -7,7 +7,6 @@ difference between their statistics. Few pairs matter to any one row, so rows ar
 
 from typing import NamedTuple
 
-from numba import prange
 from numpy import int32
 
 from fastgmm.kernels import assignment
@@ -15,7 +14,7 @@ from fastgmm.kernels.assignment import CUTOFF
 from fastgmm.kernels.background import admit_background
 from fastgmm.kernels.centre import Centre, score_at_centre, write_statistics
 from fastgmm.kernels.elementary import LOG2E
-from fastgmm.kernels.jit import helper, kernel, parallel_kernel
+from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.layout import PITCH, TILE, Array
 from fastgmm.kernels.scoring import FAR_MASS, LINES, LIVE, MASS
 from fastgmm.kernels.scratch import zeros
@@ -120,9 +119,9 @@ def inform_stripes(
     stripe_tiles: int,
     centre: Centre,
     far_score: float,
+    out: Array,
     start: int,
     stop: int,
-    out: Array,
 ) -> None:
     """Fill the zeroed `out[stripe]`, for the stripes from `start` to `stop`.
 
@@ -161,13 +160,3 @@ def inform_stripes(
                     n_members += 1 if item(scratch.shares, (k, row)) > _LEAST_SHARE else 0
                 for other in range(components - 1, k - 1, -1):
                     _add_pair(centre, k, other, n_members, scratch, out[stripe])
-
-
-@parallel_kernel
-def inform_stripes_in_parallel(
-    tiles: Array, n_rows: int, stripe_tiles: int, centre: Centre, far_score: float, workers: int, out: Array
-) -> None:
-    for index in prange(workers):
-        start = len(out) * int(index) // workers
-        stop = len(out) * (int(index) + 1) // workers
-        inform_stripes(tiles, n_rows, stripe_tiles, centre, far_score, start, stop, out)

@@ -21,7 +21,7 @@ _LOG_NORMALISER = -math.log(_ROOT_SCALE) - 0.5 * math.log(2 * math.pi)
 
 _WEIGHTLESS = -1e30  # A lower constant is that of padding, which holds no rows.
 # A tile's lines share cache sets, and more than this many evict each other.
-_CROWDED = 40
+_CROWDED = 24
 
 # The lines of `lines`, the scratch array that has a place for each row of a tile.
 TOP = 0  # The greatest score.

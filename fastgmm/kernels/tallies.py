@@ -7,14 +7,13 @@ is linear in the sum of their statistics, so they cost nothing for each mixture.
 
 from typing import NamedTuple
 
-from numba import prange
 from numpy import float32, int32, uint64
 
 from fastgmm.kernels.assignment import CUTOFF
 from fastgmm.kernels.background import admit_background
 from fastgmm.kernels.centre import Centre, bound_scores, score_at_centre, write_statistics
 from fastgmm.kernels.elementary import LN2, LOG2E, exp2, log2
-from fastgmm.kernels.jit import helper, inlined, kernel, parallel_kernel
+from fastgmm.kernels.jit import helper, inlined, kernel
 from fastgmm.kernels.layout import PITCH, TILE, Array
 from fastgmm.kernels.scoring import FAR_MASS, LINES, TOP
 from fastgmm.kernels.scratch import zeros
@@ -231,11 +230,11 @@ def tally_stripes(
     far_score: float,
     allowance: float,
     changes: Array,
-    start: int,
-    stop: int,
     tops: Array,
     settled: Array,
     out: Array,
+    start: int,
+    stop: int,
 ) -> None:
     """Fill the zeroed results of the stripes from `start` to `stop`.
 
@@ -284,27 +283,3 @@ def tally_stripes(
                 for vector in range(vectors if n_listed else 0):
                     _score_entries(changes[vector], entries)
                     _add_rows(n_listed, entries, scratch.counts, out[stripe], vector * width)
-
-
-@parallel_kernel
-def tally_stripes_in_parallel(
-    tiles: Array,
-    n_rows: int,
-    stripe_tiles: int,
-    centre: Centre,
-    reach: Array,
-    far_score: float,
-    allowance: float,
-    changes: Array,
-    workers: int,
-    tops: Array,
-    settled: Array,
-    out: Array,
-) -> None:
-    for index in prange(workers):
-        start = len(out) * int(index) // workers
-        stop = len(out) * (int(index) + 1) // workers
-        tally_stripes(
-            tiles, n_rows, stripe_tiles, centre, reach, far_score, allowance, changes,
-            start, stop, tops, settled, out,
-        )  # fmt: skip

@@ -6,11 +6,10 @@
 import math
 from typing import NamedTuple
 
-from numba import prange
 from numpy import bool_, int64, uint64
 
 from fastgmm.kernels import conjugate, passes, random, rounding
-from fastgmm.kernels.jit import helper, kernel, parallel_kernel
+from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.layout import COUNT, FAR, LOG_LIKELIHOOD, Array
 from fastgmm.kernels.random import FOR_BIRTHS, FOR_PARAMETERS, STREAM_WORDS
 from fastgmm.kernels.scratch import zeros
@@ -193,13 +192,3 @@ def sweep_chains(
             states.coarseness[chain] = max(states.coarseness[chain], coarseness)
             sums[0, 0, LOG_LIKELIHOOD] = log_likelihood
             sums[0, 0, FAR] = far
-
-
-@parallel_kernel
-def sweep_chains_in_parallel(
-    target: Target, states: States, keys: Array, first_clock: int, sweeps: int, workers: int
-) -> None:
-    for index in prange(workers):
-        start = len(keys) * int(index) // workers
-        stop = len(keys) * (int(index) + 1) // workers
-        sweep_chains(target, states, keys, first_clock, sweeps, start, stop)

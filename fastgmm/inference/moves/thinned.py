@@ -4,6 +4,7 @@ On few rows K wanders, and may take thousands of sweeps to cross from one value 
 them all, on a copy of the rows in this process.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from fastgmm.inference.pilot import Pilot
 from fastgmm.kernels import telescope
 from fastgmm.kernels.parameters import Parameters
 from fastgmm.kernels.sums import Sums, sums_shape
-from fastgmm.kernels.threads import team
+from fastgmm.kernels.threads import share_out
 from fastgmm.model.components.gaussian import Gaussian
 
 _MOST_ROWS = 4096  # They make one stripe.
@@ -59,11 +60,9 @@ class ThinnedSweeps(Move):
         target = _target_of(chains)
         states = _with_room(chains.parameters, int(target.sizes[-1]))
         arguments = (target, states, chains.keys, chains.clock, self.sweeps)
-        with team(chains.model.threads) as workers:
-            if workers == 1:
-                telescope.sweep_chains(*arguments, 0, len(chains.keys))
-            else:
-                telescope.sweep_chains_in_parallel(*arguments, workers)
+        share_out(
+            functools.partial(telescope.sweep_chains, *arguments), len(chains.keys), chains.model.threads
+        )
         engine.passes += self.sweeps * len(chains.keys)
         engine.reads += self.sweeps
         engine.ensure_precision(states.coarseness.max())
