@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgmm.kernels.jit import kernel
-from fastgmm.kernels.layout import Array
+from fastgmm.kernels.layout import TILE, Array
+from fastgmm.kernels.scratch import zeros
 from fastgmm.kernels.vector import item
 
-_BUCKETS_PER_PILE = 16  # So that few cells must look past the first pile of their bucket.
+_BUCKETS_PER_PILE = 64  # So that few cells must look past the first pile of their bucket.
 
 
 class PileIndex(NamedTuple):
@@ -34,17 +35,30 @@ class PileIndex(NamedTuple):
 @kernel
 def spread_cells(index: PileIndex, step: float, column: Array, spreads: Array) -> None:
     """A cell is on its nearest pile if it is within half a step of it, or is its value in float32."""
-    last = float(len(index.firsts) - 1)
-    for row in range(len(column)):
-        value = column[row]
-        bucket = (value - index.levels[0]) * index.per_unit
-        bucket = bucket if bucket > 0 else 0.0  # So too for a gap.
-        pile = item(index.firsts, int(bucket if bucket < last else last))
-        while item(index.ends, pile) < value:
-            pile += 1
-        level = item(index.levels, pile)
-        centre = item(index.centres, pile)
-        variance = item(index.variances, pile)
-        on_pile = (abs(value - level) <= step / 2) | (value == np.float32(level))
-        column[row] = centre if on_pile else value
-        spreads[row] = variance if on_pile else 0.0
+    levels, centres, variances, ends, per_unit, firsts = index
+    last = float(len(firsts) - 1)
+    lowest = levels[0]
+    piles = zeros((TILE,), np.int32(0))
+    hits = zeros((TILE + 1,), np.int32(0))
+    # Short loops overlap their cells' waits for memory, and these have no branch that is hard to predict.
+    for start in range(0, len(column), TILE):
+        cells = column[start : start + TILE]
+        cell_spreads = spreads[start : start + TILE]
+        for row in range(len(cells)):
+            bucket = (cells[row] - lowest) * per_unit
+            bucket = bucket if bucket > 0 else 0.0  # So too for a gap.
+            piles[row] = np.int32(bucket if bucket < last else last)
+            cell_spreads[row] = 0.0
+        n_hits = 0
+        for row in range(len(cells)):
+            pile = item(firsts, piles[row])
+            while item(ends, pile) < cells[row]:
+                pile += 1
+            piles[row] = pile
+            level = item(levels, pile)
+            hits[np.uint64(n_hits)] = row
+            n_hits += int((abs(cells[row] - level) <= step / 2) | (cells[row] == np.float32(level)))
+        for hit in range(n_hits):
+            place = np.uint64(hits[hit])
+            cells[place] = item(centres, piles[place])
+            cell_spreads[place] = item(variances, piles[place])
