@@ -13,6 +13,7 @@ from fastgmm.model.model import Model
 
 # In nats. A step that gains less is lost in the rounding of float32, however few the rows.
 _LEAST_GAIN = 0.01
+_STEPS_BETWEEN_CHECKS = 4  # Of the evidence, which costs about as much as a step on few rows.
 # The variance scale is learnt again until no sd moves by this share, or this many times.
 _SCALE_TOLERANCE = 0.05
 _MOST_SCALE_ROUNDS = 30
@@ -97,23 +98,39 @@ def from_partition(model: Model, values: Array, labels: Array, components: int) 
     return parameters
 
 
-def run_em(engine: Engine, model: Model, start: Parameters, steps: int, tolerance: float = 1e-5) -> Mode:
-    """Run EM on a batch until no member gains `tolerance` a row, and return the best."""
+def run_em(
+    engine: Engine,
+    model: Model,
+    start: Parameters,
+    steps: int,
+    tolerance: float = 1e-5,
+    to_beat: float = -np.inf,
+) -> Mode:
+    """Run EM on a batch until no member gains `tolerance` a row, and return the best.
+
+    It gives up once none would pass the evidence `to_beat`, were every step to gain as much as the last.
+    """
     parameters = start.copy().normalised()
     # A component too fine for float32 would lose its rows to the background in the first step.
     engine.ensure_precision(parameters.coarseness().max())
     previous = np.full(len(parameters.means), -np.inf)
     dtype = engine.dtype
-    for _ in range(steps):
+    for step in range(1, steps + 1):
         sums = engine.expect(parameters)
         current = sums.log_likelihood
         engine.ensure_precision(model.estimate(parameters, sums))
         if engine.dtype != dtype:  # Rounding may have spoilt the steps so far.
-            return run_em(engine, model, start, steps, tolerance)
+            return run_em(engine, model, start, steps, tolerance, to_beat)
         if np.abs(current - previous).max() < max(_LEAST_GAIN, tolerance * engine.n_rows):
             break
         if engine.effort.out_of_time:
             break
+        if to_beat > -np.inf and step % _STEPS_BETWEEN_CHECKS == 0:
+            at_best = (
+                current + (current - previous) * (steps - step) + model.occam_factor(parameters, sums.counts)
+            )
+            if at_best.max() < to_beat:
+                break
         previous = current
     evidence = current + model.occam_factor(parameters, sums.counts)
     best = int(np.nan_to_num(evidence, nan=-np.inf).argmax())

@@ -55,9 +55,13 @@ class Search:
         self._known_splits: KnownSplits = []  # Within one call of `improve`.
         self._dead_ends: list[Mode] = []  # Where every repair has failed. A start that gets there ends.
 
-    def settle(self, parameters: Parameters, steps: int = _EM_STEPS) -> Mode:
-        """Run EM, drop components that empty, and remember the mode."""
-        mode = run_em(self.engine, self._model, parameters, steps)
+    def settle(self, parameters: Parameters, steps: int = _EM_STEPS, rival: Mode | None = None) -> Mode:
+        """Run EM, drop components that empty, and remember the mode.
+
+        EM ends early if it cannot beat `rival`, which has as many components.
+        """
+        to_beat = -math.inf if rival is None else rival.evidence
+        mode = run_em(self.engine, self._model, parameters, steps, to_beat=to_beat)
         if (mode.counts < HALF_A_ROW).any() and mode.size > 1:
             kept = np.flatnonzero(mode.counts >= min(HALF_A_ROW, mode.counts.max()))
             return self.settle(mode.parameters.select(kept[: mode.size - 1]), steps)
@@ -141,7 +145,7 @@ class Search:
     def _with(self, mode: Mode, repairs: list[Repair], steps: int = _EM_STEPS) -> Mode:
         return self.settle(apply_repairs(mode.parameters, repairs), steps)
 
-    def _merged_down(self, mode: Mode, barred: tuple[int, ...] = ()) -> Mode:
+    def _merged_down(self, mode: Mode, barred: tuple[int, ...] = (), rival: Mode | None = None) -> Mode:
         """Merge until the number of components is allowed. The first merge is not of the pair `barred`."""
         while mode.size > self._most:
             merges = [merge for merge in self.merges(mode) if merge.removes != barred]
@@ -152,7 +156,7 @@ class Search:
                 continue
             trials = [apply_repairs(mode.parameters, [merge]) for merge in merges[:_MERGES_SCREENED]]
             best = run_em(self.engine, self._model, Parameters.stack(trials), _SCREENING_STEPS)
-            mode = self.settle(best.parameters)
+            mode = self.settle(best.parameters, rival=rival)
         return mode
 
     def _exchange(self, mode: Mode, repairs: list[Repair]) -> Mode:
@@ -161,7 +165,8 @@ class Search:
             return self._with(mode, repairs)
         grown = self._with(mode, repairs, _ADJUSTING_STEPS)
         one_split = len(repairs) == 1 and repairs[0].removes and grown.size > 2
-        return self._merged_down(grown, barred=(grown.size - 2, grown.size - 1) if one_split else ())
+        barred = (grown.size - 2, grown.size - 1) if one_split else ()
+        return self._merged_down(grown, barred, rival=mode if mode.size == self._most else None)
 
     def _prunings(self, mode: Mode) -> Iterator[Mode]:
         """Modes with fewer components: all the cheap merges at once, then half of them, and so on."""
