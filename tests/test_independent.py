@@ -40,7 +40,7 @@ def poor_whitening(model):
     return Whitening(coordinates, DenseLaplace(directions, np.ones(2), factor), ridge, some_crest(directions))
 
 
-def independent_z(covariance, steps=31, kind=Proposal, then=None, **options):
+def independent_z(covariance, steps=31, kind=Proposal, then=None, sweeps=0, **options):
     """Part of each pool lies outside the neighbourhood, so both ways of scoring take part."""
     made = []
 
@@ -48,7 +48,7 @@ def independent_z(covariance, steps=31, kind=Proposal, then=None, **options):
         if not made:
             whitening = poor_whitening(chains.model)
             centre = 0.1 * np.cos(np.arange(whitening.coordinates.size))
-            made.append(Independent(kind(whitening, centre, np.full((2, 3), 12.0)), steps))
+            made.append(Independent(kind(whitening, centre, np.full((2, 3), 12.0)), steps, sweeps=sweeps))
         made[0].step(chains)
         if then:
             then(chains)
@@ -63,6 +63,10 @@ def test_geweke(covariance):
 
 def test_geweke_over_two_laps():
     assert independent_z("full", steps=15, moves=20) < Z_LIMIT
+
+
+def test_geweke_with_sweeps_between_laps():
+    assert independent_z("tied", steps=7, sweeps=1, moves=10) < Z_LIMIT
 
 
 def test_geweke_in_a_blend():
@@ -125,6 +129,8 @@ def alone(monkeypatch):
         return dataclasses.replace(laplace, factor=0.55 * np.eye(len(laplace.factor)))
 
     monkeypatch.setattr(Schedule, "with_sweep", lambda schedule, _: schedule)
+    monkeypatch.setattr(independent, "_RESCUING_SWEEPS", 0)
+    monkeypatch.setattr(pilot.Pilot, "whitening", property(lambda pilot: pilot.sheared))
     monkeypatch.setattr(pilot, "dense_laplace", widened)
 
 
@@ -155,7 +161,9 @@ def test_a_density_that_overflows_is_neither_entered_nor_left(rng):
     assert set(visits[:, 1]) == {0}
 
 
-def test_a_run_resumes_in_the_middle_of_a_lap(tmp_path):
+@pytest.mark.parametrize("needs_rescue", [0, 100])
+def test_a_run_resumes_in_the_middle_of_a_lap(tmp_path, needs_rescue, monkeypatch):
+    monkeypatch.setattr(independent, "_NEEDS_RESCUE", needs_rescue)
     X = blobs(5000)[0]
     whole = short_run(X, 3, method="independent", draws=90)
     short_run(X, 3, method="independent", draws=20, checkpoint=tmp_path / "run")

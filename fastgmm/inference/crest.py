@@ -23,6 +23,7 @@ _WRONG_SIDE = 3.0
 _LONGEST_STRIDE = 0.5
 _SHORTEST_STRIDE = 0.1
 _MOST_STRIDES = 24
+_FURTHEST = 1e4  # In sds.
 _MOST_CLIMBS = 10  # Steps towards the crest, after each stride.
 _ON_CREST = 0.05  # The squared gradient to the side.
 _DEPTH = 8.0  # The crest is followed until its log density has fallen by this much, as at 4 sds.
@@ -119,7 +120,8 @@ def _follow(density: Density, axis: Array, top: float) -> tuple[list[Array], lis
     stride = _LONGEST_STRIDE
     while len(points) <= _MOST_STRIDES and depths[-1] < _DEPTH and stride >= _SHORTEST_STRIDE:
         found = _climb(density, axis, points[-1] + stride * heading)
-        if found is None:
+        # After a vast step to the side, rounding can lose the coordinate along the axis.
+        if found is None or np.abs(found[0]).max() > _FURTHEST:
             stride /= 2
             continue
         heading = (found[0] - points[-1]) / stride

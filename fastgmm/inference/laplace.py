@@ -40,8 +40,8 @@ class Laplace(ABC):
 
     def slowest(self, count: int) -> Array:
         """So many of the directions of least curvature, as white vectors of length 1."""
-        order = self.curvatures.argsort()[:count]
-        return self.whiten(self.directions[order]) / np.sqrt(self.curvatures[order, None])
+        white = self.whiten(self.directions[self.curvatures.argsort()[:count]])
+        return white / np.sqrt(np.square(white).sum(axis=1, keepdims=True))
 
     def newton_step(self, gradient: Array) -> Array:
         return self.colour(self.pull_back(gradient[None]))[0]

@@ -37,6 +37,10 @@ _TRIALS = 64  # They give the sd of the log ratios to within a tenth.
 _FEWEST_ITERATIONS = 1.25
 _MOST_ITERATIONS = 20
 _WORTH_RECENTRING = (2, 1000)  # With fewer it saves less than it costs, and with more it cannot save enough.
+# Past so many, a rare weight is high enough to hold its chain for many laps. Most of such a weight is chance
+# in the fast directions, which so many sweeps between laps draw afresh.
+_NEEDS_RESCUE = 2.5
+_RESCUING_SWEEPS = 3
 _ANCHOR_ARRAYS = ("anchor_log_weights", "anchor_means", "anchor_roots")
 
 
@@ -73,6 +77,7 @@ class Independent(Move):
     # Of a lap, and proposals in a pool. Above 1, all components must move, and no other move come between.
     steps: int
     relative_cost: float = 1.0  # Of a step, in gradients.
+    sweeps: int = 0  # Before each lap.
     anchor: Anchor | None = None  # Of the lap that the chains are on.
     _lap: Lap | None = field(default=None, init=False, repr=False)
 
@@ -82,6 +87,8 @@ class Independent(Move):
     def transition(self, chains: Chains) -> None:
         """The next step of the lap, or the first of a new one."""
         if self.anchor is None or chains.clock >= self.anchor.clock + self.steps:
+            for _ in range(self.sweeps):
+                GibbsSweep().step(chains)
             self.anchor = Anchor(chains.parameters.copy(), chains.clock)
             self._lap = None
         if self._lap is None:
@@ -108,14 +115,19 @@ class Independent(Move):
         return self.steps
 
     def in_blend(self) -> Self:
-        return dataclasses.replace(self, steps=1, relative_cost=2.0)
+        return dataclasses.replace(self, steps=1, relative_cost=2.0, sweeps=0)
 
     def work(self, costs: Costs, alone: bool) -> float:
-        return self.relative_cost * costs.gradient
+        return self.relative_cost * costs.gradient + self.sweeps * costs.sweep / self.steps
 
     def settings(self) -> dict[str, Any]:
         clock = None if self.anchor is None else self.anchor.clock
-        return {"steps": self.steps, "relative_cost": self.relative_cost, "anchor_clock": clock}
+        return {
+            "steps": self.steps,
+            "relative_cost": self.relative_cost,
+            "sweeps": self.sweeps,
+            "anchor_clock": clock,
+        }
 
     def arrays(self) -> dict[str, Array]:
         arrays = self.proposal.whitening.arrays() | {
@@ -129,7 +141,7 @@ class Independent(Move):
     @classmethod
     def restored(cls, model: Model, settings: dict[str, Any], arrays: dict[str, Array]) -> Self:
         proposal = Proposal(Whitening.restored(model, arrays), arrays["centre"], arrays["reach"])
-        move = cls(proposal, settings["steps"], settings["relative_cost"])
+        move = cls(proposal, settings["steps"], settings["relative_cost"], settings["sweeps"])
         if settings["anchor_clock"] is not None:
             log_weights, means, cholesky = (arrays[name] for name in _ANCHOR_ARRAYS)
             move.anchor = Anchor(
@@ -143,16 +155,20 @@ class Independent(Move):
             return None
         pilot.refine()
         proposal, trials = _tune(pilot)
-        mode = pilot.coordinates.mode
-        per_read = min(PROPOSALS_PER_READ, _MOST_PROPOSAL_CELLS // mode.each_cholesky().size)
-        move = cls(
-            proposal, max(1, per_read // pilot.n_chains - 1), pilot.proposal_cost / pilot.costs.gradient
-        )
-        schedule = Schedule((move,)).with_sweep(GibbsSweep()) if pilot.needs_sweeps else Schedule((move,))
-
         iterations = _iterations_per_draw(trials) if pilot.ridge_is_covered else math.inf
         if iterations <= _MOST_ITERATIONS:
             iterations += proposal.tail_excess(pilot.problem.engine)
+
+        per_read = min(
+            PROPOSALS_PER_READ, _MOST_PROPOSAL_CELLS // pilot.coordinates.mode.each_cholesky().size
+        )
+        move = cls(
+            proposal,
+            steps=max(1, per_read // pilot.n_chains - 1),
+            relative_cost=pilot.proposal_cost / pilot.costs.gradient,
+            sweeps=_RESCUING_SWEEPS if iterations > _NEEDS_RESCUE else 0,
+        )
+        schedule = Schedule((move,)).with_sweep(GibbsSweep()) if pilot.needs_sweeps else Schedule((move,))
         if not iterations <= _MOST_ITERATIONS:
             # Proposals alone might never reach part of the posterior, and the chains would not show that.
             blend = schedule.with_sweep(GibbsSweep())
