@@ -35,7 +35,9 @@ def X():
 
 @pytest.fixture(scope="module")
 def expected(X):
-    return short_run(X, 3, **OPTIONS)
+    posterior = short_run(X, 3, **OPTIONS)
+    assert posterior.run.method == "independent"
+    return posterior
 
 
 @pytest.fixture(scope="module")

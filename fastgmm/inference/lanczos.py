@@ -50,9 +50,11 @@ def _lanczos(
         beside[j] = dot(basis[j], image)
         image = (slope - gradients_at(engine, coordinates, _STEP * basis[j])[0]) / _STEP
         diagonal[j] = dot(basis[j], image)
+        if engine.effort.spent and j > 0:
+            break
         if j >= _LATEST:
             latest_error = np.abs(1 - diagonal[j + 1 - _LATEST : j + 1]).max()
-            if latest_error * (size - j) ** 0.5 < _UNEXPLORED_ERROR or engine.effort.spent:
+            if latest_error * (size - j) ** 0.5 < _UNEXPLORED_ERROR:
                 break
     return basis[: j + 1], diagonal[: j + 1], beside[1 : j + 1]
 
@@ -67,7 +69,7 @@ def low_rank_laplace(
     least = least_curvature(coordinates.counts)
 
     slow = np.flatnonzero(curvatures < _SLOW)[:_MOST_SLOW]
-    if len(slow):
+    if len(slow) and not engine.effort.spent:
         steps = _STEP / np.sqrt(np.maximum(np.abs(curvatures[slow]), max(least, _SLOWEST_STEPPED)))
         ends = [gradients_at(engine, coordinates, -end, end) for end in directions[slow] * steps[:, None]]
         images = np.array([before - after for before, after in ends]) / (2 * steps[:, None])

@@ -42,7 +42,7 @@ class Posterior:
     covariance : str
         As it was given to `sample`.
     run : Run
-        A record of the run, with its `method`, `precision`, `warmup` and `passes`.
+        A record of the run, with its `method`, `precision`, `warmup`, `passes` and `reads`.
 
     Examples
     --------

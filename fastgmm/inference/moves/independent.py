@@ -41,6 +41,10 @@ _WORTH_RECENTRING = (2, 1000)  # With fewer it saves less than it costs, and wit
 # in the fast directions, which so many sweeps between laps draw afresh.
 _NEEDS_RESCUE = 2.5
 _RESCUING_SWEEPS = 3
+_MOST_TAIL_EXCESS = 1.0  # More shows a tail that the proposals do not follow.
+# Sweeps go wherever the posterior does. If they would take under a second, only such proposals replace them.
+_LITTLE_WORK = 1e11
+_NEARLY_PERFECT = 1.5
 _ANCHOR_ARRAYS = ("anchor_log_weights", "anchor_means", "anchor_roots")
 
 
@@ -155,10 +159,7 @@ class Independent(Move):
             return None
         pilot.refine()
         proposal, trials = _tune(pilot)
-        iterations = _iterations_per_draw(trials) if pilot.ridge_is_covered else math.inf
-        if iterations <= _MOST_ITERATIONS:
-            iterations += proposal.tail_excess(pilot.problem.engine)
-
+        iterations = _trusted_iterations(pilot, proposal, trials, required)
         per_read = min(
             PROPOSALS_PER_READ, _MOST_PROPOSAL_CELLS // pilot.coordinates.mode.each_cholesky().size
         )
@@ -169,7 +170,7 @@ class Independent(Move):
             sweeps=_RESCUING_SWEEPS if iterations > _NEEDS_RESCUE else 0,
         )
         schedule = Schedule((move,)).with_sweep(GibbsSweep()) if pilot.needs_sweeps else Schedule((move,))
-        if not iterations <= _MOST_ITERATIONS:
+        if iterations == math.inf:
             # Proposals alone might never reach part of the posterior, and the chains would not show that.
             blend = schedule.with_sweep(GibbsSweep())
             return Offer(blend, math.inf, GibbsSweep.offer(pilot, required).burn_in) if required else None
@@ -188,6 +189,19 @@ def _iterations_per_draw(trials: Scored) -> float:
         # Only the upper half has a say: a few proposals that are far too poor cost no more than their places.
         sd = np.sqrt(2 * np.square(np.maximum(log_ratios - np.median(log_ratios), 0)).mean())
         return float(np.nan_to_num(np.exp(sd * sd) * (1 + sd), nan=np.inf, posinf=np.inf))
+
+
+def _trusted_iterations(pilot: Pilot, proposal: Proposal, trials: Scored, required: bool) -> float:
+    """For each effective draw; infinite if the proposals cannot be trusted to reach all of the posterior."""
+    iterations = _iterations_per_draw(trials)
+    if iterations > _MOST_ITERATIONS or not pilot.ridge_is_covered:
+        return math.inf
+    tail_excess = proposal.tail_excess(pilot.problem.engine)
+    iterations += tail_excess
+    sweeps_will_do = not required and pilot.sweeping_work * TARGET_ESS < _LITTLE_WORK
+    if not tail_excess <= _MOST_TAIL_EXCESS or (sweeps_will_do and iterations > _NEARLY_PERFECT):
+        return math.inf
+    return iterations
 
 
 def _tune(pilot: Pilot) -> tuple[Proposal, Scored]:

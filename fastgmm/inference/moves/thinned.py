@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastgmm.backends.cpu import CpuBackend
 from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Move
@@ -51,6 +52,7 @@ class ThinnedSweeps(Move):
             and problem.engine.n_rows <= _MOST_ROWS
             and not problem.engine.observations.n_incomplete
             and type(problem.model.component_type) is Gaussian  # The kernel has no other's updates.
+            and type(problem.engine.backend) is CpuBackend
             and sweeps >= _FEWEST_SWEEPS
         )
         return cls(sweeps) if suits else None
