@@ -6,7 +6,9 @@ count as separated or overlapping by what the posterior says of them.
 """
 
 import argparse
+import multiprocessing
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -15,6 +17,18 @@ import fastgmm
 
 FAMILIES = ("full", "diag", "spherical", "tied")
 COMPONENTS, FEATURES, CONCENTRATION, SHAPE = 3, 2, 6.0, 6.0
+# The last fifth of every thousand sets are large enough for independent proposals to serve most of them.
+SMALL_SETS, SMALL_ROWS, LARGE_ROWS = 800, [1000, 5000, 20_000], 200_000
+
+
+class Result(NamedTuple):
+    separated: bool
+    independent: bool  # Whether the run made independent proposals.
+    converged: bool
+    covered: np.ndarray  # For the weight, the mean and the variance.
+    ranks: np.ndarray  # The share of their draws below the truth.
+    # Whether the exact interval for the weight, given the true labels, covers. It shows the luck of the draw.
+    control: bool
 
 
 def draw_truth(covariance, mean_scale, rng):
@@ -36,39 +50,61 @@ def label_free(weights, means, covariances, covariance):
 
 
 def trial(seed):
-    """Whether the data set is separated, whether the run converged, and which intervals cover."""
     rng = np.random.default_rng(seed)
     covariance, mean_scale = FAMILIES[seed % 4], (10.0, 2.2)[seed // 4 % 2]
     truth = draw_truth(covariance, mean_scale, rng)
-    X, _ = truth.sample(int(rng.choice([1000, 5000, 20_000])), rng)
+    X, labels = truth.sample(int(rng.choice(SMALL_ROWS)) if seed % 1000 < SMALL_SETS else LARGE_ROWS, rng)
     prior = fastgmm.Prior(CONCENTRATION, 0, mean_scale, SHAPE, SHAPE)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", fastgmm.ConvergenceWarning)
-        posterior = fastgmm.sample(X, COMPONENTS, covariance=covariance, prior=prior, rng=rng)
+        posterior = fastgmm.sample(X, COMPONENTS, covariance=covariance, prior=prior, rng=rng, threads=1)
     draws = label_free(
         posterior.weights.draws, posterior.means.draws, posterior.covariances.draws, covariance
     )
     low, high = fastgmm.Empirical(draws).interval(0.9)
     value = label_free(truth.weights, truth.means, truth.covariances, covariance)
     separated = posterior.predict_proba(X).max(axis=1).mean() > 0.99
-    return separated, posterior.converged, *((low < value) & (value < high))
+    independent = posterior.run.method == "independent"
+    covered = (low < value) & (value < high)
+    leftmost = truth.means[:, 0].argmin()
+    shapes = CONCENTRATION + np.bincount(labels, minlength=COMPONENTS)
+    control_rank = stats.beta.cdf(value[0], shapes[leftmost], shapes.sum() - shapes[leftmost])
+    return Result(
+        separated,
+        independent,
+        posterior.converged,
+        covered,
+        (draws < value).mean(axis=(0, 1)),
+        0.05 < control_rank < 0.95,
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=200)
-    results = np.array([trial(seed) for seed in range(parser.parse_args().sets)])
-    separated, passed = results[:, 0], True
-    print("data         sets  unconverged  covered: weight, mean, variance  binomial 99% range")
-    for name, rows in (
-        ("separated", results[separated]),
-        ("overlapping", results[~separated]),
-        ("all", results),
-    ):
-        covered, (low, high) = rows[:, 2:].sum(axis=0), stats.binom.interval(0.99, len(rows), 0.9)
-        passed &= bool(((low <= covered) & (covered <= high)).all())
-        print(f"{name:11}  {len(rows):4}  {(~rows[:, 1]).sum():11}  {covered!s:31}  {low:.0f} to {high:.0f}")
-    raise SystemExit(not passed or (~results[separated, 1]).mean() > 0.05)
+    parser.add_argument("--sets", type=int, default=1000)
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        results = Result(
+            *map(np.array, zip(*pool.map(trial, range(parser.parse_args().sets), 1), strict=True))
+        )
+    groups = {
+        "separated": results.separated,
+        "overlapping": ~results.separated,
+        "independent": results.independent,
+        "all": np.ones_like(results.separated),
+    }
+    passed = (~results.converged[results.separated]).mean() <= 0.05
+    print(
+        "data         sets  unconverged  covered: weight, mean, variance  99% range  control  p of uniform ranks"
+    )
+    for name, members in groups.items():
+        covered = results.covered[members].sum(axis=0)
+        low, high = stats.binom.interval(0.99, members.sum(), 0.9)
+        passed &= ((low <= covered) & (covered <= high)).all()
+        uniform = stats.kstest(results.ranks[members], "uniform").pvalue.round(2)
+        control = results.control[members].sum()
+        counts = f"{members.sum():4}  {(~results.converged[members]).sum():11}"
+        print(f"{name:11}  {counts}  {covered!s:31}  {low:.0f} to {high:.0f}  {control:7}  {uniform}")
+    raise SystemExit(not passed)
 
 
 if __name__ == "__main__":

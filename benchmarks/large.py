@@ -60,10 +60,11 @@ def streamed(millions):
         for seed, part in enumerate(np.split(rows, millions)):
             part[:] = million_rows(seed)
         rows.flush()
+        fit(rows[:MILLION]).predict(rows[:MILLION])  # Keeps compilation out of the timings.
         watch = PrivateMemory()
         fitting, posterior = timed(fit, path)
         labelling, labels = timed(posterior.predict, path)
-        print(f"{len(labels):,} rows: {posterior.run.passes} passes in {fitting:.0f} s")
+        print(f"{len(labels):,} rows: {posterior.run.reads} reads in {fitting:.0f} s")
         print(f"Labelled in {labelling:.0f} s")
         print(f"Converged: {posterior.converged}. Peak private memory: {watch.peak / 1e6:.0f} MB")
         del labels
@@ -87,7 +88,10 @@ def dask(millions):
 
     parts = [dask.delayed(million_rows)(seed) for seed in range(millions or 50)]
     lazy = dask.array.concatenate([dask.array.from_delayed(part, (MILLION, 8), np.float32) for part in parts])
-    here = four_chains(lazy.compute())
+    rows = lazy.compute()
+    fit(rows[: 2 * MILLION])
+    locally, expected = timed(fit, rows)
+    here = four_chains(rows)
     options = {
         "n_workers": 2,
         "threads_per_worker": 1,
@@ -95,6 +99,10 @@ def dask(millions):
         "dashboard_address": "127.0.0.1:0",
     }
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
+        fit(lazy[: 2 * MILLION])  # Keeps compilation out of the timing.
+        fitting, posterior = timed(fit, lazy)
+        print(f"{posterior.run.reads} reads in {fitting:.0f} s on Dask, and {locally:.0f} s in memory")
+        print(f"The same draws: {np.array_equal(posterior.means.draws, expected.means.draws)}")
         there = four_chains(lazy)
         share, each = ratio(here, there), seconds(there, 5)
         print(f"{len(lazy):,} rows, 4 chains: {each:.2f} s a pass on Dask, {share:.0%} of the in-memory rate")

@@ -2,7 +2,7 @@
 
 import fastgmm
 
-from .workloads import JOBS, SHAPES, blobs, fast_job, fit_data, least_ess, naive_job, seconds, timed_fit
+from .workloads import JOBS, SHAPES, blobs, fast_job, fit_data, least_ess, naive_job, seconds, timed
 
 
 class Passes:
@@ -38,12 +38,32 @@ class AgainstNaive:
     track_share_of_naive_time.unit = "ratio"
 
 
-class Fits:
+class WholeJob:
+    """From a million raw rows to a converged posterior, and to their labels."""
+
     params = (["apart", "touching", "pair"],)
     param_names = ("data",)
+    number, repeat, rounds, warmup_time = 1, 2, 1, 0
+    timeout = 600
 
-    def track_seconds_per_effective_draw(self, name):
-        elapsed, posterior = timed_fit(*fit_data(name, 1_000_000))
+    def setup(self, name):
+        self.data = fit_data(name, 1_000_000)
+        self.posterior = fastgmm.sample(*self.data, rng=0)  # Also keeps compilation out of the timings.
+        self.posterior.predict(self.data[0])
+
+    def time_sample(self, _):
+        fastgmm.sample(*self.data, rng=0)
+
+    def time_predict(self, _):
+        self.posterior.predict(self.data[0])
+
+    def track_reads(self, _):
+        return self.posterior.run.reads
+
+    track_reads.unit = "reads"
+
+    def track_seconds_per_effective_draw(self, _):
+        elapsed, posterior = timed(fastgmm.sample, *self.data, rng=0)
         return elapsed / least_ess(posterior)
 
     track_seconds_per_effective_draw.unit = "seconds"
