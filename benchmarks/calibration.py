@@ -93,9 +93,7 @@ def main():
         "all": np.ones_like(results.separated),
     }
     passed = (~results.converged[results.separated]).mean() <= 0.05
-    print(
-        "data         sets  unconverged  covered: weight, mean, variance  99% range  control  p of uniform ranks"
-    )
+    print("data         sets  unconverged  covered: weight, mean, variance  99% range  control  p of ranks")
     for name, members in groups.items():
         covered = results.covered[members].sum(axis=0)
         low, high = stats.binom.interval(0.99, members.sum(), 0.9)
