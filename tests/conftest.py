@@ -1,14 +1,17 @@
+import gc
 import os
 
 # Test workers already fill the cores, so threads that spin while they wait would only slow the others.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-
 import numpy as np
 import pytest
 from hypothesis import settings
 
 import fastgmm
+
+# Compiling and Geweke's replicates make millions of objects, and each collection walks all of Numba's too.
+gc.set_threshold(100_000, 20, 20)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
