@@ -9,6 +9,7 @@ import dataclasses
 import numpy as np
 
 from fastgmm.engines.engine import Engine
+from fastgmm.inference.lanczos import orthonormal_to
 from fastgmm.inference.laplace import DenseLaplace, least_curvature
 from fastgmm.inference.optimise import Origin
 from fastgmm.kernels.dense import cholesky_or_none, product
@@ -70,7 +71,9 @@ def dense_laplace(engine: Engine, origin: Origin, rng: np.random.Generator) -> D
     directions = rng.standard_normal((min(_DIRECTIONS, coordinates.size), coordinates.size))
     laplace = DenseLaplace(directions, np.empty(0), factor)
     for _ in range(_TURNS):
-        directions = np.linalg.qr(laplace.colour(laplace.pull_back(directions)).T)[0].T
+        images = laplace.colour(laplace.pull_back(directions))
+        for place, image in enumerate(images):
+            directions[place] = orthonormal_to(directions[:place], image / np.abs(image).max(), rng)
     white = laplace.whiten(directions)
     curvatures, rotation = np.linalg.eigh(np.einsum("rp,sp->rs", white, white))
     directions = np.einsum("jr,jp->rp", rotation, directions)

@@ -24,7 +24,7 @@ _MOST_SLOW = 16
 _SLOWEST_STEPPED = 2e-4  # A longer step would leave the region in which the density is near a quadratic.
 
 
-def _orthonormal_to(basis: Array, vector: Array, rng: np.random.Generator) -> Array:
+def orthonormal_to(basis: Array, vector: Array, rng: np.random.Generator) -> Array:
     """The part of a vector that the basis lacks, or else of a random one, scaled to length 1."""
     for attempt in (vector, rng.standard_normal(len(vector))):
         for _ in range(2):  # Once leaves too much rounding.
@@ -46,7 +46,7 @@ def _lanczos(
     image = rng.standard_normal(size)  # From here on, the curvature times the last direction.
     (slope,) = gradients_at(engine, coordinates, np.zeros(size))
     for j in range(len(basis)):
-        basis[j] = _orthonormal_to(basis[:j], image, rng)
+        basis[j] = orthonormal_to(basis[:j], image, rng)
         beside[j] = dot(basis[j], image)
         image = (slope - gradients_at(engine, coordinates, _STEP * basis[j])[0]) / _STEP
         diagonal[j] = dot(basis[j], image)

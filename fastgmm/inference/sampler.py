@@ -33,6 +33,8 @@ class Sampler:
             parameters, problem.engine.n_rows
         )
         cap = draw_cap(parameters.batch, work, draw_bytes(*shape), budget.work(SAMPLING, problem))
+        stride = warm.schedule.stride
+        cap = max(stride, cap - cap % stride)
         trace = problem.new_trace(parameters.batch, parameters.n_components, draws or cap)
         return cls(warm.chains, warm.schedule, trace, cap, warm.run)
 

@@ -83,7 +83,8 @@ def _from_modes(
     schedule = offer.schedule
 
     # Up to half the chains begin in modes that matter too, so that R-hat says whether chains can cross.
-    mixtures = [pilot.chains.parameters.take([chain]) for chain in range(len(keys))]
+    starts = offer.starts or pilot.chains.parameters
+    mixtures = [starts.take([chain]) for chain in range(len(keys))]
     rivals = [with_empty_components(problem, mode) for mode in _rivals(start, SERIOUS_GAP)]
     for place, rival in enumerate(rivals[: len(keys) // 2], start=1):
         mixtures[-place] = rival
@@ -91,7 +92,7 @@ def _from_modes(
         # A move that was tuned at the best mode may be stuck at another.
         schedule = schedule.with_sweep(GibbsSweep())
         offer = offer._replace(burn_in=max(offer.burn_in, _BURN_IN_AT_RIVALS))
-    if method == "auto" and not problem.sizes.fixed and len(schedule.moves) == 1:
+    if method == "auto" and not problem.sizes.fixed and len(schedule.moves) == 1 and not pilot.spent:
         # A jump shuffles the components, which only a sweep does not mind.
         others = [_pilot_at(problem, mode, keys, rng) for mode in _rivals(start, POSSIBLE_GAP)]
         if others and (jump := Jump.between([pilot, *others])):

@@ -8,6 +8,7 @@ from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.pilot import Pilot
 from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.model import Model
 
 
@@ -88,3 +89,4 @@ class Offer(NamedTuple):
     schedule: Schedule
     work_per_effective_draw: float
     burn_in: float  # Iterations that its chains need before their draws count.
+    starts: Parameters | None = None  # Where they begin if it wins, if not where the pilot's are.

@@ -77,7 +77,7 @@ class Jump(Move):
         """Those of the pilots' modes whose exact curvature is cheap, if they are several."""
         sites = []
         for pilot in pilots:
-            if pilot.curvature_is_cheap:
+            if pilot.curvature_is_cheap and not pilot.spent:
                 pilot.refine()
                 if len(pilot.coordinates.moving) == pilot.coordinates.mode.n_components:
                     sites.append(Site.at(pilot.sheared))
