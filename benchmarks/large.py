@@ -99,7 +99,7 @@ def dask(millions):
         "dashboard_address": "127.0.0.1:0",
     }
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
-        fit(lazy[: 2 * MILLION])  # Keeps compilation out of the timing.
+        fit(dask.array.from_array(rows[: 2 * MILLION]))  # Keeps compilation out of the timing.
         fitting, posterior = timed(fit, lazy)
         print(f"{posterior.run.reads} reads in {fitting:.0f} s on Dask, and {locally:.0f} s in memory")
         print(f"The same draws: {np.array_equal(posterior.means.draws, expected.means.draws)}")

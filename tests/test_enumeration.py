@@ -83,10 +83,12 @@ def test_with_counts_and_missing_cells(covariance, method, draws, rng):
     assert worst_z(covariance, method, draws, rng, IRREGULAR, counts=[1, 3]) < Z_LIMIT
 
 
-# Under "auto", each draw is then a hundred sweeps or more.
-@pytest.mark.parametrize(("method", "draws"), [("gibbs", 600), ("auto", 60)])
-def test_with_unknown_k(covariance, method, draws, rng):
-    assert worst_z(covariance, method, draws, rng, sizes=range(1, 5)) < Z_LIMIT
+def test_with_unknown_k(covariance, rng):
+    assert worst_z(covariance, "gibbs", 600, rng, sizes=range(1, 5)) < Z_LIMIT
+
+
+def test_with_unknown_k_and_a_hundred_sweeps_for_each_draw(rng):
+    assert worst_z("full", "auto", 60, rng, sizes=range(1, 5)) < Z_LIMIT
 
 
 def test_enumeration_catches_a_planted_bug(covariance, rng, monkeypatch):

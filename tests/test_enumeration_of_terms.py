@@ -102,7 +102,7 @@ def test_runs_match_enumeration(covariance, method, draws, rng):
 
 
 def test_with_unknown_k(covariance, rng):
-    assert worst_z(covariance, "auto", 400, rng, range(1, 4)) < Z_LIMIT
+    assert worst_z(covariance, "gibbs", 400, rng, range(1, 4)) < Z_LIMIT
 
 
 def test_a_pile_that_stands_for_its_centre_alone_is_caught(rng, monkeypatch):

@@ -25,9 +25,10 @@ def fit(_=None):
 # One small kernel, with callees in other files.
 SMALL = """
 import numpy as np, fastgmm
-from fastgmm.kernels.linalg import invert_choleskys, precision_cholesky_of
-factor = precision_cholesky_of(np.array([[4.0]]))
-print(*factor[0], sum(invert_choleskys.stats.cache_hits.values()), fastgmm.__file__)
+from fastgmm.kernels.rounding import divide_by_grid_masses
+log_weights = np.array([[0.5]])
+divide_by_grid_masses(log_weights, np.ones((1, 1, 1, 1, 1)), np.zeros(1))
+print(*log_weights[0], sum(divide_by_grid_masses.stats.cache_hits.values()), fastgmm.__file__)
 """
 
 
