@@ -68,7 +68,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--budget", type=float, default=8, help="seconds of draws for each peer sampler")
-    parser.add_argument("--plot", type=Path, default=Path(__file__).parents[1] / "docs/images/comparison.png")
+    parser.add_argument("--plot", type=Path, default=Path("comparison.png"))
     options = parser.parse_args()
     rows, fewer = options.rows, options.rows // 50
     figure = Figure((13, 3.8), layout="constrained")

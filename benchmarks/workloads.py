@@ -100,7 +100,7 @@ def timed(job, *arguments, **options):
 
 def timed_fit(X, components, **options):
     """Seconds and posterior of one fit, with compilation kept out."""
-    fastgmm.sample(blobs("full-2x2", 300_000, 1.5)[0], 2, rng=0)
+    fastgmm.sample(blobs("full-2x2", 300_000, 6)[0], 2, rng=0)
     return timed(fastgmm.sample, X, components, **{"rng": 0, **options})
 
 
