@@ -82,10 +82,11 @@ def trial(seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", type=int, default=1000)
+    parser.add_argument("--first", type=int, default=0, help="the seed of the first set")
+    options = parser.parse_args()
+    seeds = range(options.first, options.first + options.sets)
     with multiprocessing.get_context("spawn").Pool() as pool:
-        results = Result(
-            *map(np.array, zip(*pool.map(trial, range(parser.parse_args().sets), 1), strict=True))
-        )
+        results = Result(*map(np.array, zip(*pool.map(trial, seeds, 1), strict=True)))
     groups = {
         "separated": results.separated,
         "overlapping": ~results.separated,

@@ -4,12 +4,11 @@ import argparse
 import contextlib
 from pathlib import Path
 
-import numpy as np
-
 import fastgmm
 
 from . import peers
-from .workloads import SHAPES, blobs, fast_job, fit_data, least_ess, seconds, timed, timed_fit
+from .whole_job import fit_both
+from .workloads import SHAPES, blobs, fast_job, fit_data, least_ess, seconds, timed_fit
 
 
 def per_pass(shape, rows):
@@ -37,11 +36,8 @@ def per_effective_draw(name, rows, budget):
 
 def per_fit(name, rows):
     """Default settings on both sides: a converged posterior, and a point estimate."""
-    from sklearn.mixture import GaussianMixture
-
-    X, components = fit_data(name, rows)
-    fits = [timed(GaussianMixture(components, random_state=seed).fit, X)[0] for seed in range(3)]
-    return {"fastgmm": timed_fit(X, components)[0], "scikit-learn": float(np.median(fits))}
+    ours, theirs, *_ = fit_both(*fit_data(name, rows))
+    return {"fastgmm": ours, "scikit-learn": theirs}
 
 
 def show(title, measure, workloads, ax):

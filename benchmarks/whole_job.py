@@ -12,18 +12,22 @@ import fastgmm
 from .workloads import fit_data, least_ess, timed
 
 
-def measure(X, components):
-    """Seconds for 400 effective draws, and the ratios of that and of `predict` to scikit-learn's."""
+def fit_both(X, components):
+    """The seconds for 400 effective draws and for a point estimate, and then the two fits."""
     from sklearn.mixture import GaussianMixture
 
     peers = [GaussianMixture(components, random_state=seed) for seed in range(3)]
-    fit = np.median([timed(peer.fit, X)[0] for peer in peers])
-    fastgmm.sample(X, components, rng=1).predict(X)  # Keeps compilation out of the timing.
+    theirs = float(np.median([timed(peer.fit, X)[0] for peer in peers]))
+    fastgmm.sample(X, components, rng=1)  # Keeps compilation out of the timing.
     elapsed, posterior = timed(fastgmm.sample, X, components, rng=0)
-    elapsed *= max(1, 400 / least_ess(posterior))
+    return elapsed * max(1, 400 / least_ess(posterior)), theirs, posterior, peers[0]
+
+
+def measure(X, components):
+    ours, theirs, posterior, peer = fit_both(X, components)
     posterior.predict(X[:1000])
-    labelling = timed(posterior.predict, X)[0] / timed(peers[0].predict, X)[0]
-    return f"{elapsed:.1f} s, {elapsed / fit:.2f} fits, {posterior.run.reads} reads; predict {labelling:.2f}"
+    labelling = timed(posterior.predict, X)[0] / timed(peer.predict, X)[0]
+    return f"{ours:.1f} s, {ours / theirs:.2f} fits, {posterior.run.reads} reads; predict {labelling:.2f}"
 
 
 if __name__ == "__main__":
