@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import re
+import time
 
 import flowio
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
 from fastgmm.cli.main import main
+from fastgmm.inference.sampler import Sampler
 from tests.support import blobs
 
 X = np.round(blobs(120)[0] + 20, 2)
@@ -217,9 +219,11 @@ def test_the_demo(run, tmp_path):
 
 def test_a_long_command_writes_lines_where_there_is_no_terminal(run, tmp_path, capfd, monkeypatch):
     monkeypatch.setattr("fastgmm.cli.heartbeat.SECONDS_BETWEEN_LINES", 0.01)
+    advance = Sampler.advance
+    monkeypatch.setattr(Sampler, "advance", lambda sampler: (time.sleep(0.002), advance(sampler)))
     np.save(tmp_path / "rows.npy", blobs()[0])
-    assert main(["fit", "rows.npy", "-k", "3", "--draws", "1000000", "--timeout", "1.5", "--json"]) == 0
+    assert main(["fit", "rows.npy", "-k", "3", "--draws", "250", "--timeout", "600", "--json"]) == 0
     out, err = capfd.readouterr()
     assert json.loads(out)["rows"] == 3000
-    assert re.search(r"^fastgmm: \d+ s: sampling, [\d,]+ of 4,000,000 draws$", err, re.MULTILINE)
+    assert re.search(r"^fastgmm: \d+ s: sampling, [\d,]+ of 1,000 draws$", err, re.MULTILINE)
     assert "\r" not in err

@@ -7,7 +7,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import stats
 
 import fastgmm
 from tests.support import run_python
@@ -26,10 +28,12 @@ def fit(_=None):
 SMALL = """
 import numpy as np, fastgmm
 from fastgmm.kernels.rounding import divide_by_grid_masses
-log_weights = np.array([[0.5]])
-divide_by_grid_masses(log_weights, np.ones((1, 1, 1, 1, 1)), np.zeros(1))
-print(*log_weights[0], sum(divide_by_grid_masses.stats.cache_hits.values()), fastgmm.__file__)
+log_weights = np.zeros((1, 1))
+divide_by_grid_masses(log_weights, np.ones((1, 1, 1, 1, 1)), np.array([3.0]))
+mass = np.exp(-log_weights[0, 0])
+print(f"{mass:.6f}", sum(divide_by_grid_masses.stats.cache_hits.values()), fastgmm.__file__)
 """
+GRID_MASS = f"{3 * stats.norm.pdf(3 * np.arange(-5, 6)).sum():.6f}"
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +101,7 @@ def test_with_nowhere_to_write(install, tmp_path):
     assert (
         run_python(SMALL, **homeless)
         == run_python(SMALL, **homeless)
-        == f"0.5 0 {tmp_path}/fastgmm/__init__.py"
+        == f"{GRID_MASS} 0 {tmp_path}/fastgmm/__init__.py"
     )
 
 
@@ -119,14 +123,14 @@ def test_an_edit_to_any_kernel_file_empties_the_cache(install, tmp_path):
 )
 def test_it_runs_if_one_of_numbas_private_attributes_goes(change, tmp_path):
     script = f"import numba\nfrom numba.core import caching, cpu\nnumba.njit(lambda: 0)()\n{change}\n{SMALL}"
-    assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path)).split()[:2] == ["0.5", "0"]
+    assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path)).split()[:2] == [GRID_MASS, "0"]
 
 
 def test_a_truncated_cache_file_is_compiled_again(tmp_path):
     run_python(SMALL, NUMBA_CACHE_DIR=str(tmp_path))
     for path in tmp_path.rglob("*.nbc"):
         path.write_bytes(path.read_bytes()[:100])
-    assert run_python(SMALL, NUMBA_CACHE_DIR=str(tmp_path)).split()[:2] == ["0.5", "0"]
+    assert run_python(SMALL, NUMBA_CACHE_DIR=str(tmp_path)).split()[:2] == [GRID_MASS, "0"]
 
 
 def test_four_processes_fill_one_empty_cache(tmp_path):
