@@ -94,7 +94,7 @@ class Pilot:
 
     @functools.cached_property
     def sheared(self) -> Whitening:
-        """Call `refine` first."""
+        self.refine()
         ridge = trace_ridge(self.problem.engine, self.coordinates, self.laplace)
         return Whitening(self.coordinates, self.laplace, ridge)
 

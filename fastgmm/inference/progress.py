@@ -34,10 +34,12 @@ class Bar(Progress):
         self._bar = tqdm(desc=self.name, unit=" draws", delay=delay, leave=False, miniters=0)
 
     def stage(self, name: str, total: int | None = None) -> None:
+        super().stage(name, total)
         self._bar.set_description(name, refresh=False)
         self._bar.total = total
 
     def advance(self, draws: int = 0) -> None:
+        super().advance(draws)
         self._bar.update(draws)
 
     def __exit__(self, *_: object) -> None:

@@ -13,7 +13,10 @@ from fastgmm.model.model import Model
 
 
 class Move(ABC):
-    """Once tuned, a move does not change, so that the draws that are kept come from one Markov chain."""
+    """Its tuning is frozen before any draw is kept, so that they all come from one Markov chain.
+
+    A move whose steps share one pass may also remember where in that pass it is.
+    """
 
     name: ClassVar[str]  # Its key in MOVES, or in HELPERS.
     is_sweep: ClassVar[bool] = False  # Whether it moves every component, wherever the chain is.
