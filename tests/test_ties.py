@@ -13,6 +13,7 @@ from fastgmm.data.observations import Observations
 from fastgmm.data.piles import find_ties
 from fastgmm.data.survey import survey
 from fastgmm.data.table import ArrayTable
+from fastgmm.data.ties import LONE, ColumnTies, Pile
 from fastgmm.inference.problem import set_up
 from fastgmm.inference.start.em import run_em
 from fastgmm.inference.start.evidence import Evidence
@@ -260,3 +261,23 @@ def test_a_run_with_piles_and_a_background_resumes_exactly(tmp_path):
     assert resumed.summary() == unbroken.summary()
     with pytest.raises(ValueError, match="ties was 'auto', not False"):
         short_run(X, 3, ties=False, checkpoint=tmp_path / "run")
+
+
+@given(
+    places=st.sets(st.integers(-50, 50), min_size=1, max_size=6),
+    step=st.sampled_from([0.0, 1e-9, 0.01, 0.1]),
+    offset=st.sampled_from([0.0, 0.7, 1000.1]),
+)
+def test_exactly_the_cells_on_a_pile_are_spread(places, step, offset):
+    levels = offset + 0.1 * np.array(sorted(places))
+    piles = tuple(Pile(level, LONE, 0.1, level + 7, 2.0, level, level) for level in levels)
+    near = levels + step * np.array([-0.6, -0.4, 0, 0.4, 0.6])[:, None]
+    anywhere = np.random.default_rng(0).uniform(offset - 6, offset + 6, 300)
+    cells = np.r_[near.ravel(), levels.astype(np.float32), anywhere, np.nan, -1e100, 1e100]
+    nearest = levels[np.abs(cells[:, None] - levels).argmin(axis=1)]
+    on_pile = (np.abs(cells - nearest) <= step / 2) | (cells == nearest.astype(np.float32))
+
+    moved, spreads = cells.copy(), np.empty(len(cells))
+    ColumnTies(step, piles).spread(moved, spreads)
+    assert_array_equal(moved, np.where(on_pile, nearest + 7, cells))
+    assert_array_equal(spreads, 4.0 * on_pile)

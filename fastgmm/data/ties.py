@@ -51,12 +51,12 @@ class ColumnTies:
 
     def spread(self, column: Array, spreads: Array) -> None:
         """Move each piled cell to its pile's centre, and write its spread."""
-        spread_cells(self._index, self.step, column, spreads)
+        spread_cells(self._index, column, spreads)
 
     @functools.cached_property
     def _index(self) -> PileIndex:
         levels, _, _, centres, sds, *_ = map(np.array, zip(*self.piles, strict=True))
-        return PileIndex.of(levels, centres, sds)
+        return PileIndex.of(levels, centres, sds, float(self.step))
 
     def clip(self, column: Array) -> None:
         """Record whatever lies past a limit or a bound as that value."""
