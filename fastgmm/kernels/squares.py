@@ -146,17 +146,24 @@ def _square_folder(on_diagonal: bool) -> Any:
                     place = builder.add(above, whole(1) if b < 0 else builder.add(starts[1], whole(2 + b)))
                     builder.store(builder.load(slot), at(3, [place, whole(0)]), align=4)
 
-            lower_half_is_live = builder.icmp_signed("<", lines[SIDE // 2], height)
-            if has_32_registers():
-                with builder.if_else(lower_half_is_live) as (whole_square, upper_half):
-                    with whole_square:
-                        fold_lines(range(SIDE))
+            def fold_live_lines(downs: range) -> None:
+                """Leave out the lower half of these lines for as long as it holds no feature."""
+                if len(downs) == 1:
+                    fold_lines(downs)
+                    return
+                lower_half_is_live = builder.icmp_signed("<", lines[downs[len(downs) // 2]], height)
+                with builder.if_else(lower_half_is_live) as (both_halves, upper_half):
+                    with both_halves:
+                        fold_lines(downs)
                     with upper_half:
-                        fold_lines(range(SIDE // 2))
+                        fold_live_lines(downs[: len(downs) // 2])
+
+            if has_32_registers():
+                fold_live_lines(range(SIDE))
             else:
-                fold_lines(range(SIDE // 2))
-                with builder.if_then(lower_half_is_live):
-                    fold_lines(range(SIDE // 2, SIDE))
+                fold_live_lines(range(SIDE // 2))
+                with builder.if_then(builder.icmp_signed("<", lines[SIDE // 2], height)):
+                    fold_live_lines(range(SIDE // 2, SIDE))
             return context.get_dummy_value()
 
         return types.void(tile, shares, centres, folded, types.UniTuple(types.intp, 3)), generate
