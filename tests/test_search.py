@@ -5,10 +5,13 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import entr
 
 import fastgmm
 from benchmarks import workloads
+from fastgmm.data.units import as_tiles
 from fastgmm.inference.start.crowds import densest_crowd
+from fastgmm.kernels.entropy import merged_entropies
 from fastgmm.sklearn import GaussianMixture
 from tests.support import CORNERS, blobs, corners, short_run
 
@@ -103,3 +106,11 @@ def test_a_pair_whose_direction_no_sample_shows_is_split():
     chances = np.exp(workloads.blobs("full-3x4", 1, 2)[1].log_prob((levels - 15.5) / 2))
     counts = np.random.default_rng(0).multinomial(10**9, chances / chances.sum())
     assert short_run(levels, 4, counts=counts).weights.mean().min() > 0.2
+
+
+def test_the_entropy_that_a_merge_removes(rng):
+    shares = rng.dirichlet([0.1] * 4, 700).T
+    shares[:, :50] = np.eye(4)[:, :1]
+    pairs = np.array([[0, 1], [3, 1], [2, 3]])
+    expected = (entr(shares[pairs]).sum(axis=1) - entr(shares[pairs].sum(axis=1))).sum(axis=1)
+    assert merged_entropies(as_tiles(shares, "float32"), pairs) == pytest.approx(expected, rel=1e-5)

@@ -4,16 +4,17 @@ import numpy as np
 from scipy.special import xlogy
 
 from fastgmm.data.rows import Rows
+from fastgmm.data.units import as_tiles
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.start.em import Mode
 from fastgmm.inference.start.repairs import Repair, shares_of
+from fastgmm.kernels.entropy import merged_entropies
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
 from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.model import Model
 
 _NEIGHBOURS = 3  # Of each component. A merge with one further away loses more.
-_LEAST_SHARE = 1e-20  # Keeps logarithms finite.
 _MEMBERSHIP_CELLS = 1 << 21  # To bound memory.
 
 
@@ -26,18 +27,6 @@ def _neighbouring_pairs(means: Array, precision_cholesky: Array) -> list[tuple[i
         nearest = distances.argsort()[: _NEIGHBOURS + 1].tolist()
         pairs |= {(min(k, j), max(k, j)) for j in nearest if j != k}
     return sorted(pairs)
-
-
-def _entropies(memberships: Array, pairs: Array) -> Array:
-    """The entropy of assignment that merging each pair removes."""
-    # float32's logarithm is several times as fast, and precise enough to rank by.
-    shares = np.maximum(memberships, _LEAST_SHARE).astype(np.float32)
-
-    def entropy(line: Array) -> float:
-        return -float((line * np.log(line)).sum())
-
-    own = np.array([entropy(line) for line in shares])
-    return own[pairs].sum(axis=1) - [entropy(shares[first] + shares[second]) for first, second in pairs]
 
 
 def rank_merges(model: Model, engine: Engine, rows: Rows, mode: Mode) -> list[Repair]:
@@ -69,7 +58,8 @@ def rank_merges(model: Model, engine: Engine, rows: Rows, mode: Mode) -> list[Re
     per_row = widening - xlogy(shares, shares).sum(axis=1)
     # They are not known, so the entropy of that choice was never paid.
     few = rows[: _MEMBERSHIP_CELLS // mode.size]
-    entropies = _entropies(shares_of(engine, mode.parameters, few), pairs) * len(rows) / len(few)
+    shares_of_few = as_tiles(shares_of(engine, mode.parameters, few), "float32")
+    entropies = merged_entropies(shares_of_few, pairs) * len(rows) / len(few)
     gains = mode.counts[pairs].sum(axis=1) * per_row - entropies
 
     if model.family.one_variance:
