@@ -11,6 +11,7 @@ from fastgmm.model.sizes import Sizes
 
 # A mean's default prior spans about 20 of a cluster's sds, and this is the log of that.
 _LOG_PRIOR_SPAN = 3.0
+_SHORTFALL_PRICE = 100.0  # In nats a row: more than any needless component loses.
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,19 @@ class Evidence:
     model: Model
     sizes: Sizes
     rows: int
+    # Where components only describe a density: what each must add to every row's log density, beyond paying
+    # for its parameters, and how few of them may hold rows.
+    price: float = 0.0
+    fewest: int = 1
 
     def __call__(self, mode: Mode) -> float:
         return mode.evidence + self.of_size(mode.size)
 
     def of_size(self, filled: int) -> float:
+        shortfall = max(self.fewest - filled, 0)
+        return self._log_prior(filled) - self.rows * (self.price * filled + _SHORTFALL_PRICE * shortfall)
+
+    def _log_prior(self, filled: int) -> float:
         if not self.sizes.fixed:
             by_size = self.sizes.log_joint(
                 min(filled, self.sizes.most), self.rows, self.model.weights.concentration

@@ -58,6 +58,7 @@ def _independent_starts(search: Search, problem: Problem) -> list[Mode]:
     most = min(problem.sizes.most, len(search.rows))
     ends: list[Mode] = []
     repaired = False
+    most_effort = search.engine.effort.total + _SEARCH_WORK
     modes_matter = most > 1 and len(search.rows) >= _ROWS_TO_FIX_MODE * problem.sizes.least_for(1)
     for turn in range(_MOST_STARTS if modes_matter else 1):
         if not problem.sizes.fixed:
@@ -74,24 +75,28 @@ def _independent_starts(search: Search, problem: Problem) -> list[Mode]:
         if (
             easy
             or agreeing >= _AGREEING_STARTS
-            or search.engine.effort.total > _SEARCH_WORK
+            or search.engine.effort.total > most_effort
             or search.engine.effort.spent
         ):
             break
     return ends
 
 
-def _search_sample(problem: Problem, refiner: Refiner, rng: np.random.Generator) -> tuple[Search, list[Mode]]:
+def search_on_sample(problem: Problem, refiner: Refiner, rng: np.random.Generator) -> Search:
     sizes = problem.sizes
     features = len(refiner.sample.values)
     components = sizes.most if sizes.fixed else min(sizes.most, _EXPECTED_MOST)
     size = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * components, _ROWS_PER_MEAN * components * features)
-    search = Search(problem.engine, refiner.sample[:size], refiner.evidence, rng)
+    return Search(problem.engine, refiner.sample[:size], refiner.evidence, rng)
+
+
+def run_starts(search: Search, problem: Problem) -> list[Mode]:
+    """Where each start ended. The best that the search has then seen is the first of its modes."""
     ends = _independent_starts(search, problem)
     if _reached(search, ends, search.modes[0]) < len(ends):
         # Where starts disagree, each may have a part of the best mode.
         search.borrow(search.modes[0], sorted(ends, key=search.evidence, reverse=True))
-    return search, ends
+    return ends
 
 
 def _finish(problem: Problem, modes: list[Mode], report: StartReport) -> Start:
@@ -109,7 +114,8 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
     refiner = Refiner(problem, rng)
     evidence = refiner.evidence
     effort = problem.engine.effort
-    search, ends = _search_sample(problem, refiner, rng)
+    search = search_on_sample(problem, refiner, rng)
+    ends = run_starts(search, problem)
 
     sample_gaps = [search.evidence(search.modes[0]) - search.evidence(mode) for mode in search.modes]
     most_close = _CLOSE_MODES_IF_CHEAP if refiner.is_cheap else _CLOSE_MODES

@@ -173,7 +173,8 @@ class Search:
         # With fewer rows than that, evidence reflects the prior more than the rows.
         if mode.size == 1 or len(self.rows) < 2 * len(self.rows.values) * mode.size:
             return
-        cheap = [merge for merge in self.merges(mode) if -merge.gain < _MERGE_LEEWAY * mode.component_cost]
+        saving = mode.component_cost + self.evidence.price * len(self.rows)
+        cheap = [merge for merge in self.merges(mode) if -merge.gain < _MERGE_LEEWAY * saving]
         merges = disjoint(cheap, mode.size)
         while merges:
             yield self._with(mode, merges)
