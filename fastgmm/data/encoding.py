@@ -1,9 +1,10 @@
 """The way from the user's cells to the rows that kernels see, and back.
 
-1. Columns are matched by name, and the `Transform` is applied. That gives fitted units (`io.inputs`).
-2. Idle columns give back the cells that they determine (`relations`).
-3. Piled cells move to the centres of what they stand for (`ties`).
-4. Values are standardised (`units`).
+1. Columns are matched by name, and the `Transform` is applied (`io.inputs`).
+2. Wide rows that `cluster` reduced become their scores (`projection`). That gives fitted units.
+3. Idle columns give back the cells that they determine (`relations`).
+4. Piled cells move to the centres of what they stand for (`ties`).
+5. Values are standardised (`units`).
 """
 
 import dataclasses
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.background import Background
+from fastgmm.data.projection import Projection
 from fastgmm.data.relations import Relation, recover
 from fastgmm.data.rows import Rows
 from fastgmm.data.ties import Ties
@@ -35,6 +37,13 @@ class Encoding:
     ties: Ties | None = None
     background: Background | None = None
     relations: tuple[Relation, ...] = ()  # Of the columns that were left out of the fit.
+    projection: Projection | None = None  # With one, all but the transform is of its scores.
+
+    def given_columns(self, n_fitted: int) -> tuple[tuple[str, ...] | None, int]:
+        """The names and the number of the columns that X must have."""
+        if self.projection is None:
+            return self.columns, n_fitted
+        return self.projection.columns, len(self.projection.centre)
 
     @property
     def piled(self) -> Array:
@@ -58,6 +67,7 @@ class Encoding:
             ties=Ties.of_fields(fields["ties"]) if fields.get("ties") else None,
             background=Background.of_fields(fields["background"]) if fields.get("background") else None,
             relations=tuple(relations),
+            projection=Projection.of_fields(fields["projection"]) if fields.get("projection") else None,
         )
 
     def spread(self, values: Array) -> Rows:
@@ -88,6 +98,8 @@ class Encoding:
 
     def _in_users_units(self, values: Array) -> Array:
         """Feature-major values whose ties are in place, with totals that match and without the transform."""
+        if self.projection is not None:
+            return untransformed(self.projection.restore(values.T).T, self.transform)
         if self.ties is None:
             return untransformed(values, self.transform)
         for relation in self.relations:

@@ -44,6 +44,7 @@ class Table:
         self.n_rows = n_rows
         self.n_features = n_features
         self.columns = None if columns is None else tuple(columns)
+        self.cell_columns = self.columns  # Those that the first step sees, by which a bad cell is named.
         self.preparation: dict[str, Any] = {}  # How the command line made these values.
 
     def parts(self) -> Iterator[tuple[int, "ArrayTable"]]:
@@ -59,9 +60,18 @@ class Table:
             table.columns = self.columns and tuple(self.columns[feature] for feature in kept)
         return table
 
+    def remade(self, step: Step, columns: tuple[str, ...]) -> Self:
+        """This table with one more step on reading, which returns these new columns."""
+        table = self.then(step)
+        table.n_features = len(columns)
+        table.columns = columns
+        return table
+
     def part_maker(self, start: int) -> Callable[[Any], "ArrayTable"]:
         """Makes the part of this table that begins at row `start`, from the array or columns behind it."""
-        return functools.partial(_part, self.columns, self.n_features, self.steps, self.first_row + start)
+        return functools.partial(
+            _part, self.cell_columns, self.n_features, self.steps, self.first_row + start
+        )
 
     def column_label(self, feature: Any) -> str:
         return column_label(self.columns, feature)
@@ -124,11 +134,12 @@ class ArrayTable(Table):
         try:
             for step in self.steps:
                 values = step(values)
-            _check_magnitudes(values)
+            check_magnitudes(values)
         except CellError as error:
             places = range(self.n_rows)[rows] if isinstance(rows, slice) else rows
             row = self.first_row + places[error.place]
-            raise ValueError(f"row {row}, {self.column_label(error.feature)} is {error}") from None
+            column = column_label(self.cell_columns, error.feature)
+            raise ValueError(f"row {row}, {column} is {error}") from None
         return values
 
 
@@ -141,7 +152,7 @@ def _part(
     return part
 
 
-def _check_magnitudes(values: Array) -> None:
+def check_magnitudes(values: Array) -> None:
     if not values.size or -LARGEST_VALUE <= values.min() <= values.max() <= LARGEST_VALUE:
         return
     beyond = np.abs(values) > LARGEST_VALUE

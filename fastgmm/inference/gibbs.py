@@ -119,7 +119,7 @@ class Gibbs:
             device=device,
             precision=precision,
         )
-        problem.data.warn()
+        problem.data.warn(stacklevel=2)
         keys = chain_keys(rng, 1)
         if problem.init is None:
             Budget().begin(SEARCH, problem)

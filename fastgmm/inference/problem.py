@@ -8,6 +8,8 @@ import numpy as np
 from fastgmm.advice import Advice
 from fastgmm.backends import backend_named
 from fastgmm.data.encoding import Encoding
+from fastgmm.data.projection import Projection
+from fastgmm.data.rows import Rows
 from fastgmm.data.table import Table
 from fastgmm.engines.choice import engine_type
 from fastgmm.engines.engine import PRECISIONS, Engine
@@ -22,7 +24,7 @@ from fastgmm.model.prediction import Values
 from fastgmm.model.preparation import Prepared, prepare
 from fastgmm.model.prior import Prior, fields_given
 from fastgmm.model.sizes import Sizes
-from fastgmm.posterior.run import Run, StartReport
+from fastgmm.posterior.run import Choices, Run, StartReport
 from fastgmm.posterior.trace import Trace, draw_bytes
 
 # Stands for a weight of 0, since a log weight of minus infinity marks padding.
@@ -36,6 +38,7 @@ class Problem:
     sizes: Sizes
     init: Parameters | None  # The user's start, standardised.
     given_init: Mixture | None
+    choices: Choices | None = None  # Those that `cluster` made in posing it.
 
     @property
     def model(self) -> Model:
@@ -52,12 +55,17 @@ class Problem:
             fitted.ties,
             fitted.background,
             fitted.relations,
+            self.data.projection,
         )
 
     @property
     def reads(self) -> int:
         """How many times all rows have been read, to prepare them or for a pass."""
         return self.engine.reads + sum(each.reads for each in {self.data.given, self.data.observations})
+
+    def sample_rows(self) -> Rows:
+        """The survey's sample, standardised."""
+        return self.engine.encoding.rows(self.data.survey.sample.copy(), self.engine.units)
 
     def new_trace(self, chains: int, components: int, room: int) -> Trace:
         return Trace(self.model.family, self.engine.units, chains, components, room, self.data.idle)
@@ -87,6 +95,7 @@ class Problem:
             else {"means": init.means.tolist(), "variances": init.variances.tolist()},
             notes=self.data.notes + ([self.data.shortfall.cause] if self.data.shortfall else []),
             preparation=given.table.preparation,
+            choices=self.choices,
         )
 
     def _floor(self) -> Array:
@@ -99,9 +108,13 @@ class Problem:
         return floor
 
 
-def _check_init(init: Any, table: Table, component_type: ComponentType, sizes: Sizes) -> None:
+def check_is_mixture(init: Any) -> None:
     if not isinstance(init, Mixture):
         raise TypeError(f"init must be a Mixture, not {type(init).__name__}")
+
+
+def _check_init(init: Any, table: Table, component_type: ComponentType, sizes: Sizes) -> None:
+    check_is_mixture(init)
     same_kind = init.covariance == component_type.name and init.n_features == table.n_features
     if not same_kind or init.n_components not in sizes.values:
         raise ValueError(
@@ -135,13 +148,14 @@ def set_up(
     threads: int | None = None,
     device: str = "cpu",
     precision: str = "auto",
+    projection: Projection | None = None,
 ) -> Problem:
-    """The keywords are the options of `sample`, not yet checked."""
+    """The keywords, but for the last, are the options of `sample`, not yet checked."""
     check_choice("precision", precision, PRECISIONS)
     backend = backend_named(device, threads)
     if init is not None:
         _check_init(init, table, component_type, sizes)
-    data = prepare(table, counts, component_type, prior, transform, ties, outliers)
+    data = prepare(table, counts, component_type, prior, transform, ties, outliers, projection)
     data = replace(data, model=replace(data.model, threads=backend.threads))
     kind = engine_type(data.observations, data.encoding, precision)
     engine = kind(data.observations, data.units, precision, backend, data.encoding, component_type.radial)

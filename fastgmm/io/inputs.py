@@ -10,6 +10,7 @@ import numpy as np
 
 from fastgmm.data.dask_table import DaskTable
 from fastgmm.data.encoding import Encoding
+from fastgmm.data.projection import projected
 from fastgmm.data.table import ArrayTable, Table, choose_named, frame_columns
 from fastgmm.data.transform import transformed
 from fastgmm.errors import import_extra
@@ -142,5 +143,6 @@ def as_table(X: Any, columns: Sequence[str] | None = None, n_features: int | Non
 
 
 def as_fitted_table(X: Any, encoding: Encoding, n_features: int) -> Table:
-    """X, checked, matched to the columns of a fit and transformed as they were."""
-    return transformed(as_table(X, encoding.columns, n_features), encoding.transform)
+    """X, checked, matched to the columns of a fit and prepared as they were."""
+    table = as_table(X, *encoding.given_columns(n_features))
+    return projected(transformed(table, encoding.transform), encoding.projection)

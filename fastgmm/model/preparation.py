@@ -12,6 +12,7 @@ from fastgmm.data.background import Background
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations, check_repeats
 from fastgmm.data.piles import find_ties
+from fastgmm.data.projection import Projection, projected
 from fastgmm.data.survey import Survey, survey
 from fastgmm.data.table import Table
 from fastgmm.data.ties import Ties
@@ -31,9 +32,10 @@ _FEWEST_INNER = 10
 
 @dataclass(frozen=True)
 class Prepared:
-    given: Observations  # Transformed, with all the columns.
+    given: Observations  # In fitted units, with all the columns.
     prior: Prior
     transform: Transform
+    projection: Projection | None
     idle: Idle | None
     notes: list[str]
     shortfall: Message | None  # Why the rows cannot fix the covariances, if they cannot.
@@ -44,12 +46,12 @@ class Prepared:
     encoding: Encoding
     model: Model
 
-    def warn(self) -> None:
-        """Of idle columns and of a shortfall, at the caller of the caller."""
+    def warn(self, stacklevel: int) -> None:
+        """Of idle columns and of a shortfall. `stacklevel` is as the caller would give it to `warnings`."""
         if self.notes:
-            warnings.warn(". ".join(self.notes) + ".", DataWarning, stacklevel=3)
+            warnings.warn(". ".join(self.notes) + ".", DataWarning, stacklevel=stacklevel + 1)
         if self.shortfall:
-            warnings.warn(DataWarning(self.shortfall), stacklevel=3)
+            warnings.warn(DataWarning(self.shortfall), stacklevel=stacklevel + 1)
 
 
 def _refuse_sentinels(table: Table, found: Survey) -> None:
@@ -101,6 +103,7 @@ def prepare(
     transform: Any = None,
     ties: Any = "auto",
     outliers: Any = "auto",
+    projection: Projection | None = None,
 ) -> Prepared:
     """Check the options that define the model, and look over the rows to complete it."""
     if prior is not None and not isinstance(prior, Prior):
@@ -110,7 +113,7 @@ def prepare(
     with_ties = check_switch("ties", ties)
     with_background = check_switch("outliers", outliers)
     transform = as_transform(transform)
-    table = transformed(table, transform)
+    table = projected(transformed(table, transform), projection)
 
     given = Observations(table, check_repeats(counts, table.n_rows))
     found = survey(given)
@@ -139,6 +142,7 @@ def prepare(
         given=given,
         prior=prior,
         transform=transform,
+        projection=projection,
         idle=idle,
         notes=notes,
         shortfall=find_shortfall(observations, found, family),
