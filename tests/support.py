@@ -7,6 +7,7 @@ import textwrap
 import warnings
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 import fastgmm
@@ -36,6 +37,28 @@ def corners(rows=30_000, seed=0):
     """Three unit-variance clusters of equal size."""
     labels = np.arange(rows) % 3
     return CORNERS[labels] + np.random.default_rng(seed).normal(size=(rows, 2)), labels
+
+
+def misshapen(shape, rows=3000):
+    """Three clusters that are far apart, and have heavy tails, a skew or a bend."""
+    rng = np.random.default_rng(0)
+    labels = rng.choice(3, rows, p=[0.45, 0.33, 0.22])
+    normal = rng.normal(size=(rows, 2))
+    offsets = {
+        "student": normal / np.sqrt(rng.chisquare(3, (rows, 1)) / 3),
+        "lognormal": np.exp(0.7 * normal),
+        "banana": np.c_[2 * normal[:, 0], normal[:, 0] ** 2 + 0.4 * normal[:, 1]],
+    }
+    return 4 * CORNERS[labels] + offsets[shape], labels
+
+
+def wide_rows():
+    """A frame of 600 rows and 60 columns, its three labels, and their centres."""
+    rng = np.random.default_rng(0)
+    labels = rng.choice(3, 600, p=[0.45, 0.33, 0.22])
+    centres = rng.normal(size=(3, 60))
+    names = [f"c{column}" for column in range(60)]
+    return pd.DataFrame(centres[labels] + rng.normal(size=(600, 60)), columns=names), labels, centres
 
 
 def agreement(posterior, X, labels):

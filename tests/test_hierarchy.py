@@ -1,0 +1,105 @@
+"""The rule that groups components, on mixtures that are written down and not fitted."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.stats import norm
+
+import fastgmm
+from fastgmm.backends import backend_named
+from fastgmm.model.components import COMPONENT_TYPES
+from fastgmm.model.mixture import values_of
+from fastgmm.posterior.hierarchy import build_hierarchy
+from fastgmm.posterior.landscape import survey_landscape
+from fastgmm.posterior.overlap import Density
+from tests.support import random_mixture
+
+
+def density_of(mixture):
+    return Density(values_of(mixture), COMPONENT_TYPES[mixture.covariance], backend_named(threads=1))
+
+
+def hierarchy_of(mixture, rows=100_000):
+    return build_hierarchy(density_of(mixture), rows * mixture.weights)
+
+
+def round_ones(weights, means, sds=1.0):
+    weights = np.divide(weights, np.sum(weights))
+    variances = np.broadcast_to(np.square(sds), weights.shape)
+    return fastgmm.Mixture(weights, np.reshape(means, (len(weights), -1)), variances, "spherical")
+
+
+def found(mixture, rows=100_000):
+    hierarchy = hierarchy_of(mixture, rows)
+    return hierarchy.groups(hierarchy.n_apart)
+
+
+mixtures = st.builds(
+    lambda seed, *shape: random_mixture(np.random.default_rng(seed), *shape),
+    st.integers(0, 10_000),
+    st.integers(1, 7),
+    st.integers(1, 4),
+    st.sampled_from(["full", "diag", "spherical", "tied"]),
+)
+
+
+@given(mixtures)
+def test_cuts_are_nested_partitions(mixture):
+    hierarchy = hierarchy_of(mixture)
+    size = mixture.n_components
+    assert 1 <= hierarchy.n_apart <= size
+    for n_clusters in range(1, size + 1):
+        groups = hierarchy.groups(n_clusters)
+        assert len(groups) == n_clusters
+        assert sorted(k for group in groups for k in group) == list(range(size))
+        coarser = hierarchy.groups(max(1, n_clusters - 1))
+        assert all(any(set(group) <= set(parent) for parent in coarser) for group in groups)
+
+
+@given(seed=st.integers(0, 10_000), log_scales=st.tuples(*[st.floats(-6, 6)] * 3))
+def test_units_do_not_matter(seed, log_scales):
+    mixture = random_mixture(np.random.default_rng(seed), 6, 3, "full")
+    scales = 10.0 ** np.array(log_scales)
+    covariances = mixture.covariances * np.outer(scales, scales)
+    rescaled = fastgmm.Mixture(mixture.weights, (mixture.means + 100) * scales, covariances)
+    assert hierarchy_of(rescaled) == hierarchy_of(mixture)
+
+
+@pytest.mark.parametrize("gap", [1.5, 3.0, 5.0, 9.0])
+def test_the_pass_between_two_gaussians_is_the_lowest_density_between_them(gap):
+    line = np.linspace(0, gap, 2001)
+    lowest = np.log(0.7 * norm.pdf(line) + 0.3 * norm.pdf(line, gap)).min()
+    landscape = survey_landscape(density_of(round_ones([0.7, 0.3], [0, gap])))
+    assert_allclose(landscape.passes[0, 1], lowest, atol=0.15)
+
+
+def test_two_large_groups_part_at_a_shallow_valley_unless_few_rows_show_it():
+    assert found(round_ones([1, 1], [0, 2.5])) == [[0, 1]]
+    assert found(round_ones([1, 1], [0, 3.2])) == [[0], [1]]
+    assert found(round_ones([1, 1], [0, 3.2]), rows=60) == [[0, 1]]
+
+
+def test_a_chain_of_components_is_one_cluster_however_long():
+    means = [[1.5 * step, 0] for step in range(12)] + [[3, 7]]
+    assert found(round_ones([1] * 13, means)) == [list(range(12)), [12]]
+
+
+def test_a_core_and_its_tails_are_one_cluster():
+    assert found(round_ones([0.7, 0.25, 0.05], np.zeros((3, 2)), [1, 3, 12])) == [[0, 1, 2]]
+
+
+def test_a_light_knot_in_a_broad_cloud_is_its_own_cluster():
+    assert found(round_ones([0.96, 0.04], [[0, 0, 0], [0.2, 0, 0]], [1, 0.08])) == [[0], [1]]
+
+
+def test_a_rare_group_that_stands_apart_is_a_cluster_but_stragglers_are_not():
+    mixture = round_ones([0.5, 0.5, 1e-4], [[0, 0], [10, 0], [0, 40]])
+    assert found(mixture, rows=1_000_000) == [[0], [1], [2]]
+    assert found(mixture, rows=30_000) == [[0, 2], [1]]
+
+
+def test_no_cluster_is_spent_on_stragglers_or_an_empty_component():
+    mixture = round_ones([0.5, 0.5, 3e-4, 1e-9], [[0, 0], [1, 0], [-90, 0], [0, 500]])
+    assert hierarchy_of(mixture, rows=10_000).groups(2) == [[0, 2, 3], [1]]
