@@ -51,6 +51,16 @@ def test_a_transform_of_version_1_is_carried():
     assert_allclose(posterior.log_prob([[9, 20], [-9, 20]]), VERSION_1["transformed"]["log_prob"], rtol=1e-5)
 
 
+@pytest.mark.parametrize("n_clusters", [0, 2, 5])
+def test_a_posterior_of_version_1_merges_as_it_did(n_clusters):
+    expected = VERSION_1["merged"][str(n_clusters)]
+    posterior = pickle.loads(pickle.dumps(fastgmm.load(FIXTURES / "version1_merged.npz")))
+    merged = posterior.merge(n_clusters or None)
+    assert merged.groups == expected["groups"]
+    assert_allclose(merged.overlaps, expected["overlaps"], atol=1e-4)
+    assert_allclose(merged.predict_proba([[4, 3]]), expected["predict_proba"], atol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["estimator", "estimator_auto"])
 def test_estimators_pickled_with_version_1_predict_as_they_did(name):
     model = pickle.loads((FIXTURES / f"version1_{name}.pickle").read_bytes())

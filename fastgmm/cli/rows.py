@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -10,36 +11,66 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from fastgmm.data.table import Table
 from fastgmm.io.features import FileTable, Reader
 from fastgmm.io.source import Source, unused_name
 from fastgmm.kernels.layout import Array
-from fastgmm.posterior.merging import Merged, combine
-from fastgmm.posterior.posterior import Posterior
+from fastgmm.posterior.cluster_tables import detailed_columns, has_nothing_observed
+from fastgmm.posterior.clustering import Clustering, combine
+from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 # What a spreadsheet would run, or work out. Signed numbers, and labels such as "-ve", are left alone.
 _FORMULA = r"^\s*(=|[-+@].*([(|!=&*^]|[^eE][-+]\d))"
 
 
-def _labelled(source: Source, reader: Reader, posterior: Posterior, merged: Merged | None) -> Iterator[Any]:
-    scorer = posterior.predictor.membership_scorer()
-    components = posterior.aligned.weights.shape[2]
-    added = ["cluster", "probability", *(["component"] if merged else [])]
-    names = source.names + [unused_name(name, source.labels) for name in added]
+@dataclass(frozen=True)
+class Labeller:
+    """Makes the columns that are added to the user's."""
 
-    def label(values: Array) -> Array:
-        shares = scorer.score(values, memberships=True).memberships
-        clusters = combine(merged.groups, shares) if merged else shares
-        columns = [
-            clusters.argmax(axis=0),
-            clusters.max(axis=0),
-            *([shares.argmax(axis=0)] if merged else []),
-        ]
-        return np.column_stack(columns)
+    fit: Clustering | Posterior
+    with_components: bool
+    with_details: bool  # Every cluster's probability, and the log density.
+    marks_unobserved: bool
 
+    @classmethod
+    def for_table(
+        cls, fit: Clustering | Posterior, table: Table, with_components: bool, with_details: bool
+    ) -> "Labeller":
+        """Only a file that has a row with nothing observed gets a column to mark it."""
+        chunks = posterior_behind(fit).predictor.table(table).chunks()
+        has_unobserved = any(has_nothing_observed(values).any() for _, values in chunks)
+        return cls(fit, with_components, with_details, has_unobserved)
+
+    def columns(self, values: Array) -> dict[str, Array]:
+        """From feature-major values in fitted units."""
+        predictor = posterior_behind(self.fit).predictor
+        shares = predictor.membership_scorer().score(values.copy(), memberships=True).memberships
+        probabilities = (combine(self.fit.groups, shares) if isinstance(self.fit, Clustering) else shares).T
+        rounded = probabilities.round(6)
+        columns = {
+            "cluster": probabilities.argmax(axis=1).astype(np.int32),
+            "probability": rounded.max(axis=1),
+        }
+        if self.with_components:
+            columns["component"] = shares.argmax(axis=0).astype(np.int32)
+        if self.with_details:
+            scores = predictor.density_scorer().score(values.copy(), memberships=False)
+            columns |= detailed_columns(rounded, scores.log_density.round(6))
+        if self.marks_unobserved:
+            columns["nothing_observed"] = has_nothing_observed(values)
+        return columns
+
+
+def _labelled(source: Source, reader: Reader, labeller: Labeller) -> Iterator[Any]:
+    posterior = posterior_behind(labeller.fit)
     for _, batch, part in FileTable(source, reader).batches():
-        cluster, probability, *component = posterior.predictor.table(part).per_row(label, components).T
-        columns = [cluster.astype(np.int32), probability.round(6), *(c.astype(np.int32) for c in component)]
-        yield pa.record_batch([*batch.columns, *columns], names, metadata=batch.schema.metadata)
+        chunks = posterior.predictor.table(part).chunks(posterior.aligned.weights.shape[2])
+        pieces = [labeller.columns(values) for _, values in chunks]
+        names = list(source.names)
+        for name in pieces[0]:
+            names.append(unused_name(name, source.labels + names))
+        added = [np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]]
+        yield pa.record_batch([*batch.columns, *added], names, metadata=batch.schema.metadata)
 
 
 def _write_lines(columns: list[Any], names: list[str], dialect: tuple[str, str], file: BinaryIO) -> int:
@@ -71,10 +102,8 @@ def _write_lines(columns: list[Any], names: list[str], dialect: tuple[str, str],
     return marked
 
 
-def write_rows(
-    source: Source, reader: Reader, posterior: Posterior, merged: Merged | None, suffix: str, file: BinaryIO
-) -> None:
-    batches = _labelled(source, reader, posterior, merged)
+def write_rows(source: Source, reader: Reader, labeller: Labeller, suffix: str, file: BinaryIO) -> None:
+    batches = _labelled(source, reader, labeller)
     first = next(batches)
     names = first.schema.names
     if suffix == ".parquet":

@@ -15,7 +15,7 @@ from fastgmm.errors import as_generator, check_count
 from fastgmm.io.inputs import as_table
 from fastgmm.kernels.layout import Array
 from fastgmm.model.prediction import simulate
-from fastgmm.posterior.posterior import Posterior, check_posterior
+from fastgmm.posterior.posterior import Posterior, check_not_reduced, check_posterior
 
 _COUNTED_ROWS = 1_000_000
 _CHUNK_CELLS = 1 << 19
@@ -95,6 +95,7 @@ def ppc(
     if not callable(statistic):
         raise TypeError(f"statistic must be a function of an array, not {type(statistic).__name__}")
     encoding = check_posterior(posterior).run.encoding
+    check_not_reduced(posterior, "ppc")
     rng = as_generator(rng)
     n_samples = check_count("n_samples", n_samples)
     # The statistic sees the user's own units, with NaN for a number that stands for a missing cell.

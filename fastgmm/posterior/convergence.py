@@ -27,6 +27,7 @@ class Verdict:
     # The worse of the numbers of components and of clusters.
     size_r_hat: float = 1.0
     size_ess: float = np.inf
+    subject: str = "component"  # Or "cluster", where a group's proportion and means are judged instead.
 
     @property
     def least_ess(self) -> float:
@@ -50,15 +51,17 @@ class Verdict:
         failures = []
         size = "the number of components"
         if self.least_ess < TARGET_ESS:
-            worst = size if self.least_ess == self.size_ess else f"component {np.nanargmin(self.ess)}"
+            worst = size if self.least_ess == self.size_ess else f"{self.subject} {np.nanargmin(self.ess)}"
             failures.append(f"{worst} has an ESS of {self.least_ess:.0f} (needs {TARGET_ESS})")
         if self.worst_r_hat > self.limit:
-            worst = size if self.worst_r_hat == self.size_r_hat else f"component {np.nanargmax(self.r_hat)}"
+            worst = (
+                size if self.worst_r_hat == self.size_r_hat else f"{self.subject} {np.nanargmax(self.r_hat)}"
+            )
             failures.append(f"{worst} has an R-hat of {self.worst_r_hat:.3f} (limit {self.limit:.3f})")
         if self.chains > 1 and self.apart.any():
             failures.append(
-                f"the chains disagree on components {np.flatnonzero(self.apart).tolist()}, so they are in "
-                "different modes or far from mixed, and the summaries average over them"
+                f"the chains disagree on {self.subject}s {np.flatnonzero(self.apart).tolist()}, so they are "
+                "in different modes or far from mixed, and the summaries average over them"
             )
         return "; ".join(failures)
 
@@ -83,3 +86,13 @@ def judge(draws: Draws, whole: Draws, order: Array | None = None) -> Verdict:
     limit = r_hat_limit(int(filled.sum()) * (1 + 2 * features), chains)
     sizes = () if whole is draws else _worst(np.stack([whole.sizes, whole.n_clusters], axis=2))
     return Verdict(filled, r_hat, ess, limit, chains, not draws.occupied.all(), *sizes)
+
+
+def judge_clusters(proportions: Array, means: Array) -> Verdict:
+    """From their draws, shaped (chain, draw, cluster) and (chain, draw, cluster, feature)."""
+    chains, _, clusters, features = means.shape
+    # One cluster's proportion is 1, but for rounding.
+    series = np.concatenate([proportions[..., None], means], axis=3) if clusters > 1 else means
+    r_hat, ess = np.transpose([_worst(series[:, :, cluster]) for cluster in range(clusters)])
+    limit = r_hat_limit(clusters * (1 + features), chains)
+    return Verdict(np.ones(clusters, bool), r_hat, ess, limit, chains, spare=False, subject="cluster")

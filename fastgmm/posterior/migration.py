@@ -26,6 +26,7 @@ def run_fields(old: dict[str, Any]) -> dict[str, Any]:
     fields["preparation"] = preparation
     fields["encoding"] = {"columns": fields.pop("columns"), "transform": transform}
     fields["start"] = {"rival_gaps": fields.pop("rival_gaps")}
+    fields["merges_by_overlap"] = True
     return fields
 
 

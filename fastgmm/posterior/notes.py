@@ -135,7 +135,30 @@ def several(count: int, noun: str) -> str:
 def preparation_notes(run: Run) -> list[str]:
     steps = str(run.encoding.transform)
     units = " Means and covariances are of the result." if run.encoding.transform.function else ""
-    return [f"Cells were prepared by: {steps}.{units}"] if steps else []
+    notes = [f"Cells were prepared by: {steps}.{units}"] if steps else []
+    if projection := run.encoding.projection:
+        scaled = ", each over its span," if set(projection.scale) != {1} else ""
+        notes.append(
+            f"The {len(projection.centre):,} columns{scaled} were reduced to "
+            f"{several(len(projection.axes), 'principal component')}, which hold {projection.share_kept:.0%} "
+            "of their variance."
+        )
+    return notes
+
+
+def choice_notes(draws: Draws, run: Run) -> list[str]:
+    choices = run.choices
+    if choices is None:
+        return []
+    chosen = [several(draws.means.shape[2], "component")] if choices.n_components else []
+    if choices.covariance:
+        shared = "one covariance matrix for all, since the rows cannot support one each"
+        chosen.append(shared if draws.tied else "a covariance matrix for each")
+    notes = [f"Chosen from the rows: {'; '.join(chosen)}."] if chosen else []
+    if choices.abandoned:
+        sizes = " or ".join(map(str, choices.abandoned))
+        notes.append(f"With {sizes} components, the clusters did not converge.")
+    return notes
 
 
 def run_notes(run: Run) -> list[str]:
@@ -153,7 +176,8 @@ def run_notes(run: Run) -> list[str]:
 
 def notes_on(aligned: Draws, whole: Draws, run: Run) -> list[str]:
     """All that the summary says between its verdict and its tables."""
-    return [*size_notes(whole, run), *run_notes(run), *tie_notes(aligned, run), *start_notes(run)]
+    of_model = [*choice_notes(aligned, run), *size_notes(whole, run)]
+    return [*of_model, *run_notes(run), *tie_notes(aligned, run), *start_notes(run)]
 
 
 def data_warnings(whole: Draws, run: Run) -> list[Message]:

@@ -2,7 +2,6 @@
 
 import functools
 import io
-import os
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,18 +11,20 @@ from fastgmm.backends.base import Backend
 from fastgmm.data.transform import Transform
 from fastgmm.errors import as_generator, check_count
 from fastgmm.io.inputs import as_table, column_names
-from fastgmm.io.writing import PathLike, replacing
+from fastgmm.io.writing import PathLike
 from fastgmm.kernels.layout import Array
 from fastgmm.model.components import component_type_named
 from fastgmm.model.mixture import Mixture, unchecked_mixture
 from fastgmm.posterior import migration, storage
 from fastgmm.posterior.assessment import Assessment
+from fastgmm.posterior.clustering import Clustering, cut_hierarchy
 from fastgmm.posterior.convergence import Verdict, judge
 from fastgmm.posterior.diagnostics import Diagnostics, diagnose
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.export import data_tree
-from fastgmm.posterior.merging import Merged, merge_components
+from fastgmm.posterior.hierarchy import Hierarchy, build_hierarchy
+from fastgmm.posterior.overlap import merges_by_overlap
 from fastgmm.posterior.predictor import PREDICTION_DRAWS, Predictor
 from fastgmm.posterior.relabel import match_init, reorder
 from fastgmm.posterior.run import Run
@@ -66,7 +67,7 @@ class Posterior:
 
     @property
     def columns(self) -> tuple[str, ...] | None:
-        """The names of the fitted columns, if they had any."""
+        """The names of the fitted columns, if they had any. Principal components are PC1, PC2 and so on."""
         return self.run.encoding.columns
 
     @property
@@ -266,6 +267,7 @@ class Posterior:
         ndarray of shape (n_rows, n_features), or (n_samples, n_rows, n_features)
             In the units of X, and with its order of columns.
         """
+        check_not_reduced(self, "impute")
         table = as_table(X, self.columns, self.n_features)
         rng = as_generator(rng)
         order = np.arange(table.n_features)
@@ -276,23 +278,28 @@ class Posterior:
         complete = functools.partial(self.run.encoding.complete, self.predictor.density_scorer(draws).impute)
         return table.then(complete).per_row(lambda values: values[order].T)
 
-    def merge(self, n_clusters: int | None = None) -> Merged:
-        """Group overlapping components into clusters, which need not be Gaussian.
+    @functools.cached_property
+    def hierarchy(self) -> Hierarchy:
+        """The order in which `merge` joins the components."""
+        density = self.predictor.typical_density()
+        if self.run.merges_by_overlap:
+            merges, n_apart = merges_by_overlap(density)
+            return Hierarchy(tuple(merges), n_apart)
+        return build_hierarchy(density, self.aligned.counts.mean(axis=(0, 1)))
+
+    def merge(self, n_clusters: int | None = None) -> Clustering:
+        """Group the components into clusters, which need not be Gaussian.
 
         Parameters
         ----------
         n_clusters : int, optional
-            How many groups to leave. By default it merges for as long as two of them overlap.
+            How many groups to leave. By default, as many as valleys in the density set apart.
 
         Returns
         -------
-        Merged
-            It has `groups`, `weights`, `predict` and `predict_proba`.
+        Clustering
         """
-        components = len(self.predictor.typical.weights)
-        if n_clusters is not None and check_count("n_clusters", n_clusters) > components:
-            raise ValueError(f"n_clusters is {n_clusters}, but there are only {components} components")
-        return merge_components(self.predictor, n_clusters)
+        return cut_hierarchy(self, self.hierarchy, n_clusters)
 
     def assignments(self, X: Any, rng: Any = None) -> Empirical:
         """Draw every row's component once for each draw of the parameters.
@@ -348,14 +355,13 @@ class Posterior:
         path : path or binary file
             A failure leaves any earlier file at the path whole.
         """
-        stored = storage.Stored(
+        storage.save(path, self.stored())
+
+    def stored(self) -> storage.Stored:
+        """What `save` writes."""
+        return storage.Stored(
             self.covariance, self.run, self.aligned, None if self.run.fixed_k else self.whole
         )
-        if isinstance(path, str | os.PathLike):
-            with replacing(path) as file:
-                storage.write(file, stored)
-        else:
-            storage.write(path, stored)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the saved format, so it stays readable as long as files do."""
@@ -366,7 +372,9 @@ class Posterior:
     def __setstate__(self, state: dict[str, Any]) -> None:
         backend = backend_named(threads=state["threads"])
         if "saved" in state:
-            restored = _of_stored(storage.read_open(io.BytesIO(state["saved"]), "the pickle"), backend)
+            restored = posterior_of_stored(
+                storage.read_open(io.BytesIO(state["saved"]), "the pickle"), backend
+            )
         else:
             restored = Posterior(*migration.pickled_posterior(state), backend)
         vars(self).update(vars(restored))
@@ -390,12 +398,25 @@ def posterior_of(assessment: Assessment, covariance: str, run: Run, backend: Bac
 
 def check_posterior(value: Any) -> Posterior:
     if not isinstance(value, Posterior):
-        hint = "; pass its posterior_" if hasattr(value, "posterior_") else ""
+        holders = [name for name in ("posterior_", "posterior") if hasattr(value, name)]
+        hint = f"; pass its {holders[0]}" if holders else ""
         raise TypeError(f"posterior must be a Posterior, not {type(value).__name__}{hint}")
     return value
 
 
-def _of_stored(stored: storage.Stored, backend: Backend) -> Posterior:
+def posterior_behind(fit: Clustering | Posterior) -> Posterior:
+    return fit.posterior if isinstance(fit, Clustering) else check_posterior(fit)
+
+
+def check_not_reduced(posterior: Posterior, job: str) -> None:
+    if posterior.run.encoding.projection is not None:
+        raise ValueError(
+            f"{job} needs a model of every column, but this one is of principal components; "
+            "fit again with a covariance, such as 'diag', which keeps the columns"
+        )
+
+
+def posterior_of_stored(stored: storage.Stored, backend: Backend) -> Posterior:
     if stored.aligned is not None:
         whole = stored.aligned if stored.whole is None else stored.whole
         return Posterior(stored.aligned, whole, stored.covariance, stored.run, backend)
@@ -407,37 +428,3 @@ def _of_stored(stored: storage.Stored, backend: Backend) -> Posterior:
         weights = np.take_along_axis(assessment.comparable.weights, assessment.order, axis=2)
         assessment.order = assessment.order[..., np.argsort(-Empirical(weights).mean(), kind="stable")]
     return posterior_of(assessment, stored.covariance, stored.run, backend)
-
-
-def load(path: PathLike, *, threads: int | None = None, device: str = "cpu") -> Posterior:
-    """Read a saved posterior.
-
-    Parameters
-    ----------
-    path : path
-        A file that `Posterior.save` wrote, a folder that ``fastgmm fit`` wrote, or a checkpoint. A checkpoint
-        gives the draws so far.
-    threads : int, optional
-        For predictions. By default Numba's setting, which is all cores.
-    device : {"cpu"}, default "cpu"
-        Where predictions run.
-
-    Returns
-    -------
-    Posterior
-
-    Examples
-    --------
-    >>> import pathlib, tempfile, fastgmm
-    >>> X, _ = fastgmm.datasets.toy(500, rng=0)
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     fastgmm.sample(X, 2, rng=0).save(pathlib.Path(folder, "fit.npz"))
-    ...     fastgmm.load(pathlib.Path(folder, "fit.npz")).n_features
-    2
-    """
-    backend = backend_named(device, threads)
-    path = os.path.join(path, "posterior.npz") if os.path.isdir(path) else path
-    stored = storage.read(path)
-    if stored.aligned is None and (stored.whole is None or not stored.whole.sizes.size):
-        raise ValueError(f"{path} holds no draws yet; resume the run that made it")
-    return _of_stored(stored, backend)

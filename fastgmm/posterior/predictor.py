@@ -20,6 +20,7 @@ from fastgmm.model.prediction import Values, as_recorded, draw_labels, make_scor
 from fastgmm.posterior import misfit
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
+from fastgmm.posterior.overlap import Density
 from fastgmm.posterior.run import Run
 
 PREDICTION_DRAWS = 48
@@ -43,6 +44,9 @@ class Predictor:
     def typical(self) -> Values:
         """The posterior mean of every parameter."""
         return Values(*(Empirical(array).mean() for array in self.aligned.values))
+
+    def typical_density(self) -> Density:
+        return Density(self.typical, self.component_type, self.backend)
 
     def table(self, X: Any) -> Table:
         """X, checked, matched to the columns of the fit and transformed."""

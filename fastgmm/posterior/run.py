@@ -34,6 +34,16 @@ class StartReport:
 
 
 @dataclass(frozen=True)
+class Choices:
+    """What `cluster` settled, where the user had not."""
+
+    covariance: bool = False
+    n_components: bool = False
+    # The larger numbers of components with which the clusters did not converge, in the order tried.
+    abandoned: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
 class Run:
     n_rows: int
     n_observations: int  # With repeats, and without rows that have nothing observed.
@@ -57,6 +67,8 @@ class Run:
     complete: bool = True  # False if the run was cut short.
     # Which columns of its file the command line used, and how it merged components.
     preparation: dict[str, Any] = field(default_factory=dict)
+    choices: Choices | None = None  # Those of `cluster`.
+    merges_by_overlap: bool = False  # As posteriors from format version 1 do.
 
     @property
     def fixed_k(self) -> bool:
@@ -77,4 +89,6 @@ class Run:
             "encoding": Encoding.of_fields(fields["encoding"]),
             "start": StartReport.of_fields(fields["start"]),
         }
+        if choices := fields.get("choices"):
+            nested["choices"] = Choices(**choices | {"abandoned": tuple(choices["abandoned"])})
         return cls(**fields | nested)

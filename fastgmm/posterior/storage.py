@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
+import os
 import zipfile
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastgmm.io.writing import PathLike
+from fastgmm.io.writing import PathLike, replacing
 from fastgmm.kernels.layout import Array
 from fastgmm.model.components import component_type_named
 from fastgmm.model.family import Family
@@ -29,6 +30,7 @@ class Stored:
     resume: dict[str, Any] | None = None
     state: dict[str, Array] = field(default_factory=dict)
     version: int = VERSION  # Of the file that it was read from.
+    clustering: dict[str, Any] | None = None  # The hierarchy and the groups, if a `Clustering` was saved.
 
 
 def write(file: BinaryIO, stored: Stored) -> None:
@@ -38,6 +40,7 @@ def write(file: BinaryIO, stored: Stored) -> None:
         "covariance": stored.covariance,
         "run": dataclasses.asdict(stored.run),
         "resume": stored.resume,
+        "clustering": stored.clustering,
     }
     arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     for group, draws in (("aligned", stored.aligned), ("whole", stored.whole)):
@@ -45,6 +48,15 @@ def write(file: BinaryIO, stored: Stored) -> None:
             arrays |= {f"{group}/{name}": getattr(draws, name) for name in ARRAY_NAMES}
     arrays |= {f"state/{name}": array for name, array in stored.state.items()}
     np.savez(file, **arrays)
+
+
+def save(path: PathLike | BinaryIO, stored: Stored) -> None:
+    """To an open file, or in place of the file at a path."""
+    if isinstance(path, str | os.PathLike):
+        with replacing(path) as file:
+            write(file, stored)
+    else:
+        write(path, stored)
 
 
 def _array(archive: zipfile.ZipFile, name: str) -> Array:
@@ -84,6 +96,7 @@ def _contents(archive: zipfile.ZipFile, header: dict[str, Any]) -> Stored:
         resume=header["resume"],
         state=groups.get("state", {}),
         version=header["version"],
+        clustering=header.get("clustering"),
     )
 
 

@@ -13,7 +13,7 @@ from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.notes import listed, notes_on, several
 from fastgmm.posterior.run import Run
 
-_FEATURES_SHOWN = 12
+FEATURES_SHOWN = 12
 _NEAR_FLOOR = 1.25  # A variance within this factor of the floor is held up by it.
 _TIED_COLUMNS_SHOWN = 4
 
@@ -95,14 +95,18 @@ def feature_tables(draws: Draws, run: Run, verdict: Verdict, shown: int) -> dict
     }
 
 
-def heading(draws: Draws, whole: Draws, run: Run, verdict: Verdict, covariance: str) -> list[str]:
-    chains, length = whole.sizes.shape
-    components, features = draws.means.shape[2:]
+def describe_run(whole: Draws, run: Run) -> str:
+    chains, length, _, features = whole.means.shape
+    _, n_columns = run.encoding.given_columns(features)
     counted = f" ({run.n_observations:,} with repeats)" if run.n_observations > run.n_rows else ""
-    first = (
-        f"Mixture of {components} ({covariance} covariance) on {several(run.n_rows, 'row')}{counted} x "
-        f"{several(features, 'column')}; {chains} x {length:,} draws by {run.method} sampling"
+    return (
+        f"{several(run.n_rows, 'row')}{counted} x {several(n_columns, 'column')}; "
+        f"{chains} x {length:,} draws by {run.method} sampling"
     )
+
+
+def heading(draws: Draws, whole: Draws, run: Run, verdict: Verdict, covariance: str) -> list[str]:
+    first = f"Mixture of {draws.means.shape[2]} ({covariance} covariance) on {describe_run(whole, run)}"
     return [first, verdict_line(verdict, run), *notes_on(draws, whole, run)]
 
 
@@ -111,7 +115,7 @@ def summarise(draws: Draws, whole: Draws, run: Run, verdict: Verdict, covariance
         "\n".join(heading(draws, whole, run, verdict, covariance)),
         format_table(component_table(draws, run, verdict)),
     ]
-    cut = f" (first {_FEATURES_SHOWN} columns)" if draws.means.shape[3] > _FEATURES_SHOWN else ""
-    for title, table in feature_tables(draws, run, verdict, _FEATURES_SHOWN).items():
+    cut = f" (first {FEATURES_SHOWN} columns)" if draws.means.shape[3] > FEATURES_SHOWN else ""
+    for title, table in feature_tables(draws, run, verdict, FEATURES_SHOWN).items():
         sections.append(f"{title}{cut}\n{format_table([[*row, ''] for row in table])}")
     return Summary("\n\n".join(sections))

@@ -1,0 +1,60 @@
+"""What `fit` and `predict` make of a result: its merging, and its JSON."""
+
+from typing import Any
+
+import numpy as np
+
+from fastgmm.io.columns import Choice
+from fastgmm.kernels.linalg import diagonals
+from fastgmm.posterior.cluster_tables import mean_of_means
+from fastgmm.posterior.clustering import Clustering, cluster_covariances
+from fastgmm.posterior.notes import chains_crossed
+from fastgmm.posterior.posterior import Posterior, posterior_behind
+
+
+def merged_as_asked(fit: Clustering | Posterior, merge: int | None) -> Clustering | Posterior:
+    """`merge` is the option: None changes nothing, and 0 leaves the number of clusters open."""
+    if merge is None:
+        return fit
+    n_clusters = min(merge, fit.hierarchy.n_components) or None
+    return fit.cut(n_clusters) if isinstance(fit, Clustering) else fit.merge(n_clusters)
+
+
+def _covariances(clustering: Clustering) -> Any:
+    """The clusters', in the shape that the components' have. Principal components give none."""
+    posterior = clustering.posterior
+    if posterior.run.encoding.projection is not None:
+        return None
+    family = posterior.predictor.component_type.family
+    blocks = cluster_covariances(clustering)
+    if family.tied:
+        blocks = np.average(blocks, axis=0, weights=clustering.weights)
+    if family.one_variance:
+        blocks = diagonals(blocks).mean(axis=1)
+    return blocks.reshape(family.public_shape(clustering.n_clusters, posterior.n_features)).tolist()
+
+
+def as_json(fit: Clustering | Posterior, merged: Clustering | Posterior, choice: Choice) -> dict[str, Any]:
+    """`merged` is what labels the rows. The parameters are those of `fit`."""
+    posterior = posterior_behind(fit)
+    if isinstance(fit, Clustering):
+        shares = {fit.n_clusters: 1.0}
+        parameters = fit.weights.tolist(), mean_of_means(fit).tolist(), _covariances(fit)
+    else:
+        sizes, draws = np.unique(fit.n_clusters.draws, return_counts=True)
+        shares = dict(zip(sizes.tolist(), (draws / draws.sum()).tolist(), strict=True))
+        parameters = fit.weights.mean().tolist(), fit.means.mean().tolist(), fit.covariances.mean().tolist()
+    return {
+        "rows": choice.rows,
+        "columns": choice.names,
+        "left_out": choice.left_out,
+        "missing": None if posterior.run.encoding.projection else posterior.run.missing,
+        "covariance": posterior.covariance,
+        "n_clusters": shares,
+        "n_clusters_are_probabilities": fit is posterior
+        and not posterior.run.fixed_k
+        and chains_crossed(posterior.whole),
+        **dict(zip(("weights", "means", "covariances"), parameters, strict=True)),
+        "merged": merged.groups if isinstance(merged, Clustering) else None,
+        "converged": fit.converged,
+    }

@@ -1,0 +1,286 @@
+"""Clusters that are each a group of a posterior's components."""
+
+import dataclasses
+import functools
+import itertools
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+
+from fastgmm.errors import check_count
+from fastgmm.io.writing import PathLike
+from fastgmm.kernels.layout import Array
+from fastgmm.posterior import cluster_tables, storage
+from fastgmm.posterior.convergence import Verdict, judge_clusters
+from fastgmm.posterior.empirical import Empirical
+from fastgmm.posterior.hierarchy import Hierarchy
+from fastgmm.posterior.summary import Summary
+
+if TYPE_CHECKING:
+    from fastgmm.posterior.posterior import Posterior
+
+
+class Clustering:
+    """Clusters, each a group of a posterior's components. `cluster` and `Posterior.merge` return one.
+
+    The heaviest cluster comes first. Intervals are conditional on the components and on their grouping.
+
+    Attributes
+    ----------
+    posterior : Posterior
+        Of the components.
+    groups : list of list of int
+        The components of each cluster.
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(5000, rng=0)
+    >>> clusters = fastgmm.cluster(X, rng=0)
+    >>> clusters.proportions.mean().round(1).tolist()
+    [0.6, 0.4]
+    >>> clusters.cut(1).predict(X[:3]).tolist()
+    [0, 0, 0]
+    """
+
+    __module__ = "fastgmm"  # Pickles name it by its public path, so that this file can move.
+
+    def __init__(self, posterior: "Posterior", hierarchy: Hierarchy, groups: list[list[int]]) -> None:
+        self.posterior = posterior
+        self.hierarchy = hierarchy
+        self.groups = groups
+
+    @property
+    def n_clusters(self) -> int:
+        """How many clusters there are."""
+        return len(self.groups)
+
+    @property
+    def names(self) -> list[str]:
+        """What tables and pictures call each cluster: its number."""
+        return list(map(str, range(self.n_clusters)))
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The names of the columns of X, if they had any."""
+        return self.posterior.run.encoding.given_columns(self.posterior.n_features)[0]
+
+    @property
+    def weights(self) -> Array:
+        """The posterior mean of each cluster's proportion."""
+        return combine(self.groups, self.posterior.predictor.typical.weights)
+
+    @functools.cached_property
+    def overlaps(self) -> list[float]:
+        """The entropy that each merge so far removed from the labels, for each row of its lighter side."""
+        made = itertools.islice(self.hierarchy.joins(), self.hierarchy.n_components - self.n_clusters)
+        density = self.posterior.predictor.typical_density()
+        return [density.overlap(*pair) for pair in made]
+
+    @functools.cached_property
+    def proportions(self) -> Empirical:
+        """Draws of each cluster's share of the rows, shaped (chain, draw, n_clusters)."""
+        weights = self.posterior.aligned.weights
+        return Empirical(np.stack([weights[..., group].sum(axis=2) for group in self.groups], axis=2))
+
+    @functools.cached_property
+    def fitted_means(self) -> Empirical:
+        """As `means`, but of the principal components' scores where the rows were reduced."""
+        draws = self.posterior.aligned
+        means = []
+        for group in self.groups:
+            weights = draws.weights[..., group] + 1e-300  # An empty component's weight may be 0.
+            shares = weights / weights.sum(axis=2, keepdims=True)
+            means.append(np.einsum("cnk,cnkd->cnd", shares, draws.means[:, :, group]))
+        return Empirical(np.stack(means, axis=2))
+
+    @property
+    def means(self) -> Empirical:
+        """Draws of each cluster's mean after any transform, shaped (chain, draw, n_clusters, n_features)."""
+        projection = self.posterior.run.encoding.projection
+        return (
+            self.fitted_means
+            if projection is None
+            else Empirical(projection.restore(self.fitted_means.draws))
+        )
+
+    @functools.cached_property
+    def verdict(self) -> Verdict:
+        """The worst R-hat and ESS of each cluster's proportion and means, on which `converged` rests."""
+        return judge_clusters(self.proportions.draws, self.fitted_means.draws)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the run finished, and its chains agree on the clusters with enough effective draws."""
+        return self.posterior.run.complete and self.verdict.converged
+
+    def cut(self, n_clusters: int | None = None) -> "Clustering":
+        """Cut the same hierarchy at another place. Nothing is fitted again.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            At most the number of components. By default, as many as stand apart.
+
+        Returns
+        -------
+        Clustering
+        """
+        return cut_hierarchy(self.posterior, self.hierarchy, n_clusters)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each row's probability of belonging to each cluster.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_clusters)
+        """
+        groups = self.groups
+        return self.posterior.predictor.from_memberships(X, lambda shares: combine(groups, shares).T)
+
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable cluster.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        groups = self.groups
+        return self.posterior.predictor.from_memberships(
+            X, lambda shares: combine(groups, shares).argmax(axis=0)
+        )
+
+    def summary(self) -> Summary:
+        """Describe what was chosen, the verdict and each cluster.
+
+        Returns
+        -------
+        str
+            It shows as plain text at a prompt and in a notebook.
+        """
+        return cluster_tables.summarise(self)
+
+    def proportions_frame(self, prob: float = 0.9) -> Any:
+        """A table of the clusters' sizes. This needs pandas.
+
+        Parameters
+        ----------
+        prob : float, default 0.9
+            The share of the draws that each interval holds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each cluster, with `proportion`, `low`, `high`, `rows`, `components`, `ess` and `r_hat`.
+        """
+        return cluster_tables.proportions_frame(self, prob)
+
+    def means_frame(self, prob: float = 0.9) -> Any:
+        """A table of the clusters' means. This needs pandas.
+
+        Parameters
+        ----------
+        prob : float, default 0.9
+            The share of the draws that each interval holds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each cluster and column, with `mean`, `low` and `high`.
+        """
+        return cluster_tables.means_frame(self, prob)
+
+    def rows_frame(self, X: Any) -> Any:
+        """A table of what is known of each row, in memory. This needs pandas.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+
+        Returns
+        -------
+        pandas.DataFrame
+            It has the index of X, if that is a pandas frame. Its columns are `cluster`, its `probability`,
+            `probability_0` and so on for every cluster, `log_density` and `nothing_observed`.
+        """
+        return cluster_tables.rows_frame(self, X)
+
+    def save(self, path: PathLike | BinaryIO) -> None:
+        """Write one file that `fastgmm.load` reads.
+
+        Parameters
+        ----------
+        path : path or binary file
+            A failure leaves any earlier file at the path whole.
+        """
+        fields = dataclasses.asdict(self.hierarchy) | {"groups": self.groups}
+        storage.save(path, dataclasses.replace(self.posterior.stored(), clustering=fields))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"posterior": self.posterior, "groups": self.groups} | dataclasses.asdict(self.hierarchy)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(clustering_of_fields(state["posterior"], state)))
+
+    def __repr__(self) -> str:
+        return (
+            f"<Clustering of {self.hierarchy.n_components} components into {self.n_clusters}: {self.groups}>"
+        )
+
+
+def combine(groups: list[list[int]], by_component: Array) -> Array:
+    """Add up each cluster's entries along the first axis."""
+    return np.array([functools.reduce(np.add, by_component[group]) for group in groups])
+
+
+def cut_hierarchy(posterior: "Posterior", hierarchy: Hierarchy, n_clusters: int | None) -> Clustering:
+    n_clusters = hierarchy.n_apart if n_clusters is None else check_count("n_clusters", n_clusters)
+    if n_clusters > hierarchy.n_components:
+        raise ValueError(
+            f"n_clusters is {n_clusters}, but there are only {hierarchy.n_components} components"
+        )
+    weights = posterior.predictor.typical.weights
+    groups = sorted(hierarchy.groups(n_clusters), key=lambda group: -weights[group].sum())
+    return Clustering(posterior, hierarchy, groups)
+
+
+def clustering_of_fields(posterior: "Posterior", fields: dict[str, Any]) -> Clustering:
+    return Clustering(posterior, Hierarchy.of_fields(fields), fields["groups"])
+
+
+def as_clustering(fit: "Clustering | Posterior") -> Clustering:
+    """Of a posterior, each component is a cluster, and keeps its number."""
+    if isinstance(fit, Clustering):
+        return fit
+    return Clustering(fit, fit.hierarchy, [[k] for k in range(fit.hierarchy.n_components)])
+
+
+def cluster_covariances(clustering: Clustering) -> Array:
+    """Each cluster's blocks of covariance at the posterior mean, the spread of its components included."""
+    weights, means, blocks = clustering.posterior.predictor.typical
+    width = blocks.shape[-1]
+    blocks = np.broadcast_to(blocks, (len(weights), means.shape[1] // width, width, width))
+    # An empty component's draws are wild, and describe no row.
+    weights = weights * (clustering.posterior.aligned.occupied.mean(axis=(0, 1)) > 0.5) + 1e-300
+    covariances = []
+    for group in clustering.groups:
+        shares = weights[group] / weights[group].sum()
+        gaps = (means[group] - shares @ means[group]).reshape(len(group), -1, width)
+        covariances.append(
+            np.einsum("k,kcij->cij", shares, blocks[group] + gaps[..., None] * gaps[..., None, :])
+        )
+    return np.array(covariances)
