@@ -13,6 +13,7 @@ class Advice(enum.Enum):
     DIAGONAL = enum.auto()
     DROP_ONE_COLUMN = enum.auto()
     FEWER_CHAINS = enum.auto()
+    FEWER_CLUSTERS = enum.auto()
     FEWER_COMPONENTS = enum.auto()
     FEWER_DRAWS = enum.auto()
     FEWER_FEATURES = enum.auto()
@@ -49,6 +50,7 @@ PYTHON_WORDS = {
     Advice.DIAGONAL: 'use covariance="diag"',
     Advice.DROP_ONE_COLUMN: "drop one of them",
     Advice.FEWER_CHAINS: "lower chains",
+    Advice.FEWER_CLUSTERS: "cut at fewer clusters",
     Advice.FEWER_COMPONENTS: "lower n_components",
     Advice.FEWER_DRAWS: "lower draws",
     Advice.FEWER_FEATURES: "reduce the features, as by principal components",

@@ -9,6 +9,7 @@ SHELL_WORDS = {
     Advice.DIAGONAL: "use --covariance diag",
     Advice.DROP_ONE_COLUMN: "leave one of them out with --exclude",
     Advice.FEWER_CHAINS: "lower --chains",
+    Advice.FEWER_CLUSTERS: "ask for fewer with --clusters",
     Advice.FEWER_COMPONENTS: "lower -k",
     Advice.FEWER_DRAWS: "lower --draws",
     Advice.FEWER_FEATURES: "reduce the features, as by principal components",

@@ -34,6 +34,7 @@ SAMPLING = Stage(least_work=6e11, fits=12, timeout_share=1.0)
 class Budget:
     began: float = 0.0  # On the clock of `time.monotonic`.
     timeout: float = math.inf
+    least_work_factor: float = 1.0
 
     @classmethod
     def from_now(cls, timeout: float | None) -> "Budget":
@@ -46,7 +47,7 @@ class Budget:
         features = len(problem.engine.units.scale)
         constant, linear, quadratic = _WITH_MATRICES if problem.model.family.correlated else _WITH_VARIANCES
         iteration = rows * components * (constant + linear * features + quadratic * features**2)
-        return max(stage.least_work, stage.fits * _ITERATIONS_PER_FIT * iteration)
+        return max(self.least_work_factor * stage.least_work, stage.fits * _ITERATIONS_PER_FIT * iteration)
 
     def begin(self, stage: Stage, problem: Problem) -> None:
         problem.engine.effort.allow(

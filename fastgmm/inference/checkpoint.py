@@ -157,7 +157,7 @@ class Checkpoint(Saver):
             self._write(complete)
         except WriteError as error:
             warnings.warn(
-                f"{error.strerror}; the checkpoint lacks the latest draws", RuntimeWarning, stacklevel=4
+                f"{error.strerror}; the checkpoint lacks the latest draws", RuntimeWarning, stacklevel=5
             )
 
     def _digest(self, engine: Engine) -> str:

@@ -1,38 +1,19 @@
 """`sample`: from rows to a judged posterior."""
 
-import math
 import warnings
 from typing import Any
 
 from fastgmm.data.transform import Transform
-from fastgmm.errors import (
-    ConvergenceWarning,
-    DataWarning,
-    Interrupted,
-    as_generator,
-    check_choice,
-    check_count,
-    check_seconds,
-)
-from fastgmm.inference.budget import SAMPLING, Budget
-from fastgmm.inference.checkpoint import Checkpoint, Saver, fingerprint
-from fastgmm.inference.moves import MOVES
-from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
-from fastgmm.inference.progress import Progress, progress_for
-from fastgmm.inference.sampler import Sampler
-from fastgmm.inference.stopping import first_length, next_length
+from fastgmm.errors import ConvergenceWarning
+from fastgmm.inference.goal import Goal
+from fastgmm.inference.job import Job
 from fastgmm.inference.verdict_advice import why_not_converged
-from fastgmm.inference.warmup import warm_up
-from fastgmm.io.inputs import as_table
 from fastgmm.io.writing import PathLike
 from fastgmm.model.components import component_type_named
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.prior import Prior
 from fastgmm.model.sizes import Sizes
-from fastgmm.posterior.assessment import Assessment
-from fastgmm.posterior.notes import data_warnings
-from fastgmm.posterior.posterior import Posterior, posterior_of
-from fastgmm.posterior.trace import draw_bytes
+from fastgmm.posterior.posterior import Posterior
 
 
 def sample(
@@ -142,98 +123,30 @@ def sample(
     >>> posterior.predict([[0.9, 1.2]]).tolist()
     [1]
     """
-    budget = Budget.from_now(None if timeout is None else check_seconds("timeout", timeout))
     component_type = component_type_named(covariance)
-    check_choice("method", method, ["auto", *MOVES])
     sizes = Sizes.of(n_components)
-    chains = check_count("chains", chains)
-    draws = None if draws is None else check_count("draws", draws)
-    warmup = None if warmup is None else check_count("warmup", warmup, 0)
-    generator = as_generator(rng)
-    table = as_table(X)
-
-    # Refuse now what would fail only after the work is done.
-    length = draws or first_length(chains)
-    fewest = sizes.least_for(1)
-    check_trace_fits(component_type.family, fewest, table.n_features, chains, length)
-    least_bytes = chains * length * draw_bytes(component_type.family, fewest, table.n_features)
-    saver = Saver() if checkpoint is None else Checkpoint(checkpoint, least_bytes)
-    # A checkpoint in format version 1 turns these two off.
-    switches = saver.switches(ties=ties, outliers=outliers)
-
-    with progress_for(progress) as bar:
-        bar.stage("finding the mode")
-        problem = set_up(
-            table,
-            sizes,
-            component_type,
-            prior=prior,
-            init=init,
-            counts=counts,
-            transform=transform,
-            threads=threads,
-            device=device,
-            precision=precision,
-            **switches,
-        )
-        problem.data.warn()
-        problem.engine.on_pass = bar.advance
-        keys = chain_keys(generator, chains)
-        # A checkpoint knows a seed by the first key that it gave.
-        seed = None if rng is None else fingerprint(keys[:1])
-        settings = {"method": method, "warmup": warmup, "chains": chains, "precision": precision, "rng": seed}
-        sampler = saver.resume(problem, settings | switches)
-        if sampler is None:
-            warm = warm_up(problem, method, warmup, keys, generator, bar, budget)
-            sampler = Sampler.after(warm, problem, draws, budget)
-        budget.begin(SAMPLING, problem)
-        posterior = _run(sampler, draws, saver, bar)
-
-    for message in data_warnings(posterior.whole, posterior.run):
-        warnings.warn(DataWarning(message), stacklevel=2)
+    job = Job.checked(
+        X,
+        method=method,
+        draws=draws,
+        warmup=warmup,
+        chains=chains,
+        rng=rng,
+        progress=progress,
+        checkpoint=checkpoint,
+        timeout=timeout,
+        prior=prior,
+        init=init,
+        counts=counts,
+        transform=transform,
+        ties=ties,
+        outliers=outliers,
+        threads=threads,
+        device=device,
+        precision=precision,
+    )
+    posterior, problem = job.run(sizes, component_type, Goal())
     if not posterior.converged:
-        warnings.warn(ConvergenceWarning(why_not_converged(posterior, problem, method, draws)), stacklevel=2)
+        message = why_not_converged(posterior, posterior.verdict, problem, method, draws)
+        warnings.warn(ConvergenceWarning(message), stacklevel=2)
     return posterior
-
-
-def _run(sampler: Sampler, draws: int | None, saver: Saver, bar: Progress) -> Posterior:
-    """Keep draws, and see to it that Ctrl-C loses none."""
-    covariance = sampler.chains.model.component_type.name
-    backend = sampler.chains.engine.backend
-    try:
-        assessment = _draw_until_done(sampler, draws, saver, bar)
-    except KeyboardInterrupt:
-        saver.finish(complete=False)
-        if not sampler.trace.length:
-            raise
-        kept = sampler.trace.draws
-        run = sampler.describe(complete=False)
-        raise Interrupted(
-            f"stopped after {sampler.trace.length:,} draws a chain, which this exception holds as .posterior",
-            lambda: posterior_of(Assessment(kept, run.fixed_k), covariance, run, backend),
-        ) from None
-    saver.finish(complete=True)
-    return posterior_of(assessment, covariance, sampler.describe(complete=True), backend)
-
-
-def _draw_until_done(sampler: Sampler, draws: int | None, saver: Saver, bar: Progress) -> Assessment:
-    """A resumed run is judged at the same lengths as an unbroken one, so it stops at the same draw."""
-    chains = len(sampler.chains.keys)
-    saver.note(sampler)
-    bar.advance(chains * sampler.trace.length)
-    stride = sampler.schedule.stride
-    effort = sampler.chains.engine.effort
-    length = draws or max(1, round(min(first_length(chains), sampler.cap) / stride)) * stride
-    while True:
-        bar.stage("sampling", chains * length)
-        while sampler.trace.length < length:
-            if effort.out_of_time and sampler.trace.length and sampler.trace.length % stride == 0:
-                return Assessment(sampler.trace.draws, sampler.first_run.fixed_k)
-            sampler.advance()
-            saver.note(sampler)
-            bar.advance(chains)
-        assessment = Assessment(sampler.trace.draws.at(slice(None), slice(length)), sampler.first_run.fixed_k)
-        longer = None if draws else next_length(assessment.verdict, length, sampler.cap)
-        if longer is None or (effort.out_of_time and length == sampler.trace.length):
-            return assessment
-        length = math.ceil(longer / stride) * stride

@@ -4,13 +4,15 @@ import math
 
 from fastgmm.advice import Advice, Message
 from fastgmm.inference.problem import Problem
+from fastgmm.posterior.convergence import Verdict
 from fastgmm.posterior.notes import several
 from fastgmm.posterior.posterior import Posterior
 
 
-def why_not_converged(posterior: Posterior, problem: Problem, method: str, draws: int | None) -> Message:
-    """`method` and `draws` are the user's."""
-    verdict = posterior.verdict
+def why_not_converged(
+    posterior: Posterior, verdict: Verdict, problem: Problem, method: str, draws: int | None
+) -> Message:
+    """`verdict` is on the posterior's components or on its clusters. `method` and `draws` are the user's."""
     failure = f"Not converged: {verdict.failure()}"
     length = f"{several(posterior.whole.sizes.shape[1], 'draw')} a chain"
     if problem.engine.effort.out_of_time:
@@ -25,6 +27,12 @@ def why_not_converged(posterior: Posterior, problem: Problem, method: str, draws
         return Message(failure, Advice.AUTOMATIC_METHOD, *([] if draws is None else [Advice.OPEN_DRAWS]))
     if draws is not None:
         return Message(failure, Advice.MORE_DRAWS, Advice.OPEN_DRAWS)
+    if verdict.subject == "cluster":
+        return Message(
+            f"{failure}. The rows may not fix the borders of so many clusters",
+            Advice.FEWER_CLUSTERS,
+            Advice.MORE_DRAWS,
+        )
     if math.isfinite(verdict.size_ess):
         return Message(failure, Advice.MORE_DRAWS, Advice.FIX_K)
     if verdict.apart.any():

@@ -120,6 +120,7 @@ def _sweeps_from_init(problem: Problem, init: Parameters, burn_in: int | None, k
 
 def warm_up(
     problem: Problem,
+    start: Start | None,
     method: str,
     burn_in: int | None,
     keys: Array,
@@ -127,12 +128,13 @@ def warm_up(
     progress: Progress,
     budget: Budget,
 ) -> Warm:
-    """`burn_in` is the user's `warmup`: the iterations that are dropped after any tuning."""
-    budget.begin(SEARCH, problem)
-    if problem.init is not None and method == GibbsSweep.name:
-        progress.stage("warming up")
-        return _sweeps_from_init(problem, problem.init, burn_in, keys)
-    start = find_modes(problem, rng) if problem.init is None else mode_from_init(problem, problem.init)
+    """Without a `start`, it finds one. `burn_in` is the user's `warmup`: what is dropped after any tuning."""
+    if start is None:
+        budget.begin(SEARCH, problem)
+        if problem.init is not None and method == GibbsSweep.name:
+            progress.stage("warming up")
+            return _sweeps_from_init(problem, problem.init, burn_in, keys)
+        start = find_modes(problem, rng) if problem.init is None else mode_from_init(problem, problem.init)
     progress.stage("warming up")
     budget.begin(WARM_UP, problem)
     return _from_modes(problem, start, method, burn_in, keys, rng, budget)
