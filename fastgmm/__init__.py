@@ -10,17 +10,21 @@ from fastgmm.criticism.replicates import ppc
 from fastgmm.criticism.tutorial import log_likelihoods, most_likely_components
 from fastgmm.data.transform import Transform
 from fastgmm.errors import ConvergenceWarning, DataWarning, Interrupted
+from fastgmm.inference.cluster import cluster
 from fastgmm.inference.gibbs import Gibbs
 from fastgmm.inference.sample import sample
 from fastgmm.io.parquet import ParquetTable
 from fastgmm.kernels.logsumexp import logsumexp
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.prior import Gamma, Prior
+from fastgmm.posterior.clustering import Clustering
 from fastgmm.posterior.empirical import Empirical
-from fastgmm.posterior.posterior import Posterior, load
+from fastgmm.posterior.loading import load
+from fastgmm.posterior.posterior import Posterior
 
 __version__ = "0.1.0"
 __all__ = [
+    "Clustering",
     "ConvergenceWarning",
     "DataWarning",
     "Empirical",
@@ -32,6 +36,7 @@ __all__ = [
     "Posterior",
     "Prior",
     "Transform",
+    "cluster",
     "compare",
     "datasets",
     "evaluate",

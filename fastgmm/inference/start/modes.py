@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.data.rows import Rows
+from fastgmm.engines.engine import Engine
 from fastgmm.inference.problem import EMPTY_LOG_WEIGHT, Problem
 from fastgmm.inference.start.em import Mode, run_em, same_mode
+from fastgmm.inference.start.evidence import Evidence
 from fastgmm.inference.start.far_rows import far_rows
 from fastgmm.inference.start.refine import Refiner
 from fastgmm.inference.start.search import Search
@@ -47,21 +50,22 @@ class Start(NamedTuple):
     report: StartReport
 
 
-def _reached(search: Search, ends: list[Mode], mode: Mode) -> int:
+def starts_reaching(search: Search, ends: list[Mode], mode: Mode) -> int:
     """How many of the starts that ended at `ends` reached this mode."""
     least = search.evidence(mode) - max(1.0, _SAME_HEIGHT * len(search.rows))
     return sum(same_mode(end, mode) and search.evidence(end) >= least for end in ends)
 
 
-def _independent_starts(search: Search, problem: Problem) -> list[Mode]:
+def _independent_starts(search: Search) -> list[Mode]:
     """Where each start ended. None sees what an earlier one found."""
-    most = min(problem.sizes.most, len(search.rows))
+    sizes = search.evidence.sizes
+    most = min(sizes.most, len(search.rows))
     ends: list[Mode] = []
     repaired = False
     most_effort = search.engine.effort.total + _SEARCH_WORK
-    modes_matter = most > 1 and len(search.rows) >= _ROWS_TO_FIX_MODE * problem.sizes.least_for(1)
+    modes_matter = most > 1 and len(search.rows) >= _ROWS_TO_FIX_MODE * sizes.least_for(1)
     for turn in range(_MOST_STARTS if modes_matter else 1):
-        if not problem.sizes.fixed:
+        if not sizes.fixed:
             seeded = search.seed_any_size(most)
         elif turn % 2 and repaired:
             seeded = search.seed_from_above(min(2 * most, len(search.rows)))
@@ -70,7 +74,7 @@ def _independent_starts(search: Search, problem: Problem) -> list[Mode]:
         ends.append(search.improve(seeded))
         repaired |= ends[-1] is not seeded
 
-        agreeing = _reached(search, ends, max(ends, key=search.evidence))
+        agreeing = starts_reaching(search, ends, max(ends, key=search.evidence))
         easy = not repaired and agreeing == len(ends) > 1
         if (
             easy
@@ -82,24 +86,25 @@ def _independent_starts(search: Search, problem: Problem) -> list[Mode]:
     return ends
 
 
-def search_on_sample(problem: Problem, refiner: Refiner, rng: np.random.Generator) -> Search:
-    sizes = problem.sizes
-    features = len(refiner.sample.values)
+def search_on_sample(engine: Engine, sample: Rows, evidence: Evidence, rng: np.random.Generator) -> Search:
+    """On as much of the survey's sample as the number of components needs."""
+    sizes = evidence.sizes
+    features = len(sample.values)
     components = sizes.most if sizes.fixed else min(sizes.most, _EXPECTED_MOST)
     size = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * components, _ROWS_PER_MEAN * components * features)
-    return Search(problem.engine, refiner.sample[:size], refiner.evidence, rng)
+    return Search(engine, sample[:size], evidence, rng)
 
 
-def run_starts(search: Search, problem: Problem) -> list[Mode]:
+def run_starts(search: Search) -> list[Mode]:
     """Where each start ended. The best that the search has then seen is the first of its modes."""
-    ends = _independent_starts(search, problem)
-    if _reached(search, ends, search.modes[0]) < len(ends):
+    ends = _independent_starts(search)
+    if starts_reaching(search, ends, search.modes[0]) < len(ends):
         # Where starts disagree, each may have a part of the best mode.
         search.borrow(search.modes[0], sorted(ends, key=search.evidence, reverse=True))
     return ends
 
 
-def _finish(problem: Problem, modes: list[Mode], report: StartReport) -> Start:
+def finish_start(problem: Problem, modes: list[Mode], report: StartReport) -> Start:
     """Keep the background only if some row needs it, so that clean data gets the plain model."""
     if modes[0].far < HALF_A_ROW:
         problem.engine.drop_background()
@@ -114,8 +119,8 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
     refiner = Refiner(problem, rng)
     evidence = refiner.evidence
     effort = problem.engine.effort
-    search = search_on_sample(problem, refiner, rng)
-    ends = run_starts(search, problem)
+    search = search_on_sample(problem.engine, refiner.sample, evidence, rng)
+    ends = run_starts(search)
 
     sample_gaps = [search.evidence(search.modes[0]) - search.evidence(mode) for mode in search.modes]
     most_close = _CLOSE_MODES_IF_CHEAP if refiner.is_cheap else _CLOSE_MODES
@@ -123,7 +128,7 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
     settled = [refiner.settle(mode.parameters) for mode in search.modes[:close]]
     leader = max(range(close), key=lambda place: evidence(settled[place]))
     agreeing = max(
-        _reached(search, ends, search.modes[place])
+        starts_reaching(search, ends, search.modes[place])
         for place in range(close)
         if same_mode(settled[place], settled[leader])
     )
@@ -157,7 +162,7 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
         next_door=tuple((mode.size, evidence(mode) - evidence(best)) for mode in next_door),
         cut_short=effort.spent,
     )
-    return _finish(problem, modes, report)
+    return finish_start(problem, modes, report)
 
 
 def mode_from_init(problem: Problem, init: Parameters) -> Start:
@@ -173,7 +178,7 @@ def mode_from_init(problem: Problem, init: Parameters) -> Start:
         engine.terms = terms
         other = run_em(engine, model, reaching.parameters, _STEPS_FROM_INIT)
         mode = max(mode, other, key=lambda found: found.evidence)
-    return _finish(problem, [mode], StartReport())
+    return finish_start(problem, [mode], StartReport())
 
 
 def choose_background(problem: Problem, init: Parameters) -> StartReport:

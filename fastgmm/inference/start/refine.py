@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from fastgmm.data.rows import Rows
+from fastgmm.engines.engine import Engine
 from fastgmm.inference.optimise import Origin, find_map
-from fastgmm.inference.problem import Problem
+from fastgmm.inference.problem import Problem, chain_keys
 from fastgmm.inference.start.births import best_birth
 from fastgmm.inference.start.em import Mode, run_em
 from fastgmm.inference.start.evidence import Evidence
@@ -14,15 +15,21 @@ from fastgmm.inference.start.merges import rank_merges
 from fastgmm.inference.start.repairs import Repair, apply_repairs
 from fastgmm.inference.start.search import Search
 from fastgmm.inference.start.splits import rank_splits, split_lengthwise
-from fastgmm.kernels.parameters import Parameters
+from fastgmm.kernels.parameters import Parameters, Randomness
 
 # EM on all rows gets about this many rows' worth of steps, within these bounds.
 _EM_ROWS = 2_000_000
 _FEWEST_STEPS = 3
 _MOST_STEPS = 40
+_STEPS_FROM_AFAR = 100
 _EM_TOLERANCE = 1e-6  # A row.
+# A mode is shaken by so many sweeps of so many chains, and again while that gains more than EM leaves undone.
+_SHAKING_SWEEPS = 50
+_SHAKEN_CHAINS = 4
+_MOST_SHAKES = 3
+_NEW_MODE_GAIN = 30.0
 _SECOND_LOOK_CELLS = 1 << 21  # 16 MB.
-_MOST_BIRTHS = 8  # Each costs several passes over all rows.
+MOST_BIRTHS = 8  # Each costs several passes over all rows.
 _MERGES_TRIED = 2
 _SPLITS_TRIED = 3  # Of each kind. Each costs up to a hundred passes over all rows.
 # EM stalls within this of a mode, for each row of the merged pair. A merge that loses more has lost.
@@ -38,7 +45,7 @@ class Refiner:
         self._most = problem.sizes.most
         self._rng = rng
         self.evidence = Evidence(problem.model, problem.sizes, problem.engine.n_rows)
-        self.sample = self._engine.encoding.rows(problem.data.survey.sample.copy(), self._engine.units)
+        self.sample = problem.sample_rows()
         self._second_look_rows = max(_SECOND_LOOK_CELLS // max(4, len(self.sample.values)), len(self.sample))
         self._steps = int(np.clip(_EM_ROWS // self._engine.workload, _FEWEST_STEPS, _MOST_STEPS))
 
@@ -49,6 +56,38 @@ class Refiner:
 
     def settle(self, parameters: Parameters) -> Mode:
         return run_em(self._engine, self._model, parameters, self._steps, _EM_TOLERANCE)
+
+    def settle_from_afar(self, candidates: list[Parameters]) -> Mode:
+        """The best of a sample's modes, whose many components overlap. A larger sample leads the way.
+
+        More rows can leave such a mode shallow, beside a far better one. Chains would find that one by
+        one, so sweeps look for it first.
+        """
+        larger = self._engine.over(self._larger_sample())
+
+        def climb(parameters: Parameters) -> Mode:
+            return run_em(larger, self._model, parameters, _STEPS_FROM_AFAR, _EM_TOLERANCE)
+
+        mode = max(map(climb, candidates), key=self.evidence)
+        for _ in range(_MOST_SHAKES):
+            if larger.effort.out_of_time:
+                break
+            shaken = climb(run_em(larger, self._model, self._swept(larger, mode), _FEWEST_STEPS).parameters)
+            gain = self.evidence(shaken) - self.evidence(mode)
+            mode = shaken if gain > 0 else mode
+            if gain < _NEW_MODE_GAIN:
+                break
+        return self.settle(mode.parameters)
+
+    def _swept(self, engine: Engine, mode: Mode) -> Parameters:
+        """Where a few chains of Gibbs sweeps get to from a mode."""
+        parameters = mode.parameters.repeat(_SHAKEN_CHAINS)
+        keys = chain_keys(self._rng, _SHAKEN_CHAINS)
+        for clock in range(_SHAKING_SWEEPS):
+            randomness = Randomness(keys, clock)
+            sums = engine.draw(parameters, randomness)
+            engine.ensure_precision(self._model.draw_in_place(parameters, sums, randomness))
+        return parameters
 
     def second_look(self, mode: Mode, rivals: list[Mode]) -> Mode:
         """Clusters that overlap, or that are small and tight, may show only on a larger sample.
@@ -66,7 +105,7 @@ class Refiner:
 
     def with_rare_clusters(self, mode: Mode) -> Mode:
         """Give components to clusters that no sample held."""
-        for _ in range(_MOST_BIRTHS):
+        for _ in range(MOST_BIRTHS):
             found = self._with_birth(mode)
             if found is None:
                 break
