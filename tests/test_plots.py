@@ -65,3 +65,50 @@ def test_cells_on_a_limit_are_drawn_beyond_it(rng):
     assert heights.max() < 0.6
     assert (heights * np.diff(edges))[edges[1:] < 0].sum() == pytest.approx(0.5, abs=0.05)
     assert list(ax.lines[-1].get_xdata()) == [0, 0]
+
+
+@pytest.fixture(scope="module")
+def hidden():
+    """Three clusters that only the last two of eight columns separate, with one stray."""
+    X, labels = blobs(2000)
+    frame = pd.DataFrame(np.c_[np.random.default_rng(1).normal(size=(2000, 6)), X], columns=list("abcdefgh"))
+    frame.loc[0, "h"] = 1e4
+    return fastgmm.cluster(frame, rng=0), frame, labels
+
+
+def test_default_views_separate_the_clusters_and_leave_out_strays(hidden):
+    clusters, frame, _ = hidden
+    ax = plots.overview(clusters, frame)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("g", "h")
+    assert -6 < ax.get_ylim()[0] < -2 < 9 < ax.get_ylim()[1] < 13
+    assert sorted(text.get_text() for text in ax.texts) == clusters.names
+    corner = plots.clusters(clusters, frame)[-1, -1]
+    assert corner.get_xlabel() == "g"
+
+
+def test_the_user_may_choose_the_view(hidden):
+    clusters, frame, _ = hidden
+    assert plots.overview(clusters, frame, ["b", "a"]).get_xlabel() == "b"
+    bars = plots.overview(clusters, frame, "g").containers
+    assert [sum(bar.datavalues) for bar in bars] == pytest.approx(2000 * clusters.weights, rel=0.02)
+    with pytest.raises(ValueError, match="one or two features, not 3"):
+        plots.overview(clusters, frame, [0, 1, 2])
+
+
+def test_clusters_that_no_two_columns_separate_get_discriminant_axes(rng):
+    labels = np.arange(2000) % 4
+    X = 0.9 * rng.choice([-1, 1], (4, 18))[labels] + rng.normal(size=(2000, 18))
+    ax = plots.overview(short_run(X, 4, covariance="tied"), X)
+    assert ax.get_xlabel().startswith("discriminant: mostly")
+
+
+def test_a_heat_map_shows_each_cluster_s_means_in_the_order_of_the_tree():
+    labels = np.arange(1500) % 3
+    X = np.array([[0, 0], [40, 3], [7, 0]])[labels] + np.random.default_rng(0).normal(size=(1500, 2))
+    clusters = fastgmm.cluster(X, rng=0)
+    ax = plots.heatmap(clusters)
+    order = [int(label.get_text().split()[-1]) for label in ax.get_yticklabels()]
+    expected = (clusters.means.mean()[order] - X.mean(axis=0)) / X.std(axis=0)
+    assert ax.images[0].get_array().data == pytest.approx(expected, abs=0.02)
+    first_joined = [order[int(place)] for place in ax.lines[0].get_ydata()[1:3]]
+    assert sorted(first_joined) == sorted(clusters.predict([[0, 0], [7, 0]]))

@@ -1,7 +1,8 @@
-"""Matplotlib pictures of a posterior. Each takes axes, or makes them, and returns them."""
+"""Matplotlib pictures of a posterior or a clustering. Each takes axes, or makes them, and returns them."""
 
 from fastgmm.plots.densities import marginals
 from fastgmm.plots.draws import ppc, running_means, traces
-from fastgmm.plots.scatter import clusters
+from fastgmm.plots.profiles import heatmap
+from fastgmm.plots.scatter import clusters, overview
 
-__all__ = ["clusters", "marginals", "ppc", "running_means", "traces"]
+__all__ = ["clusters", "heatmap", "marginals", "overview", "ppc", "running_means", "traces"]

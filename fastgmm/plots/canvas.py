@@ -1,7 +1,7 @@
 """What the pictures share: axes, colours, bins and a sample of the rows."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,12 @@ _SAMPLE_CELLS = 1 << 22
 _MOST_ROWS = 1_000_000
 _WILD_SHARE = 0.001  # At each end of a column.
 _ROWS_FOR_STEP = 20_000
+
+
+class Sampled(NamedTuple):
+    """Stands for X where several pictures share one read of it."""
+
+    rows: Array  # As `sample_of` gave them.
 
 
 def grid(ax: Any, rows: int, columns: int, inches: tuple[float, float], needed: int) -> Array:
@@ -42,21 +48,32 @@ def choose_features(posterior: Posterior, features: Features, most: int) -> list
     check_posterior(posterior)
     if features is None:
         return list(range(min(most, posterior.n_features)))
-    places = {name: place for place, name in enumerate(posterior.columns or ())}
-    known: dict[Any, int] = places | {place: place for place in range(posterior.n_features)}
+    return find_features(posterior.columns, posterior.n_features, features)
+
+
+def find_features(columns: Sequence[str] | None, n_features: int, features: Features) -> list[int]:
+    """The places of columns that are given by name or by place."""
+    places = {name: place for place, name in enumerate(columns or ())}
+    known: dict[Any, int] = places | {place: place for place in range(n_features)}
     chosen = np.atleast_1d(np.array(features, object)).tolist()
     if not chosen or any(feature not in known for feature in chosen):
         raise ValueError(f"features must be among the fit's columns, by name or place, not {features!r}")
     return [known[feature] for feature in chosen]
 
 
+def escaped(name: str) -> str:
+    """Or Matplotlib would read dollar signs as mathematics."""
+    return name.replace("$", r"\$")
+
+
 def feature_name(posterior: Posterior, feature: int) -> str:
-    """Escaped, or Matplotlib would read dollar signs as mathematics."""
-    return posterior.columns[feature].replace("$", r"\$") if posterior.columns else f"x{feature}"
+    return escaped(posterior.columns[feature]) if posterior.columns else f"x{feature}"
 
 
 def sample_of(posterior: Posterior, X: Any, counts: Any) -> Array:
     """Feature-major rows: all of them, or as many as a picture can show."""
+    if isinstance(X, Sampled):
+        return X.rows
     table = posterior.predictor.table(X)
     observations = Observations(table, check_repeats(counts, table.n_rows))
     return observations.sample(min(_MOST_ROWS, _SAMPLE_CELLS // table.n_features), np.random.default_rng(0))

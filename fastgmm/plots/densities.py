@@ -17,9 +17,10 @@ from fastgmm.plots.canvas import (
     mark_limits,
     sample_of,
 )
+from fastgmm.posterior.clustering import Clustering, combine
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
-from fastgmm.posterior.posterior import Posterior
+from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 MOST_FEATURES = 12
 ACROSS = 3
@@ -36,8 +37,11 @@ def _densities(posterior: Posterior, draws: Draws, feature: int, edges: Array) -
     return some.weights[..., None] * masses / np.diff(edges)
 
 
-def draw_marginal(ax: Any, posterior: Posterior, feature: int, rows: Array | None, prob: float) -> None:
+def draw_marginal(
+    ax: Any, fit: Posterior | Clustering, feature: int, rows: Array | None, prob: float
+) -> None:
     """`rows`, if given, have been through `beyond_limits`."""
+    posterior = posterior_behind(fit)
     if rows is None:
         simulated, _ = posterior.sample(5000, rng=0)
         column = beyond_limits(posterior, sample_of(posterior, simulated, None))[feature]
@@ -51,6 +55,8 @@ def draw_marginal(ax: Any, posterior: Posterior, feature: int, rows: Array | Non
         middles, *total.interval(prob), color="0.3", alpha=0.35, linewidth=0, label=f"{prob:.0%} band"
     )
     parts = _densities(posterior, posterior.aligned, feature, edges).mean(axis=0)
+    if isinstance(fit, Clustering):
+        parts = combine(fit.groups, parts)
     for part, colour in zip(parts, colours(len(parts)), strict=True):
         ax.plot(middles, part, color=colour, linewidth=1)
     ax.plot(middles, total.mean(), color="black", linewidth=1.2, label="posterior mean")
@@ -63,7 +69,7 @@ def draw_marginal(ax: Any, posterior: Posterior, feature: int, rows: Array | Non
 
 
 def marginals(
-    posterior: Posterior,
+    posterior: Posterior | Clustering,
     X: Any = None,
     features: Features = None,
     *,
@@ -75,8 +81,8 @@ def marginals(
 
     Parameters
     ----------
-    posterior : Posterior
-        The fit.
+    posterior : Posterior or Clustering
+        The fit. Of a clustering, each coloured line is a cluster.
     X : array-like, table or path, optional
         Rows in your own units. Without them there is no histogram.
     features : int, str or sequence of them, optional
@@ -99,11 +105,13 @@ def marginals(
     >>> len(fastgmm.plots.marginals(fastgmm.sample(X, 2, rng=0), X))
     2
     """
+    fit = posterior
+    posterior = posterior_behind(fit)
     chosen = choose_features(posterior, features, MOST_FEATURES)
     rows = None if X is None else beyond_limits(posterior, sample_of(posterior, X, counts))
     axes = grid(ax, math.ceil(len(chosen) / ACROSS), min(ACROSS, len(chosen)), (4, 2.7), len(chosen))
     for panel, feature in zip(axes, chosen, strict=False):
-        draw_marginal(panel, posterior, feature, rows, prob)
+        draw_marginal(panel, fit, feature, rows, prob)
     for panel in axes[len(chosen) :]:
         panel.set_axis_off()
     axes[0].set_ylabel("density")

@@ -9,16 +9,23 @@ from fastgmm.criticism.replicates import Check
 from fastgmm.errors import check_choice
 from fastgmm.kernels.layout import Array
 from fastgmm.plots.canvas import choose_features, colours, feature_name, grid
+from fastgmm.posterior.clustering import Clustering
 from fastgmm.posterior.empirical import Empirical
-from fastgmm.posterior.posterior import Posterior, check_posterior
+from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 _PARAMETERS = ("weights", "means", "variances", "log_likelihood", "n_components", "n_clusters")
 _MOST_POINTS = 2000  # Per line.
 
 
-def _series(posterior: Posterior, parameter: str, feature: int | str) -> tuple[Array, str]:
+def _series(fit: Posterior | Clustering, parameter: str, feature: int | str) -> tuple[Array, str]:
     """Draws shaped (chain, draw, line), and their name."""
-    trace = check_posterior(posterior).aligned
+    posterior = posterior_behind(fit)
+    if isinstance(fit, Clustering) and parameter in ("weights", "means", "variances"):
+        if check_choice("parameter", parameter, ["weights", "means"]) == "weights":
+            return fit.proportions.draws, "proportions"
+        (place,) = choose_features(posterior, [feature], 1)
+        return fit.fitted_means.draws[..., place], f"means of {feature_name(posterior, place)}"
+    trace = posterior.aligned
     whole = posterior.whole
     if check_choice("parameter", parameter, _PARAMETERS) in ("means", "variances"):
         (place,) = choose_features(posterior, [feature], 1)
@@ -30,7 +37,7 @@ def _series(posterior: Posterior, parameter: str, feature: int | str) -> tuple[A
     return values[..., None], parameter
 
 
-def _draw_lines(posterior: Posterior, series: Array, name: str, ax: Any) -> Any:
+def _draw_lines(posterior: Posterior | Clustering, series: Array, name: str, ax: Any) -> Any:
     panel = grid(ax, 1, 1, (6, 3), 1)[0]
     chains, length, lines = series.shape
     places = np.arange(0, length, math.ceil(length / _MOST_POINTS))
@@ -44,14 +51,14 @@ def _draw_lines(posterior: Posterior, series: Array, name: str, ax: Any) -> Any:
 
 
 def traces(
-    posterior: Posterior, parameter: str = "weights", feature: int | str = 0, *, ax: Any = None
+    posterior: Posterior | Clustering, parameter: str = "weights", feature: int | str = 0, *, ax: Any = None
 ) -> Any:
     """Draw a line for each chain and filled component, coloured by component, or else by chain.
 
     Parameters
     ----------
-    posterior : Posterior
-        The fit.
+    posterior : Posterior or Clustering
+        The fit. Of a clustering, "weights" and "means" are the clusters'.
     parameter : str, default "weights"
         Or "means", "variances", "log_likelihood", "n_components" or "n_clusters".
     feature : int or str, default 0
@@ -74,14 +81,14 @@ def traces(
 
 
 def running_means(
-    posterior: Posterior, parameter: str = "weights", feature: int | str = 0, *, ax: Any = None
+    posterior: Posterior | Clustering, parameter: str = "weights", feature: int | str = 0, *, ax: Any = None
 ) -> Any:
     """Draw what `traces` does, with each chain's mean so far in place of its draws.
 
     Parameters
     ----------
-    posterior : Posterior
-        The fit.
+    posterior : Posterior or Clustering
+        The fit. Of a clustering, "weights" and "means" are the clusters'.
     parameter : str, default "weights"
         Or "means", "variances", "log_likelihood", "n_components" or "n_clusters".
     feature : int or str, default 0

@@ -1,0 +1,123 @@
+"""Chooses what a picture of rows shows: the axes that separate the clusters, and their limits."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+
+from fastgmm.data.table import ArrayTable
+from fastgmm.kernels.layout import Array
+from fastgmm.plots.canvas import beyond_limits
+from fastgmm.posterior.clustering import Clustering, combine
+
+_DRAWS = 8  # Enough to colour a row.
+_ROWS_EACH = 2000  # Of each cluster, to judge a view by.
+_FEWEST_ROWS = 5
+_CLUSTERS_JUDGED = 30  # The heaviest.
+_CANDIDATES = 10  # Columns, of which every pair is tried.
+# Named columns are easier to read, so discriminant axes must leave under this share of their overlap.
+_LESS_OVERLAP = 0.8
+_SDS_PER_IQR = 1 / 1.349
+_REACH = 3.0  # The limits lie so many sds from each cluster's median.
+_DIFFUSE = 2.0  # A cluster this many times as wide as all the rows together has no say in them.
+_RIDGE = 1e-6
+
+
+class Labelled(NamedTuple):
+    """Feature-major rows as they are drawn, and the cluster of each."""
+
+    rows: Array
+    labels: Array
+
+    @classmethod
+    def of(cls, clustering: Clustering, rows: Array) -> "Labelled":
+        posterior = clustering.posterior
+        labels = posterior.predictor.membership_scorer(_DRAWS).collect(
+            ArrayTable(rows.T),
+            lambda scores: combine(clustering.groups, scores.memberships).argmax(axis=0),
+            memberships=True,
+        )
+        return cls(beyond_limits(posterior, rows), labels)
+
+
+def _centre_and_spread(rows: Array) -> tuple[Array, Array]:
+    """Of each line, unmoved by its tails."""
+    low, middle, high = np.quantile(rows, [0.25, 0.5, 0.75], axis=-1)
+    return middle, np.where(high > low, (high - low) * _SDS_PER_IQR, rows.std(axis=-1))
+
+
+class Separation:
+    """Judges views by how much Gaussians like the clusters' cores would overlap in them."""
+
+    def __init__(self, labelled: Labelled) -> None:
+        rows, labels = labelled
+        column_means = np.nansum(rows, axis=1) / np.maximum(np.isfinite(rows).sum(axis=1), 1)
+        self._cores = []
+        for label in np.flatnonzero(np.bincount(labels) >= _FEWEST_ROWS)[:_CLUSTERS_JUDGED]:
+            own = rows[:, np.flatnonzero(labels == label)[:_ROWS_EACH]]
+            own = np.where(np.isnan(own), column_means[:, None], own)
+            centre, spread = _centre_and_spread(own)
+            reach = _REACH * spread
+            self._cores.append(own.clip((centre - reach)[:, None], (centre + reach)[:, None]))
+        self._n_features = len(rows)
+
+    def overlap(self, axes: Array) -> float:
+        """The mean Bhattacharyya coefficient of pairs of clusters, along the lines of `axes`."""
+        if len(self._cores) < 2:
+            return 0.0
+        views = [axes @ core for core in self._cores]
+        means = np.array([view.mean(axis=1) for view in views])
+        covariances = np.array([np.atleast_2d(np.cov(view)) for view in views])
+        covariances += np.diag(_RIDGE * np.hstack(views).var(axis=1) + 1e-100)
+        first, second = np.triu_indices(len(views), 1)
+        pooled = (covariances[first] + covariances[second]) / 2
+        gaps = (means[first] - means[second])[..., None]
+        log_volumes = np.linalg.slogdet(covariances)[1]
+        by_place = (gaps * np.linalg.solve(pooled, gaps)).sum((1, 2)) / 8
+        by_shape = np.linalg.slogdet(pooled)[1] / 2 - (log_volumes[first] + log_volumes[second]) / 4
+        return float(np.exp(-by_place - by_shape).mean())
+
+    def overlap_in(self, features: list[int]) -> float:
+        return self.overlap(np.array([np.arange(self._n_features) == feature for feature in features], float))
+
+    def _candidates(self, count: int) -> list[int]:
+        return sorted(range(self._n_features), key=lambda feature: self.overlap_in([feature]))[:count]
+
+    def best_columns(self, count: int) -> list[int]:
+        """In their own order. Each in turn is the one that most lessens the overlap that is left."""
+        if self._n_features <= count:
+            return list(range(self._n_features))
+        candidates = self._candidates(max(_CANDIDATES, 2 * count))
+        pairs = [list(pair) for pair in itertools.combinations(candidates[:_CANDIDATES], 2)]
+        chosen = min(pairs, key=self.overlap_in)
+        while len(chosen) < count:
+            others = [feature for feature in candidates if feature not in chosen]
+            chosen.append(min(others, key=lambda feature: self.overlap_in([*chosen, feature])))
+        return sorted(chosen)
+
+    def better_axes(self, columns: list[int]) -> Array | None:
+        """Fisher's first two discriminant axes, if they are much better than these two columns."""
+        if len(self._cores) < 3 or self._n_features < 3:
+            return None
+        between = np.cov([core.mean(axis=1) for core in self._cores], rowvar=False)
+        within = np.mean([np.cov(core) for core in self._cores], axis=0)
+        within += np.diag(_RIDGE * np.diag(within + between) + 1e-100)
+        axes = eigh(between, within)[1][:, ::-1][:, :2].T
+        return axes if self.overlap(axes) < _LESS_OVERLAP * self.overlap_in(columns) else None
+
+
+def limits(column: Array, labels: Array) -> tuple[float, float]:
+    """Those that hold the body of every cluster, whatever the strays do."""
+    seen = ~np.isnan(column)
+    column = column[seen]
+    labels = labels[seen]
+    if not len(column):
+        return -np.inf, np.inf
+    _, overall_spread = _centre_and_spread(column)
+    bodies = [_centre_and_spread(column[labels == label]) for label in np.unique(labels)]
+    narrowest = min(spread for _, spread in bodies)
+    centres, spreads = np.transpose(
+        [body for body in bodies if body[1] <= max(_DIFFUSE * overall_spread, narrowest)]
+    )
+    return float((centres - _REACH * spreads).min()), float((centres + _REACH * spreads).max())
