@@ -11,15 +11,23 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastgmm
-from fastgmm.sklearn import GaussianMixture
+from fastgmm.sklearn import GaussianMixture, MixtureClustering
 from tests.support import blobs
 
 X, LABELS = blobs(6000)
 MEANS = [[4, 7], [0, 0], [8, 0]]
 
 
+def expected_failures(estimator):
+    reason = "counts and repeats have one posterior, but give different draws"
+    is_clusterer = isinstance(estimator, MixtureClustering)
+    return {"check_sample_weight_equivalence_on_dense_data": reason} if is_clusterer else {}
+
+
 @pytest.mark.filterwarnings("ignore::fastgmm.ConvergenceWarning", "ignore::fastgmm.DataWarning")
-@parametrize_with_checks([GaussianMixture()])
+@parametrize_with_checks(
+    [GaussianMixture(), MixtureClustering(draws=10)], expected_failed_checks=expected_failures
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -91,3 +99,13 @@ def test_attributes_set_by_hand_are_honoured():
     assert model.predict(model.means_).tolist() == bare.predict(model.means_).tolist() == [0, 1, 2]
     with pytest.raises(TypeError, match="posterior_"):
         fastgmm.evaluate(model, X)
+
+
+def test_the_clusterer_is_cluster_with_scikit_learn_s_names():
+    frame = pd.DataFrame(X[:600], columns=["a", "b"])
+    model = MixtureClustering(2, random_state=0)
+    clusters = fastgmm.cluster(frame, 2, rng=0)
+    assert_array_equal(model.fit_predict(frame), clusters.predict(frame))
+    assert_array_equal(model.cluster_centers_, clusters.means.mean())
+    assert (model.n_clusters_, model.converged_, model.clustering_.columns) == (2, True, ("a", "b"))
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(frame), clusters.predict_proba(frame))

@@ -8,10 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
+from sklearn.base import DensityMixin
+from sklearn.utils.validation import check_is_fitted
 
 from fastgmm.data.observations import check_repeats
-from fastgmm.data.table import ArrayTable, filled
-from fastgmm.errors import check_count, finite_array, import_extra
+from fastgmm.data.table import ArrayTable
+from fastgmm.errors import check_count, finite_array
 from fastgmm.inference.sample import sample
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
@@ -20,11 +22,7 @@ from fastgmm.model.family import Family
 from fastgmm.model.mixture import Mixture, values_of
 from fastgmm.model.prior import Prior
 from fastgmm.posterior.posterior import Posterior
-
-import_extra("sklearn", "sklearn")
-
-from sklearn.base import BaseEstimator, DensityMixin  # noqa: E402
-from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data  # noqa: E402
+from fastgmm.sklearn.base import Estimator
 
 
 def _shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array:
@@ -45,7 +43,7 @@ def _blocks_about(means: Array, X: Array, family: Family) -> Array:
     return blocks
 
 
-class GaussianMixture(DensityMixin, BaseEstimator):
+class GaussianMixture(DensityMixin, Estimator):
     """A stand-in for scikit-learn's `GaussianMixture`, with a posterior behind it.
 
     Parameters
@@ -89,6 +87,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
     >>> model.weights_.round(1).tolist()
     [0.6, 0.4]
     """
+
+    __module__ = "fastgmm.sklearn"  # Pickles name it by its public path, so that this file can move.
 
     def __init__(
         self,
@@ -156,24 +156,6 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             return self.prior
         floor = np.maximum(self.reg_covar, 0 if prior.variance_floor is None else prior.variance_floor)
         return dataclasses.replace(prior, variance_floor=floor)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def _rows(self, X: Any, reset: bool = False) -> Array:
-        if not reset:
-            check_is_fitted(self)
-        X = filled(X) if isinstance(X, np.ndarray) else X
-        return validate_data(
-            self, X, reset=reset, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan"
-        )
-
-    def _seed(self) -> Any:
-        if isinstance(self.random_state, numbers.Integral | np.random.Generator):
-            return self.random_state
-        return check_random_state(self.random_state).randint(2**31 - 1)
 
     def _start(self, X: Array, family: Family) -> Mixture | None:
         if self.warm_start and hasattr(self, "posterior_"):
