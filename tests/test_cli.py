@@ -12,11 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import adjusted_rand_score
 
 import fastgmm
 from fastgmm.cli.main import main
 from fastgmm.inference.sampler import Sampler
-from tests.support import blobs
+from tests.support import blobs, misshapen, wide_rows
 
 X = np.round(blobs(120)[0] + 20, 2)
 HEADER, LINES = "name,a,b", [f"row {n},{a},{b}" for n, (a, b) in enumerate(X)]
@@ -112,10 +113,13 @@ def test_every_format_gives_the_same_result(fit, means):
         (CLEAN, ["--counts", "a"], "row 1, column 'a'"),
         ("a\n1\n-3\n", ["--transform", "log1p"], "row 2, column 'a' is -3"),
         (CLEAN, ["--out", "in.csv/sub"], "cannot make the folder"),
+        (CLEAN, ["--out", "out", "--show", "a,c"], "--show names 'c'"),
+        (CLEAN, ["--clusters", 2, "--merge", 2], "pass one"),
+        (CLEAN, ["--clusters", 4], "only 3 components"),
         ("", [], "no rows"),
         (None, [], "no such file"),
     ],
-    ids=range(18),
+    ids=range(21),
 )
 def test_an_error_is_one_line_that_names_the_cause(fit, content, options, message):
     assert message in fit(content, *options, fails=True)
@@ -130,8 +134,9 @@ def test_from_a_file_to_labelled_rows_and_a_report(fit, run, tmp_path):
     fit(frame.to_csv(index=False), "--out", "out")
     with open("out/rows.csv", newline="") as file:
         header, *rows = csv.reader(file)
-    keys, texts, _, _, clusters, probabilities = zip(*rows, strict=True)
-    assert header == [*frame, "cluster_2", "probability"]
+    keys, texts, _, _, clusters, probabilities, unobserved = zip(*rows, strict=True)
+    assert header == [*frame, "cluster_2", "probability", "nothing_observed"]
+    assert [row for row, mark in enumerate(unobserved) if mark == "true"] == [5]
     assert list(map(int, keys)) == frame["key"].tolist()
     assert list(texts) == ["'" * (note[:1] in ("=", "@")) + note for note in notes]
     shares = fastgmm.load("out/posterior.npz").predict_proba(frame)
@@ -140,7 +145,7 @@ def test_from_a_file_to_labelled_rows_and_a_report(fit, run, tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert "<b>" not in page
     assert "&lt;b&gt;" in page
-    assert page.count("src=") == page.count('src="data:image/png') == 3
+    assert page.count("src=") == page.count('src="data:image/png') == 5
 
     before = (tmp_path / "out/rows.csv").read_text()
     assert "--overwrite" in fit(None, "--out", "out", fails=True)
@@ -192,7 +197,7 @@ def test_k_is_optional_and_rows_may_be_counted(run):
     pd.DataFrame({"a": distinct[:, 0], "n": counts, "b": distinct[:, 1]}).to_csv("in.csv", index=False)
     out = run("fit", "in.csv", "--counts", "n", "--seed", 0)
     assert "Using: a, b" in out
-    assert "Mixture of 3 (full covariance)" in out
+    assert "3 clusters, from 3 components (full covariance)" in out
     assert "(3,000 with repeats)" in out
 
 
@@ -227,3 +232,36 @@ def test_a_long_command_writes_lines_where_there_is_no_terminal(run, tmp_path, c
     assert json.loads(out)["rows"] == 3000
     assert re.search(r"^fastgmm: \d+ s: sampling, [\d,]+ of 1,000 draws$", err, re.MULTILINE)
     assert "\r" not in err
+
+
+def test_without_k_it_finds_clusters_and_predict_repeats_them(run, tmp_path):
+    frame = pd.DataFrame(misshapen("lognormal", 1500)[0], columns=["a", "b"])
+    frame.to_csv("in.csv", index=False)
+    result = json.loads(run("fit", "in.csv", "--seed", 0, "--json", "--probabilities", "--out", "out"))
+    clusters = fastgmm.load("out")
+    assert_array_equal(clusters.means.draws, fastgmm.cluster("in.csv", rng=0).means.draws)
+    assert (result["n_clusters"], result["merged"]) == ({"3": 1.0}, clusters.groups)
+    assert_allclose(result["means"], clusters.means.mean())
+    labels = clusters.predict(frame)
+    assert_allclose(result["covariances"], [frame[labels == k].cov() for k in range(3)], rtol=0.2, atol=0.2)
+
+    rows = pd.read_csv("out/rows.csv")
+    expected = clusters.rows_frame(frame).drop(columns="nothing_observed")
+    assert list(rows) == [*frame, *expected]
+    assert_allclose(rows[list(expected)], expected, atol=1e-5)
+    assert run("predict", "out", "in.csv", "--probabilities") == (tmp_path / "out/rows.csv").read_text()
+    recut = pd.read_csv(io.StringIO(run("predict", "out", "in.csv", "--clusters", 2)))
+    assert_array_equal(recut["cluster"], clusters.cut(2).predict(frame))
+    assert "Using: a, b\n" in run("fit", "out/rows.csv", "-k", 1)
+    page = (tmp_path / "out/report.html").read_text()
+    assert re.findall("<h2>(.*?)</h2>", page)[:3] == ["Clusters", "Profiles", "Overview"]
+
+
+def test_clusters_may_be_numbered_and_wide_rows_need_no_option(run):
+    frame, labels, _ = wide_rows()
+    frame.to_csv("in.csv", index=False)
+    out = run("fit", "in.csv", "--clusters", 2, "--seed", 0, "--out", "out", "--show", "c3,c9")
+    assert "2 clusters, from 3 components (tied covariance)" in out
+    assert "reduced to 20 principal components" in out
+    rows = pd.read_csv(io.StringIO(run("predict", "out", "in.csv", "--clusters", 3)))
+    assert adjusted_rand_score(labels, rows["cluster"]) > 0.99

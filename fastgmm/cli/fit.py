@@ -4,50 +4,27 @@ import argparse
 import contextlib
 import json
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 import fastgmm
 from fastgmm.cli.cluster import connect, on_cluster
 from fastgmm.cli.reading import describe_input, open_input, refuse_to_overwrite, unused_path
-from fastgmm.cli.rows import write_rows
+from fastgmm.cli.result import as_json, merged_as_asked
+from fastgmm.cli.rows import Labeller, write_rows
 from fastgmm.data.table import Table
 from fastgmm.data.transform import Transform
 from fastgmm.errors import import_extra
 from fastgmm.inference.progress import Progress
-from fastgmm.io.columns import Choice, choose_columns
+from fastgmm.io.columns import choose_columns
 from fastgmm.io.features import Reader, read_counts, read_features
 from fastgmm.io.formats import blaming
 from fastgmm.io.source import Source
 from fastgmm.io.writing import check_writable, replacing
 from fastgmm.kernels.layout import Array
-from fastgmm.posterior.merging import Merged
-from fastgmm.posterior.notes import chains_crossed
-
-
-def merged_as_asked(posterior: fastgmm.Posterior, merge: int | None) -> Merged | None:
-    """0 leaves the number of clusters open."""
-    return None if merge is None else posterior.merge(min(merge, posterior.aligned.weights.shape[2]) or None)
-
-
-def _as_json(posterior: fastgmm.Posterior, choice: Choice, merged: Merged | None) -> dict[str, Any]:
-    sizes, draws = np.unique(posterior.n_clusters.draws, return_counts=True)
-    return {
-        "rows": choice.rows,
-        "columns": choice.names,
-        "left_out": choice.left_out,
-        "missing": posterior.run.missing,
-        "covariance": posterior.covariance,
-        "n_clusters": dict(zip(sizes.tolist(), (draws / draws.sum()).tolist(), strict=True)),
-        "n_clusters_are_probabilities": not posterior.run.fixed_k and chains_crossed(posterior.whole),
-        "weights": posterior.weights.mean().tolist(),
-        "means": posterior.means.mean().tolist(),
-        "covariances": posterior.covariances.mean().tolist(),
-        "merged": merged and merged.groups,
-        "converged": posterior.converged,
-    }
+from fastgmm.posterior.clustering import Clustering
+from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 
 def _prepare_outputs(options: argparse.Namespace, source: Source) -> list[Path]:
@@ -73,14 +50,14 @@ def _prepare_outputs(options: argparse.Namespace, source: Source) -> list[Path]:
     return paths
 
 
-def _sample(
+def _fit(
     options: argparse.Namespace,
     table: Table,
     reader: Reader,
     counts: Array | None,
     width: int,
     progress: Progress,
-) -> fastgmm.Posterior:
+) -> Clustering | Posterior:
     with connect(options.scheduler) if options.scheduler else contextlib.nullcontext():
         if options.scheduler:
             table = on_cluster(table, None if options.drop_rows else options.file, reader)
@@ -89,28 +66,22 @@ def _sample(
             "width": width,
             "merge": options.merge,
         }
-        same = (
-            "covariance",
-            "method",
-            "draws",
-            "chains",
-            "threads",
-            "checkpoint",
-            "ties",
-            "outliers",
-            "timeout",
-        )
+        same = ("method", "draws", "chains", "threads", "checkpoint", "ties", "outliers", "timeout")
+        shared: dict[str, Any] = {name: getattr(options, name) for name in same} | {
+            "counts": counts,
+            "transform": Transform(
+                options.transform, options.cofactor or Transform.cofactor, options.missing
+            ),
+            "rng": options.seed,
+            "progress": None if sys.stderr.isatty() else progress,
+        }
+        if options.covariance:
+            shared["covariance"] = options.covariance
         try:
-            return fastgmm.sample(
-                table,
-                options.k,
-                counts=counts,
-                transform=Transform(
-                    options.transform, options.cofactor or Transform.cofactor, options.missing
-                ),
-                rng=options.seed,
-                progress=None if sys.stderr.isatty() else progress,  # type: ignore[arg-type]
-                **{name: getattr(options, name) for name in same},
+            if options.k is not None and options.clusters is None:
+                return fastgmm.sample(table, options.k, **shared)
+            return fastgmm.cluster(
+                table, options.clusters or options.merge or None, n_components=options.k, **shared
             )
         except fastgmm.Interrupted as stop:
             if options.checkpoint:
@@ -122,11 +93,33 @@ def _sample(
             raise KeyboardInterrupt(f"the draws so far are in {path}") from None
 
 
+def _shown_columns(wanted: list[str], names: list[str]) -> list[str]:
+    """From each use of --show: a name, or several with commas between."""
+    shown = [name for text in wanted for name in ([text] if text in names else text.split(","))]
+    for name in shown:
+        if name not in names:
+            raise ValueError(f"--show names {name!r}, which is not among the features")
+    return shown
+
+
+def _places(shown: list[str] | None, names: list[str], fit: Clustering | Posterior) -> list[int] | None:
+    if shown and posterior_behind(fit).run.encoding.projection is not None:
+        warnings.warn("--show is ignored: the pictures are of principal components", stacklevel=1)
+        return None
+    return [names.index(name) for name in shown] if shown else None
+
+
 def run(options: argparse.Namespace, progress: Progress) -> None:
     if options.cofactor and options.transform != "arcsinh":
         raise ValueError("--cofactor needs --transform arcsinh")
     if options.format and not options.out:
         raise ValueError("--format needs --out")
+    if options.show and not options.out:
+        raise ValueError("--show needs --out")
+    if options.probabilities and not options.out:
+        raise ValueError("--probabilities needs --out")
+    if options.clusters and options.merge is not None:
+        raise ValueError("--clusters and --merge both give the number of clusters; pass one")
     with blaming(options.file):
         source = open_input(options)
     paths = _prepare_outputs(options, source) if options.out else []
@@ -138,15 +131,16 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
         reader = Reader(choice, source.decimal)
         table = read_features(source, reader)
         counts = read_counts(source, options.counts) if options.counts else None
+        shown = options.show and _shown_columns(options.show, choice.names)
     about = describe_input(source, choice)
     aside = sys.stderr if options.json else sys.stdout
     print(*about, sep="\n", file=aside, flush=True)
 
-    posterior = _sample(options, table, reader, counts, len(source.names), progress)
+    fit = _fit(options, table, reader, counts, len(source.names), progress)
     progress.stage("writing")
-    merged = merged_as_asked(posterior, options.merge)
+    merged = merged_as_asked(fit, options.merge)
     merges = []
-    if merged:
+    if isinstance(merged, Clustering) and not isinstance(fit, Clustering):
         merges = [
             f"Cluster {cluster} (weight {weight:.4g}): components {', '.join(map(str, group))}"
             for cluster, (group, weight) in enumerate(zip(merged.groups, merged.weights, strict=True))
@@ -157,15 +151,16 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
 
         # The three replace earlier files together. With none to match, the posterior need not wait.
         with contextlib.ExitStack() as files:
-            posterior.save(files.enter_context(replacing(paths[0])) if paths[0].exists() else paths[0])
-            write_rows(
-                source, reader, posterior, merged, paths[1].suffix, files.enter_context(replacing(paths[1]))
+            fit.save(files.enter_context(replacing(paths[0])) if paths[0].exists() else paths[0])
+            labeller = Labeller.for_table(merged, table, options.merge is not None, options.probabilities)
+            write_rows(source, reader, labeller, paths[1].suffix, files.enter_context(replacing(paths[1])))
+            page = report(
+                options.file.name, about, merged, table, counts, _places(shown, choice.names, merged)
             )
-            page = report(options.file.name, about + merges, posterior, table, counts)
             files.enter_context(replacing(paths[2])).write(page.encode(errors="replace"))
     if options.json:
-        print(json.dumps(_as_json(posterior, choice, merged)))
+        print(json.dumps(as_json(fit, merged, choice)))
     else:
-        print("", posterior.summary(), *([""] if merges else []), *merges, sep="\n")
+        print("", fit.summary(), *([""] if merges else []), *merges, sep="\n")
     if paths:
         print(f"\nWrote {', '.join(map(str, paths))}", file=aside)

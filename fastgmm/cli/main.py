@@ -48,6 +48,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def clusters(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
 def components(text: str) -> int | range | str:
     if text == "auto":
         return text
@@ -77,13 +83,19 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--clusters", type=clusters, metavar="N", help="how many clusters to make")
+    parser.add_argument(
+        "--probabilities",
+        action="store_true",
+        help="add every cluster's probability and the log density to the rows",
+    )
     parser.add_argument(
         "--merge",
         type=count,
         nargs="?",
         const=0,
         metavar="N",
-        help="merge components that overlap, into N clusters if given",
+        help="group the components of -k into clusters, N of them if given",
     )
     parser.add_argument("--overwrite", action="store_true", help="replace files that exist")
     parser.add_argument("--threads", type=int, help="default: all cores")
@@ -100,8 +112,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "-k",
         type=components,
-        default="auto",
-        help="how many components: 8, a range such as 2-20, or auto (default)",
+        help="fit a plain mixture of so many components: 8, a range such as 2-20, or auto",
     )
     add("--columns", action="append", metavar="A,B", help="the features (default: every column of numbers)")
     add("--exclude", action="append", metavar="A,B", default=[], help="columns that are not features")
@@ -119,7 +130,7 @@ def _parser() -> argparse.ArgumentParser:
     off: dict[str, Any] = {"action": "store_false", "default": "auto"}
     add("--no-ties", dest="ties", help="fit repeated values as the exact numbers that they are", **off)
     add("--no-outliers", dest="outliers", help="give every row to a component, however far it lies", **off)
-    add("--covariance", choices=list(COMPONENT_TYPES), default="full")
+    add("--covariance", choices=list(COMPONENT_TYPES), help="default: chosen from the rows; with -k, full")
     add("--method", choices=["auto", *MOVES], default="auto")
     add("--draws", type=int, help="kept per chain (default: run until converged)")
     add("--timeout", type=positive, metavar="SECONDS", help="then stop sampling, and report the draws so far")
@@ -129,6 +140,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--checkpoint", type=Path, metavar="FILE", help="save as it goes; the same command resumes")
     add("--scheduler", metavar="ADDRESS", help="run on the Dask cluster whose scheduler is there")
     add("--out", type=Path, metavar="DIR", help="write the posterior, the labelled rows and a report there")
+    add("--show", action="append", metavar="A,B", help="the columns that the report draws the rows in")
     add(
         "--format",
         choices=["csv", "parquet"],

@@ -5,9 +5,9 @@ import contextlib
 import sys
 
 import fastgmm
-from fastgmm.cli.fit import merged_as_asked
 from fastgmm.cli.reading import describe_input, open_input, refuse_to_overwrite
-from fastgmm.cli.rows import write_rows
+from fastgmm.cli.result import merged_as_asked
+from fastgmm.cli.rows import Labeller, write_rows
 from fastgmm.inference.progress import Progress
 from fastgmm.io.columns import Choice, choose_columns
 from fastgmm.io.features import FileTable, Reader
@@ -15,21 +15,23 @@ from fastgmm.io.formats import blaming
 from fastgmm.io.source import Source
 from fastgmm.io.writing import check_writable, replacing
 from fastgmm.posterior.notes import preparation_notes
+from fastgmm.posterior.posterior import posterior_behind
 
 
 def _choose(options: argparse.Namespace, source: Source, posterior: fastgmm.Posterior) -> Choice:
     """By name if both files have names, else by the places that the fit used, else all that hold numbers."""
     remembered = posterior.run.preparation
+    columns, n_features = posterior.run.encoding.given_columns(posterior.n_features)
     wanted = options.columns
-    if not wanted and posterior.columns and source.named:
-        wanted = list(posterior.columns)
+    if not wanted and columns and source.named:
+        wanted = list(columns)
     elif not wanted and remembered.get("width") == len(source.names):
         wanted = [source.labels[place] for place in remembered["places"]]
     choice = choose_columns(source, wanted, [], not options.keep_last_row)
-    if len(choice.names) != posterior.n_features:
+    if len(choice.names) != n_features:
         raise ValueError(
             f"found {len(choice.names)} columns ({', '.join(choice.names):.200}), but the model has "
-            f"{posterior.n_features}; name them with --columns, in the order of the fit"
+            f"{n_features}; name them with --columns, in the order of the fit"
         )
     return choice
 
@@ -37,7 +39,8 @@ def _choose(options: argparse.Namespace, source: Source, posterior: fastgmm.Post
 def run(options: argparse.Namespace, progress: Progress) -> None:
     path = options.posterior
     out = options.out
-    posterior = fastgmm.load(path, threads=options.threads)
+    fit = fastgmm.load(path, threads=options.threads)
+    posterior = posterior_behind(fit)
     if not posterior.run.complete:
         print(f"fastgmm: warning: {path} is of a run that was cut short", file=sys.stderr)
     remembered = posterior.run.preparation
@@ -56,9 +59,12 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
     print(
         *describe_input(source, reader.choice), *preparation_notes(posterior.run), sep="\n", file=sys.stderr
     )
+    merge = remembered.get("merge") if options.merge is None else options.merge
+    merged = merged_as_asked(fit, options.clusters or merge)
+    table = FileTable(source, reader)
     with blaming(options.file):
-        posterior.predictor.check_fit(posterior.predictor.table(FileTable(source, reader)))
-    merged = merged_as_asked(posterior, remembered.get("merge") if options.merge is None else options.merge)
+        posterior.predictor.check_fit(posterior.predictor.table(table))
+        labeller = Labeller.for_table(merged, table, merge is not None, options.probabilities)
     progress.stage("labelling")
     with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as file:
-        write_rows(source, reader, posterior, merged, suffix, file)
+        write_rows(source, reader, labeller, suffix, file)

@@ -9,23 +9,29 @@ from html import escape
 from typing import Any
 
 from fastgmm import plots
-from fastgmm.data.table import ArrayTable, Table
-from fastgmm.data.transform import untransformed
+from fastgmm.data.table import Table
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 from fastgmm.plots import densities, scatter
-from fastgmm.plots.canvas import colours, limits_of, sample_of
-from fastgmm.posterior import summary
-from fastgmm.posterior.posterior import Posterior
+from fastgmm.plots.canvas import Sampled, colours, limits_of, sample_of
+from fastgmm.posterior import cluster_tables, summary
+from fastgmm.posterior.clustering import Clustering
+from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+body { font: 15px/1.4 system-ui, sans-serif; max-width: 80rem; margin: 1rem auto; padding: 0 1rem }
+h1 { font-size: 1.4rem; margin: 0 } h2 { font-size: 1.1rem; margin: .9rem 0 .2rem }
 p { margin: .3rem 0 } h1, p { overflow-wrap: anywhere } img { max-width: 100% } .wide { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #ddd }
-.good, .bad { padding: .4rem .7rem; border-radius: .3rem }
+th, td { padding: .1rem .6rem; text-align: right; border-bottom: 1px solid #ddd; white-space: nowrap }
+.good, .bad { padding: .3rem .7rem; border-radius: .3rem }
 .good { background: #e2f3e5 } .bad { background: #fde3e0 }
+.answer { display: flex; flex-wrap: wrap; gap: 0 1.5rem } .answer > div { flex: 1 1 26rem; min-width: 0 }
+.sizes { max-height: 19rem; overflow-y: auto }
 """
+_MOST_COLUMNS = 100  # In a table of means.
+
+Tables = dict[str, list[list[str]]]
 
 
 def _paragraphs(lines: list[str]) -> str:
@@ -56,33 +62,58 @@ def _picture(
     return f'<h2>{title}</h2><p>{caption}</p><img alt="{title}" src="{source}">'
 
 
-def _pictures(posterior: Posterior, rows: Table) -> list[str]:
+def _answer(fit: Clustering | Posterior, sizes: str, rows: Sampled, shown: list[int] | None) -> str:
+    """The first screen: how large the clusters are, what marks them out, and where they lie."""
+    heatmap = _picture(
+        "Profiles",
+        "Each cluster's means. The tree joins the clusters that are closest.",
+        (1, 1),
+        (5.6, 2.9),
+        lambda ax: plots.heatmap(fit, ax=ax),
+    )
+    overview = _picture(
+        "Overview",
+        "Rows by cluster. The axes leave out strays.",
+        (1, 1),
+        (5.6, 5.2),
+        lambda ax: plots.overview(fit, rows, shown and shown[:2], ax=ax),
+    )
+    return (
+        f'<div class="answer"><div><div class="sizes">{sizes}</div>{heatmap}</div><div>{overview}</div></div>'
+    )
+
+
+def _details(fit: Clustering | Posterior, rows: Sampled, shown: list[int] | None) -> list[str]:
+    posterior = posterior_behind(fit)
     features = posterior.n_features
     pictures = []
     has_limits = any(limits_of(posterior, feature) for feature in range(features))
     limits = " Cells on a dotted limit are drawn beyond it, where they would have been." if has_limits else ""
-    if side := min(features, scatter.MOST_FEATURES) - 1:
-        caption = "Rows by component. Each ellipse holds 95% of its component."
-        if side + 1 < features:
-            caption += f" The first {side + 1} columns are shown."
-        caption += limits
+    if side := (len(shown) if shown else min(features, scatter.MOST_FEATURES)) - 1:
+        caption = "Each ellipse holds 95% of its component." if fit is posterior else "Rows by cluster."
+        if not shown and side + 1 < features:
+            caption += f" These {side + 1} columns separate the clusters best."
         inches = max(1.9, 6 / side), max(1.9, 5 / side)
         pictures.append(
             _picture(
-                "Clusters", caption, (side, side), inches, lambda ax: plots.clusters(posterior, rows, ax=ax)
+                "Pairs of columns",
+                caption + limits,
+                (side, side),
+                inches,
+                lambda ax: plots.clusters(fit, rows, shown, ax=ax),
             )
         )
-    shown = min(features, densities.MOST_FEATURES)
-    shape = math.ceil(shown / densities.ACROSS), min(shown, densities.ACROSS)
+    count = min(features, densities.MOST_FEATURES)
+    shape = math.ceil(count / densities.ACROSS), min(count, densities.ACROSS)
     caption = "The fitted density should follow the histogram of the rows." + limits
-    inches = (3.2, 2.3) if shown > 1 else (6, 3.5)
+    inches = (3.2, 2.3) if count > 1 else (6, 3.5)
     pictures.append(
-        _picture("Densities", caption, shape, inches, lambda ax: plots.marginals(posterior, rows, ax=ax))
+        _picture("Densities", caption, shape, inches, lambda ax: plots.marginals(fit, rows, ax=ax))
     )
 
     def chains(axes: Any) -> None:
-        plots.traces(posterior, ax=axes[0, 0])
-        plots.traces(posterior, "log_likelihood" if posterior.run.fixed_k else "n_clusters", ax=axes[0, 1])
+        plots.traces(fit, ax=axes[0, 0])
+        plots.traces(fit, "log_likelihood" if posterior.run.fixed_k else "n_clusters", ax=axes[0, 1])
 
     return [
         *pictures,
@@ -90,23 +121,42 @@ def _pictures(posterior: Posterior, rows: Table) -> list[str]:
     ]
 
 
-def report(title: str, about: list[str], posterior: Posterior, table: Table, counts: Array | None) -> str:
-    trace = posterior.aligned
-    run = posterior.run
-    verdict = posterior.verdict
-    first, judged, *notes = summary.heading(trace, posterior.whole, run, verdict, posterior.covariance)
-    tables = {"Components": summary.component_table(trace, run, verdict)}
-    tables |= summary.feature_tables(trace, run, verdict, posterior.n_features)
-    # The file is read once. Each picture transforms the rows that it is given.
-    shown = sample_of(posterior, table, counts)
+def _text(fit: Clustering | Posterior) -> tuple[list[str], Tables]:
+    """The summary's heading, and its tables with that of sizes first."""
+    if isinstance(fit, Clustering):
+        tables = {
+            "Clusters": cluster_tables.sizes_table(fit),
+            "Means": cluster_tables.means_table(fit, _MOST_COLUMNS),
+        }
+        return cluster_tables.heading(fit), tables
+    tables = {"Components": summary.component_table(fit.aligned, fit.run, fit.verdict)}
+    tables |= summary.feature_tables(fit.aligned, fit.run, fit.verdict, fit.n_features)
+    return summary.heading(fit.aligned, fit.whole, fit.run, fit.verdict, fit.covariance), tables
+
+
+def report(
+    title: str,
+    about: list[str],
+    fit: Clustering | Posterior,
+    table: Table,
+    counts: Array | None,
+    shown: list[int] | None,
+) -> str:
+    """`shown` are the columns that the user chose for the pictures of rows."""
+    (first, judged, *notes), tables = _text(fit)
+    palette = colours(len(fit.verdict.filled))
+    sizes, *others = (_table(name, rows, palette) for name, rows in tables.items())
+    rows = Sampled(sample_of(posterior_behind(fit), table, counts))
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(title)}: fastgmm</title><style>{_STYLE}</style><h1>{escape(title)}</h1>",
         _paragraphs([first]),
-        f'<p class="{"good" if posterior.converged else "bad"}">{escape(judged)}</p>',
+        f'<p class="{"good" if fit.converged else "bad"}">{escape(judged)}</p>',
+        _answer(fit, sizes, rows, shown),
+        "<h2>Notes</h2>",
         _paragraphs(about + notes),
-        *(_table(name, rows, colours(len(verdict.filled))) for name, rows in tables.items()),
-        *_pictures(posterior, ArrayTable(untransformed(shown, posterior.transform).T, table.columns)),
+        *others,
+        *_details(fit, rows, shown),
     ]
     return "\n".join(parts) + "\n</html>\n"

@@ -17,7 +17,10 @@ from fastgmm.kernels.layout import Array
 _DRESSED = r"^[-+\x{2212}($€£' ]*(\d{1,3}([., '\x{a0}\x{202f}]\d{3})+|\d+)([.,]\d+)?[-%)€\x{a0} ]*$"
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|row\.?names", re.IGNORECASE)
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)")
-_ADDED = re.compile(r"(,cluster(_\d+)?,probability(_\d+)?(,component(_\d+)?)?)+$")
+_ADDED = re.compile(
+    r"(,cluster(_\d+)?,probability(_\d+)?(,component(_\d+)?)?"
+    r"((,probability(_\d+)+)+,log_density(_\d+)?)?(,nothing_observed(_\d+)?)?)+$"
+)
 _TOTAL_TOLERANCE = 1e-4  # A total may have been rounded.
 _TOTAL_WORD = re.compile(r"\s*(grand )?(totals?|sum|average|mean)\W*", re.IGNORECASE)
 
