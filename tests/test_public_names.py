@@ -11,21 +11,21 @@ import pytest
 import fastgmm
 from fastgmm.advice import PYTHON_WORDS, Advice, Message
 from fastgmm.cli.wording import SHELL_WORDS
-from fastgmm.posterior.merging import Merged
 from tests.test_docs import PAGES
 
 NAMES = {name: getattr(fastgmm, name) for name in fastgmm.__all__ if name != "datasets"}
 NAMES |= {f"plots.{name}": getattr(fastgmm.plots, name) for name in fastgmm.plots.__all__}
-NAMES |= {"datasets.toy": fastgmm.datasets.toy, "sklearn.GaussianMixture": fastgmm.sklearn.GaussianMixture}
+NAMES |= {f"sklearn.{name}": getattr(fastgmm.sklearn, name) for name in fastgmm.sklearn.__all__}
+NAMES["datasets.toy"] = fastgmm.datasets.toy
 MEMBERS = {
     f"{owner.__name__}.{name}": getattr(owner, name)
-    for owner in [*filter(inspect.isclass, NAMES.values()), Merged]
+    for owner in filter(inspect.isclass, NAMES.values())
     for name, member in vars(owner).items()
     if not name.startswith("_") and hasattr(member, "__get__") and owner is not fastgmm.ParquetTable
     if not name.endswith("_request")  # scikit-learn adds these.
 }
 # Users receive these, and never make them.
-NOT_CALLED = ("Posterior", "ConvergenceWarning", "DataWarning")
+NOT_CALLED = ("Clustering", "Posterior", "ConvergenceWarning", "DataWarning")
 
 
 def documented_parameters(docstring):
