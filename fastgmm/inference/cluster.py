@@ -16,9 +16,10 @@ from fastgmm.inference.job import Job
 from fastgmm.inference.problem import Problem, check_is_mixture
 from fastgmm.inference.sample import sample
 from fastgmm.inference.sampler import Sampler
-from fastgmm.inference.start.description import describe_density
+from fastgmm.inference.start.description import describe_density, describe_density_from
 from fastgmm.inference.start.modes import Start
 from fastgmm.inference.verdict_advice import why_not_converged
+from fastgmm.kernels.layout import Array
 from fastgmm.model.components import COMPONENT_TYPES, component_type_named
 from fastgmm.model.reduction import choose_model, most_components
 from fastgmm.model.sizes import Sizes
@@ -29,9 +30,11 @@ from fastgmm.posterior.posterior import Posterior
 from fastgmm.posterior.relabel import reorder
 from fastgmm.posterior.run import Choices
 
-# Where the clusters do not converge, it tries this share of the components, up to so many times.
-_SIMPLER = 0.85
+# Where the clusters do not converge, it drops this share of the components, up to so many times.
+_DROPPED_SHARE = 0.1
 _MOST_RETREATS = 4
+# A component that is a cluster by itself is kept, unless its ESS is under this share of the others' median.
+_PLAINLY_SLOW = 0.25
 # It fits several components for each cluster, so on few rows it may do this many times the work of `sample`.
 _LEAST_WORK_FACTOR = 3
 
@@ -56,7 +59,7 @@ class _ClusterGoal(Goal):
         if not self.choices.n_components:
             return problem, None
         most = most_components(problem.model.family, len(problem.engine.units.scale), n_rows, fewest)
-        return describe_density(problem, fewest, most, True, rng, budget)
+        return describe_density(problem, fewest, most, rng, budget)
 
     def judge(self, assessment: Assessment, sampler: Sampler) -> Verdict:
         return self.cut(_posterior_so_far(assessment, sampler)).verdict
@@ -75,13 +78,18 @@ class _ClusterGoal(Goal):
     ) -> tuple[Problem, Start] | None:
         """Components that the rows do not fix can carry rows from one cluster to another, and slowly."""
         choices = sampler.first_run.choices or self.choices
-        hierarchy = _posterior_so_far(assessment, sampler).hierarchy
-        size = hierarchy.n_components
-        most = max(int(_SIMPLER * size), self.n_clusters or hierarchy.n_apart)
-        if most >= size:
+        posterior = _posterior_so_far(assessment, sampler)
+        size = posterior.hierarchy.n_components
+        kept = _most_settled(
+            posterior, max(size - max(1, round(_DROPPED_SHARE * size)), self.n_clusters or 1)
+        )
+        if len(kept) == size:
             return None
+        # The chains may have found a better mode than the search did.
+        best = int(assessment.whole.log_likelihood[:, -1].argmax())
+        parameters = sampler.chains.parameters.take([best]).select(assessment.order[best, -1, kept])
         problem = replace(problem, choices=replace(choices, abandoned=(*choices.abandoned, size)))
-        return describe_density(problem, self.n_clusters or 1, most, False, rng, budget)
+        return describe_density_from(problem, parameters, rng, budget)
 
     def cut(self, posterior: Posterior) -> Clustering:
         """Where K is unknown, the rows may have filled fewer components than there are to be clusters."""
@@ -98,6 +106,16 @@ def _posterior_so_far(assessment: Assessment, sampler: Sampler) -> Posterior:
     return Posterior(
         aligned, assessment.whole, chains.model.component_type.name, sampler.first_run, chains.engine.backend
     )
+
+
+def _most_settled(posterior: Posterior, count: int) -> Array:
+    """The components that have most rows and mix best. There are more than `count` if more must be kept."""
+    ess = np.nan_to_num(posterior.verdict.ess)
+    merit = posterior.weights.mean() * ess
+    for first, *others in posterior.merge().groups:
+        if not others and ess[first] >= _PLAINLY_SLOW * np.median(ess):
+            merit[first] = np.inf
+    return np.sort(np.argsort(-merit, kind="stable")[: max(count, int(np.isinf(merit).sum()))])
 
 
 def _options_of_sample(options: dict[str, Any]) -> dict[str, Any]:

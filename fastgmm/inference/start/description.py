@@ -16,6 +16,7 @@ from fastgmm.inference.start.modes import Start, finish_start, run_starts, searc
 from fastgmm.inference.start.refine import MOST_BIRTHS, Refiner
 from fastgmm.inference.start.search import Search
 from fastgmm.kernels.layout import HALF_A_ROW
+from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.prediction import Values
 from fastgmm.model.reduction import parameters_each
 from fastgmm.model.sizes import Sizes
@@ -90,11 +91,11 @@ def _with_rare_clusters(problem: Problem, candidates: list[Mode], rng: np.random
 
 
 def describe_density(
-    problem: Problem, n_clusters: int, most: int, may_grow: bool, rng: np.random.Generator, budget: Budget
+    problem: Problem, n_clusters: int, most: int, rng: np.random.Generator, budget: Budget
 ) -> tuple[Problem, Start]:
     """The problem with a fixed number of components, enough for `n_clusters`, and its start.
 
-    The search takes up to `most` components. If it `may_grow`, it takes more where all of those stand apart.
+    The search takes up to `most` components, and more where all of those stand apart.
     """
     fewest = n_clusters
     for _ in range(_MOST_SEARCHES):
@@ -104,13 +105,14 @@ def describe_density(
         cut_short = problem.engine.effort.out_of_time
         weights = np.exp(mode.parameters.log_weights[0])
         lacking = n_clusters - int((~are_stragglers(weights, problem.engine.n_rows)).sum())
-        may_lack_clusters = may_grow and mode.size == most < _MOST_COMPONENTS
         if cut_short:
             break
         if lacking > 0 and mode.size + lacking <= problem.engine.n_rows:
             fewest = mode.size + lacking
             most = max(most, fewest)
-        elif may_lack_clusters and _hierarchy(problem, mode).n_apart >= _MOSTLY_APART * most:
+        elif (
+            mode.size == most < _MOST_COMPONENTS and _hierarchy(problem, mode).n_apart >= _MOSTLY_APART * most
+        ):
             most = min(2 * most, _MOST_COMPONENTS)
         else:
             break
@@ -120,3 +122,13 @@ def describe_density(
     mode = mode._replace(parameters=mode.parameters.select(filled), counts=mode.counts[filled])
     problem = replace(problem, sizes=Sizes.of(max(mode.size, n_clusters)))
     return problem, finish_start(problem, [mode], replace(report, cut_short=cut_short))
+
+
+def describe_density_from(
+    problem: Problem, parameters: Parameters, rng: np.random.Generator, budget: Budget
+) -> tuple[Problem, Start]:
+    """The problem with just these components, and the start to which they settle."""
+    problem = replace(problem, sizes=Sizes.of(parameters.n_components))
+    budget.begin(SEARCH, problem)
+    mode = Refiner(problem, rng).settle_from_afar([parameters])
+    return problem, finish_start(problem, [mode], StartReport())
