@@ -88,6 +88,7 @@ def test_a_chain_of_components_is_one_cluster_however_long():
 
 def test_a_core_and_its_tails_are_one_cluster():
     assert found(round_ones([0.7, 0.25, 0.05], np.zeros((3, 2)), [1, 3, 12])) == [[0, 1, 2]]
+    assert found(round_ones([0.75, 0.25], np.zeros((2, 2)), [1, 0.2])) == [[0, 1]]
 
 
 def test_a_light_knot_in_a_broad_cloud_is_its_own_cluster():

@@ -31,6 +31,9 @@ _NOISE = 5.0  # A depth must also pass this over the root of the lighter group's
 # A knot is this many times as narrow as the heavier components about it, and rises this far above them.
 _KNOT_NARROWING = 3.0
 _KNOT_RISE = 1.5
+# If it lies within so many sds of their centre, and has this share of their weight, it is only their core.
+_CORE_OFFSET = 0.75
+_CORE_SHARE = 0.1
 # Where there is no valley, the groups that are confused most should join first. So the square of the log odds
 # against confusion, up to this limit, counts as this much depth.
 _DEPTH_PER_SQUARE = 0.02
@@ -96,10 +99,12 @@ class _Groups:
         share = around.sum()
         if not _TINY < share < np.exp(-_KNOT_RISE):
             return 0.0
+        around /= share
         weights = self._component_weights
         own_width = np.average(landscape.log_widths[group], weights=weights[group])
-        is_narrow = around @ landscape.log_widths / share - own_width > np.log(_KNOT_NARROWING)
-        is_light = around @ weights / share > weights[group].sum()
+        is_narrow = around @ landscape.log_widths - own_width > np.log(_KNOT_NARROWING)
+        is_central = around @ landscape.sds_to[:, top] < _CORE_OFFSET
+        is_light = weights[group].sum() < (_CORE_SHARE if is_central else 1) * (around @ weights)
         return float(-np.log(share)) if is_narrow and is_light else 0.0
 
     def next_pair(self) -> tuple[int, int, bool]:

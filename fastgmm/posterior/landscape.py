@@ -18,6 +18,7 @@ class Landscape(NamedTuple):
     peaks: Array  # (K,): the height at each component's mean.
     passes: Array  # (K, K): the lowest height on the way from one mean to another.
     shares: Array  # (K, K): each component's share of the density at the first's mean.
+    sds_to: Array  # (K, K): how far the second's mean is from the first's, in the first's sds.
     log_widths: Array  # (K,): the mean log sd along each component's axes.
     white_means: Array  # (K, D): in sds of the pooled covariance.
 
@@ -45,11 +46,9 @@ def survey_landscape(density: Density) -> Landscape:
     precisions = cholesky.swapaxes(-1, -2) @ cholesky
     peaks = density.log_prob(means)
 
+    offsets = [_whitened(cholesky[k], means - means[k]) for k in range(components)]
+    sds_to = np.sqrt(np.square(offsets).sum(axis=(2, 3)))
     # On the straight line between two means, one point is as many sds from either.
-    sds_to = (
-        np.array([np.square(_whitened(cholesky[k], means - means[k])).sum((1, 2)) for k in range(components)])
-        ** 0.5
-    )
     half_gaps = sds_to * sds_to.T / np.maximum(sds_to + sds_to.T, 1e-300)
     passes = np.minimum.outer(peaks, peaks) - half_gaps**2 / 2
 
@@ -65,6 +64,7 @@ def survey_landscape(density: Density) -> Landscape:
         peaks=peaks,
         passes=passes,
         shares=density.memberships(means),
+        sds_to=sds_to,
         log_widths=-np.log(diagonals(cholesky)).mean((1, 2)),
         white_means=_whitened(pooled, means - means[0]).reshape(components, features),
     )
