@@ -68,6 +68,12 @@ def test_the_model_is_as_large_as_the_rows_support(shape, repeats, may_reduce, f
     assert (chosen.name, projection and len(projection.axes)) == (family, axes)
 
 
+def test_few_rows_of_strongly_correlated_columns_keep_few_axes_with_full_matrices(rng):
+    X = rng.normal(size=(600, 5)) @ rng.normal(size=(5, 50)) + 0.3 * rng.normal(size=(600, 50))
+    family, projection = choose_model(ArrayTable(X), None, 1, may_reduce=True)
+    assert (family.name, len(projection.axes)) == ("full", 8)
+
+
 def test_results_are_in_the_user_s_columns(clusters):
     assert (clusters.n_clusters, clusters.converged) == (3, True)
     assert agreement(clusters, FRAME[FRAME.columns[::-1]], LABELS) > 0.99

@@ -16,6 +16,7 @@ _FEW_FEATURES = 8  # With no more, a matrix is small enough for the prior to ste
 _MOST_AXES = 20
 _ROWS_PER_AXIS = 20
 _FEWEST_AXES = 2
+_MOST_OF_THE_VARIANCE = 0.9
 _SAMPLE_CELLS = 1 << 23  # From which the axes are found.
 _SAMPLE_ROWS = (1024, 1 << 15)
 # The components have about this many parameters in all, which bounds the time, but number within this range.
@@ -62,5 +63,15 @@ def choose_model(
     if not observations.total:
         raise ValueError("X has nothing observed: every cell is missing")
     # The model follows from the sample, so the sample must not follow from the user's seed.
-    projection = find_projection(observations.sample(size, np.random.default_rng(0)), table.columns, axes)
-    return FULL if supports_full(len(projection.axes)) else TIED, projection
+    sample = observations.sample(size, np.random.default_rng(0))
+    projection = find_projection(sample, table.columns, axes)
+    axes = len(projection.axes)
+    if supports_full(axes):
+        return FULL, projection
+    # A shared matrix makes minor axes count as much as major ones. With few rows, clusters then follow noise.
+    tied_parameters = TIED.free_entries(1, axes) + _FEW_COMPONENTS * parameters_each(TIED, axes)
+    if n_rows < _ROWS_PER_PARAMETER * tied_parameters:
+        few = find_projection(sample, table.columns, min(axes, _FEW_FEATURES))
+        if few.share_kept >= _MOST_OF_THE_VARIANCE:
+            return FULL, few
+    return TIED, projection
