@@ -6,7 +6,7 @@ from matplotlib.path import Path
 
 import fastgmm
 from fastgmm import plots
-from tests.support import Z_LIMIT, blobs, random_mixture, short_run
+from tests.support import Z_LIMIT, blobs, random_mixture, short_run, wide_rows
 
 plt.switch_backend("agg")
 
@@ -112,3 +112,12 @@ def test_a_heat_map_shows_each_cluster_s_means_in_the_order_of_the_tree():
     assert ax.images[0].get_array().data == pytest.approx(expected, abs=0.02)
     first_joined = [order[int(place)] for place in ax.lines[0].get_ydata()[1:3]]
     assert sorted(first_joined) == sorted(clusters.predict([[0, 0], [7, 0]]))
+
+
+def test_reduced_rows_are_drawn_in_their_scores_or_in_the_columns_chosen():
+    frame, _, _ = wide_rows()
+    clusters = fastgmm.cluster(frame, rng=0)
+    assert plots.marginals(clusters)[0].get_xlabel() == "PC1"
+    ax = plots.overview(clusters, frame, ["c40", 3])
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("c40", "c3")
+    assert np.sort(ax.collections[0].get_offsets()[:, 0].data) == pytest.approx(np.sort(frame["c40"]))

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import json
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,7 @@ from fastgmm.io.source import Source
 from fastgmm.io.writing import check_writable, replacing
 from fastgmm.kernels.layout import Array
 from fastgmm.posterior.clustering import Clustering
-from fastgmm.posterior.posterior import Posterior, posterior_behind
+from fastgmm.posterior.posterior import Posterior
 
 
 def _prepare_outputs(options: argparse.Namespace, source: Source) -> list[Path]:
@@ -93,20 +92,13 @@ def _fit(
             raise KeyboardInterrupt(f"the draws so far are in {path}") from None
 
 
-def _shown_columns(wanted: list[str], names: list[str]) -> list[str]:
-    """From each use of --show: a name, or several with commas between."""
+def _shown_columns(wanted: list[str], names: list[str]) -> list[int]:
+    """Their places, from each use of --show: a name, or several with commas between."""
     shown = [name for text in wanted for name in ([text] if text in names else text.split(","))]
     for name in shown:
         if name not in names:
             raise ValueError(f"--show names {name!r}, which is not among the features")
-    return shown
-
-
-def _places(shown: list[str] | None, names: list[str], fit: Clustering | Posterior) -> list[int] | None:
-    if shown and posterior_behind(fit).run.encoding.projection is not None:
-        warnings.warn("--show is ignored: the pictures are of principal components", stacklevel=1)
-        return None
-    return [names.index(name) for name in shown] if shown else None
+    return list(map(names.index, shown))
 
 
 def run(options: argparse.Namespace, progress: Progress) -> None:
@@ -154,9 +146,7 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
             fit.save(files.enter_context(replacing(paths[0])) if paths[0].exists() else paths[0])
             labeller = Labeller.for_table(merged, table, options.merge is not None, options.probabilities)
             write_rows(source, reader, labeller, paths[1].suffix, files.enter_context(replacing(paths[1])))
-            page = report(
-                options.file.name, about, merged, table, counts, _places(shown, choice.names, merged)
-            )
+            page = report(options.file.name, about, merged, table, counts, shown)
             files.enter_context(replacing(paths[2])).write(page.encode(errors="replace"))
     if options.json:
         print(json.dumps(as_json(fit, merged, choice)))

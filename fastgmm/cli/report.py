@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Callable
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastgmm import plots
 from fastgmm.data.table import Table
@@ -32,6 +32,21 @@ th, td { padding: .1rem .6rem; text-align: right; border-bottom: 1px solid #ddd;
 _MOST_COLUMNS = 100  # In a table of means.
 
 Tables = dict[str, list[list[str]]]
+
+
+class _Rows(NamedTuple):
+    table: Table
+    counts: Array | None
+    sample: Sampled  # In the columns of the fit. Pictures share it, so that the table is read once.
+    shown: list[int] | None  # The columns of the table that the user chose.
+
+    def draw(
+        self, plot: Callable[..., Any], fit: Clustering | Posterior, ax: Any, most: int | None = None
+    ) -> None:
+        if self.shown:
+            plot(fit, self.table, self.shown[:most], counts=self.counts, ax=ax)
+        else:
+            plot(fit, self.sample, ax=ax)
 
 
 def _paragraphs(lines: list[str]) -> str:
@@ -62,7 +77,7 @@ def _picture(
     return f'<h2>{title}</h2><p>{caption}</p><img alt="{title}" src="{source}">'
 
 
-def _answer(fit: Clustering | Posterior, sizes: str, rows: Sampled, shown: list[int] | None) -> str:
+def _answer(fit: Clustering | Posterior, sizes: str, rows: _Rows) -> str:
     """The first screen: how large the clusters are, what marks them out, and where they lie."""
     heatmap = _picture(
         "Profiles",
@@ -76,14 +91,15 @@ def _answer(fit: Clustering | Posterior, sizes: str, rows: Sampled, shown: list[
         "Rows by cluster. The axes leave out strays.",
         (1, 1),
         (5.6, 5.2),
-        lambda ax: plots.overview(fit, rows, shown and shown[:2], ax=ax),
+        lambda ax: rows.draw(plots.overview, fit, ax, most=2),
     )
     return (
         f'<div class="answer"><div><div class="sizes">{sizes}</div>{heatmap}</div><div>{overview}</div></div>'
     )
 
 
-def _details(fit: Clustering | Posterior, rows: Sampled, shown: list[int] | None) -> list[str]:
+def _details(fit: Clustering | Posterior, rows: _Rows) -> list[str]:
+    shown = rows.shown
     posterior = posterior_behind(fit)
     features = posterior.n_features
     pictures = []
@@ -100,7 +116,7 @@ def _details(fit: Clustering | Posterior, rows: Sampled, shown: list[int] | None
                 caption + limits,
                 (side, side),
                 inches,
-                lambda ax: plots.clusters(fit, rows, shown, ax=ax),
+                lambda ax: rows.draw(plots.clusters, fit, ax),
             )
         )
     count = min(features, densities.MOST_FEATURES)
@@ -108,7 +124,7 @@ def _details(fit: Clustering | Posterior, rows: Sampled, shown: list[int] | None
     caption = "The fitted density should follow the histogram of the rows." + limits
     inches = (3.2, 2.3) if count > 1 else (6, 3.5)
     pictures.append(
-        _picture("Densities", caption, shape, inches, lambda ax: plots.marginals(fit, rows, ax=ax))
+        _picture("Densities", caption, shape, inches, lambda ax: plots.marginals(fit, rows.sample, ax=ax))
     )
 
     def chains(axes: Any) -> None:
@@ -125,7 +141,7 @@ def _text(fit: Clustering | Posterior) -> tuple[list[str], Tables]:
     """The summary's heading, and its tables with that of sizes first."""
     if isinstance(fit, Clustering):
         tables = {
-            "Clusters": cluster_tables.sizes_table(fit),
+            "Clusters": [line[:-1] for line in cluster_tables.sizes_table(fit)],  # Less the components.
             "Means": cluster_tables.means_table(fit, _MOST_COLUMNS),
         }
         return cluster_tables.heading(fit), tables
@@ -146,17 +162,17 @@ def report(
     (first, judged, *notes), tables = _text(fit)
     palette = colours(len(fit.verdict.filled))
     sizes, *others = (_table(name, rows, palette) for name, rows in tables.items())
-    rows = Sampled(sample_of(posterior_behind(fit), table, counts))
+    rows = _Rows(table, counts, Sampled(sample_of(posterior_behind(fit), table, counts)), shown)
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(title)}: fastgmm</title><style>{_STYLE}</style><h1>{escape(title)}</h1>",
         _paragraphs([first]),
         f'<p class="{"good" if fit.converged else "bad"}">{escape(judged)}</p>',
-        _answer(fit, sizes, rows, shown),
+        _answer(fit, sizes, rows),
         "<h2>Notes</h2>",
         _paragraphs(about + notes),
         *others,
-        *_details(fit, rows, shown),
+        *_details(fit, rows),
     ]
     return "\n".join(parts) + "\n</html>\n"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgmm.data.observations import Observations, check_repeats
+from fastgmm.data.table import Table
 from fastgmm.data.ties import CEILING, FLOOR, Pile
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
@@ -74,7 +75,10 @@ def sample_of(posterior: Posterior, X: Any, counts: Any) -> Array:
     """Feature-major rows: all of them, or as many as a picture can show."""
     if isinstance(X, Sampled):
         return X.rows
-    table = posterior.predictor.table(X)
+    return sample_rows(posterior.predictor.table(X), counts)
+
+
+def sample_rows(table: Table, counts: Any) -> Array:
     observations = Observations(table, check_repeats(counts, table.n_rows))
     return observations.sample(min(_MOST_ROWS, _SAMPLE_CELLS // table.n_features), np.random.default_rng(0))
 
@@ -101,9 +105,9 @@ def beyond_limits(posterior: Posterior, rows: Array) -> Array:
     return rows
 
 
-def mark_limits(line: Callable[..., Any], posterior: Posterior, feature: int) -> None:
+def mark_limits(line: Callable[..., Any], piles: list[Pile]) -> None:
     """`line` is an axes' `axvline` or `axhline`."""
-    for pile in limits_of(posterior, feature):
+    for pile in piles:
         line(pile.value, color="0.4", linestyle=":", linewidth=0.8)
 
 

@@ -8,16 +8,14 @@ import numpy as np
 from fastgmm.kernels.layout import Array
 from fastgmm.plots.canvas import (
     Features,
-    beyond_limits,
     bin_edges,
     choose_features,
     colours,
-    feature_name,
     grid,
     mark_limits,
-    sample_of,
 )
-from fastgmm.posterior.clustering import Clustering, combine
+from fastgmm.plots.views import Labelled, body
+from fastgmm.posterior.clustering import Clustering, as_clustering, combine
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.posterior import Posterior, posterior_behind
@@ -25,6 +23,8 @@ from fastgmm.posterior.posterior import Posterior, posterior_behind
 MOST_FEATURES = 12
 ACROSS = 3
 _DRAWS = 200
+_SIMULATED_ROWS = 5000  # Where there is no X, they set the axes.
+_REACH = 6.0  # In sds of each cluster. A density's tails are worth seeing.
 
 
 def _densities(posterior: Posterior, draws: Draws, feature: int, edges: Array) -> Array:
@@ -38,16 +38,11 @@ def _densities(posterior: Posterior, draws: Draws, feature: int, edges: Array) -
 
 
 def draw_marginal(
-    ax: Any, fit: Posterior | Clustering, feature: int, rows: Array | None, prob: float
+    ax: Any, fit: Posterior | Clustering, feature: int, shown: Labelled, prob: float, with_histogram: bool
 ) -> None:
-    """`rows`, if given, have been through `beyond_limits`."""
     posterior = posterior_behind(fit)
-    if rows is None:
-        simulated, _ = posterior.sample(5000, rng=0)
-        column = beyond_limits(posterior, sample_of(posterior, simulated, None))[feature]
-    else:
-        column = rows[feature]
-    bins = bin_edges(column, int(np.clip(1.5 * np.sqrt(len(column)), 15, 100)))
+    column = shown.rows[feature]
+    bins = bin_edges(body(column, shown.labels, _REACH), int(np.clip(1.5 * np.sqrt(len(column)), 15, 100)))
     edges = np.linspace(bins[0], bins[-1], 301)
     middles = (edges[1:] + edges[:-1]) / 2
     total = Empirical(_densities(posterior, posterior.whole, feature, edges).sum(axis=1)[None])
@@ -60,12 +55,12 @@ def draw_marginal(
     for part, colour in zip(parts, colours(len(parts)), strict=True):
         ax.plot(middles, part, color=colour, linewidth=1)
     ax.plot(middles, total.mean(), color="black", linewidth=1.2, label="posterior mean")
-    if rows is not None:
+    if with_histogram:
         heights = np.histogram(column, bins)[0] / max(1, np.isfinite(column).sum()) / np.diff(bins)
         ax.stairs(heights, bins, fill=True, color="0.88", zorder=0, label="rows")
         ax.set_ylim(top=min(ax.get_ylim()[1], 2 * heights.max() or np.inf))
-    mark_limits(ax.axvline, posterior, feature)
-    ax.set(xlabel=feature_name(posterior, feature), xlim=bins[[0, -1]], ylim=(0, None))
+    mark_limits(ax.axvline, shown.limits[feature])
+    ax.set(xlabel=shown.names[feature], xlim=bins[[0, -1]], ylim=(0, None))
 
 
 def marginals(
@@ -108,10 +103,13 @@ def marginals(
     fit = posterior
     posterior = posterior_behind(fit)
     chosen = choose_features(posterior, features, MOST_FEATURES)
-    rows = None if X is None else beyond_limits(posterior, sample_of(posterior, X, counts))
+    if X is None:
+        shown = Labelled.of(as_clustering(fit), posterior.sample(_SIMULATED_ROWS, rng=0)[0], None)
+    else:
+        shown = Labelled.of(as_clustering(fit), X, counts)
     axes = grid(ax, math.ceil(len(chosen) / ACROSS), min(ACROSS, len(chosen)), (4, 2.7), len(chosen))
     for panel, feature in zip(axes, chosen, strict=False):
-        draw_marginal(panel, fit, feature, rows, prob)
+        draw_marginal(panel, fit, feature, shown, prob, with_histogram=X is not None)
     for panel in axes[len(chosen) :]:
         panel.set_axis_off()
     axes[0].set_ylabel("density")

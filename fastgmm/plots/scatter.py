@@ -9,15 +9,13 @@ from fastgmm.model.family import each_block, variances_of
 from fastgmm.plots.canvas import (
     Features,
     bin_edges,
-    choose_features,
     colours,
-    feature_name,
+    find_features,
     grid,
     mark_limits,
-    sample_of,
 )
 from fastgmm.plots.densities import draw_marginal
-from fastgmm.plots.views import Labelled, Separation, limits
+from fastgmm.plots.views import Labelled, Separation, body
 from fastgmm.posterior.clustering import Clustering, as_clustering
 from fastgmm.posterior.posterior import Posterior, posterior_behind
 
@@ -35,12 +33,8 @@ def _draw_rows(ax: Any, pair: Array, labels: Array, palette: Array, bins: int) -
     order = np.argsort(labels, kind="stable")
     shades = palette[labels[order]]
     pair = pair[:, order]
-    bodies = []
-    for column in pair:
-        low, high = limits(column, labels[order])
-        bodies.append(column[(low <= column) & (column <= high)])
     seen = ~np.isnan(pair).any(axis=0)
-    edges = [bin_edges(body, bins) for body in bodies]
+    edges = [bin_edges(body(column, labels[order]), bins) for column in pair]
     if pair.shape[1] <= _MOST_POINTS:
         ax.scatter(*pair[:, seen], c=shades[seen], s=np.clip(bins * 30 / pair.shape[1], 2, 14), linewidths=0)
     else:
@@ -106,18 +100,28 @@ def _draw_names(ax: Any, pair: Array, labels: Array, names: list[str], size: flo
 def _draw_columns(ax: Any, clustering: Clustering, shown: Labelled, pair: list[int], is_alone: bool) -> None:
     _draw_rows(ax, shown.rows[pair], shown.labels, colours(clustering.n_clusters), 250 if is_alone else 110)
     _draw_names(ax, shown.rows[pair], shown.labels, clustering.names, 9 if is_alone else 7)
-    mark_limits(ax.axvline, clustering.posterior, pair[0])
-    mark_limits(ax.axhline, clustering.posterior, pair[1])
+    mark_limits(ax.axvline, shown.limits[pair[0]])
+    mark_limits(ax.axhline, shown.limits[pair[1]])
 
 
 def _draw_column(ax: Any, clustering: Clustering, shown: Labelled, feature: int) -> None:
     column = shown.rows[feature]
-    low, high = limits(column, shown.labels)
-    edges = bin_edges(column[(low <= column) & (column <= high)], 80)
+    edges = bin_edges(body(column, shown.labels), 80)
     parts = [column[(shown.labels == label) & ~np.isnan(column)] for label in range(clustering.n_clusters)]
     ax.hist(parts, edges, stacked=True, color=colours(clustering.n_clusters), label=clustering.names)
-    ax.set(xlabel=feature_name(clustering.posterior, feature), ylabel="rows")
+    ax.set(xlabel=shown.names[feature], ylabel="rows")
     ax.legend(fontsize=8, frameon=False)
+
+
+def _rows_to_show(
+    clustering: Clustering, X: Any, counts: Any, features: Features
+) -> tuple[Labelled, list[int] | None]:
+    """The rows, and the places of any columns that the user chose."""
+    if features is None:
+        return Labelled.of(clustering, X, counts), None
+    posterior = clustering.posterior
+    chosen = find_features(*posterior.run.encoding.given_columns(posterior.n_features), features)
+    return Labelled.in_given_columns(clustering, X, counts), chosen
 
 
 def overview(
@@ -151,15 +155,14 @@ def overview(
     >>> fastgmm.plots.overview(fastgmm.cluster(X, rng=0), X).get_xlabel()
     'x0'
     """
-    posterior = posterior_behind(fit)
-    chosen = choose_features(posterior, features, 2)
-    if len(chosen) > 2:
-        raise ValueError(f"an overview shows one or two features, not {len(chosen)}; clusters shows more")
+    posterior_behind(fit)
     clustering = as_clustering(fit)
-    shown = Labelled.of(clustering, sample_of(posterior, X, counts))
+    shown, chosen = _rows_to_show(clustering, X, counts, features)
+    if chosen and len(chosen) > 2:
+        raise ValueError(f"an overview shows one or two features, not {len(chosen)}; clusters shows more")
     panel = grid(ax, 1, 1, (5, 4.5), 1)[0]
     discriminants = None
-    if features is None:
+    if chosen is None:
         separation = Separation(shown)
         chosen = separation.best_columns(2)
         discriminants = separation.better_axes(chosen)
@@ -168,23 +171,21 @@ def overview(
         _draw_column(panel, clustering, shown, chosen[0])
     elif discriminants is None:
         _draw_columns(panel, clustering, shown, chosen, is_alone=True)
-        panel.set(xlabel=feature_name(posterior, chosen[0]), ylabel=feature_name(posterior, chosen[1]))
+        panel.set(xlabel=shown.names[chosen[0]], ylabel=shown.names[chosen[1]])
     else:
         offsets = shown.rows - np.nanmean(shown.rows, axis=1, keepdims=True)
-        scores = Labelled(discriminants @ np.nan_to_num(offsets), shown.labels)
-        _draw_rows(panel, *scores, colours(clustering.n_clusters), 250)
-        _draw_names(panel, *scores, clustering.names, 9)
-        across, up = (_axis_name(posterior, axis * np.nanstd(offsets, axis=1)) for axis in discriminants)
+        scores = discriminants @ np.nan_to_num(offsets)
+        _draw_rows(panel, scores, shown.labels, colours(clustering.n_clusters), 250)
+        _draw_names(panel, scores, shown.labels, clustering.names, 9)
+        across, up = (_axis_name(shown.names, axis * np.nanstd(offsets, axis=1)) for axis in discriminants)
         panel.set(xlabel=across, ylabel=up)
     return panel
 
 
-def _axis_name(posterior: Posterior, pulls: Array) -> str:
+def _axis_name(names: list[str], pulls: Array) -> str:
     """From how far one sd of each column moves a row along a discriminant axis."""
     strongest = np.argsort(-np.abs(pulls), kind="stable")[:3]
-    terms = (
-        f"{'-' if pulls[feature] < 0 else '+'}{feature_name(posterior, feature)}" for feature in strongest
-    )
+    terms = (f"{'-' if pulls[feature] < 0 else '+'}{names[feature]}" for feature in strongest)
     return f"discriminant: mostly {' '.join(terms)}"
 
 
@@ -224,19 +225,19 @@ def clusters(
     >>> fastgmm.plots.clusters(fastgmm.sample(X, 2, rng=0), X).get_xlabel()
     'x0'
     """
-    fit = posterior
-    posterior = posterior_behind(fit)
-    chosen = choose_features(posterior, features, MOST_FEATURES)
-    clustering = as_clustering(fit)
-    shown = Labelled.of(clustering, sample_of(posterior, X, counts))
-    if features is None:
+    posterior_behind(posterior)
+    clustering = as_clustering(posterior)
+    shown, chosen = _rows_to_show(clustering, X, counts, features)
+    is_in_fitted_columns = chosen is None or clustering.posterior.run.encoding.projection is None
+    shows_components = clustering is not posterior and is_in_fitted_columns
+    if chosen is None:
         chosen = Separation(shown).best_columns(MOST_FEATURES)
     side = max(1, len(chosen) - 1)
     inches = (5, 4.5) if side == 1 else (2.2, 2.2)
     axes = grid(ax, side, side, inches, side * side)[: side * side].reshape(side, side)
     if len(chosen) == 1:
-        if fit is posterior:
-            draw_marginal(axes[0, 0], posterior, chosen[0], shown.rows, 0.9)
+        if shows_components:
+            draw_marginal(axes[0, 0], posterior, chosen[0], shown, 0.9, with_histogram=True)
         else:
             _draw_column(axes[0, 0], clustering, shown, chosen[0])
         return axes[0, 0]
@@ -245,10 +246,10 @@ def clusters(
             panel.set_axis_off()
             continue
         pair = [chosen[across], chosen[down + 1]]
-        if fit is posterior:
-            _draw_ellipses(panel, posterior, pair)
+        if shows_components:
+            _draw_ellipses(panel, clustering.posterior, pair)
         _draw_columns(panel, clustering, shown, pair, is_alone=side == 1)
-        panel.set_xlabel(feature_name(posterior, pair[0]) if down == side - 1 else "")
-        panel.set_ylabel(feature_name(posterior, pair[1]) if across == 0 else "")
+        panel.set_xlabel(shown.names[pair[0]] if down == side - 1 else "")
+        panel.set_ylabel(shown.names[pair[1]] if across == 0 else "")
         panel.tick_params(labelbottom=down == side - 1, labelleft=across == 0)
     return axes[0, 0] if side == 1 else axes

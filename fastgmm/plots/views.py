@@ -1,14 +1,18 @@
 """Chooses what a picture of rows shows: the axes that separate the clusters, and their limits."""
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
 
 from fastgmm.data.table import ArrayTable
+from fastgmm.data.ties import Pile
+from fastgmm.data.transform import transformed
+from fastgmm.io.inputs import as_table
 from fastgmm.kernels.layout import Array
-from fastgmm.plots.canvas import beyond_limits
+from fastgmm.plots.canvas import beyond_limits, escaped, feature_name, limits_of, sample_of, sample_rows
+from fastgmm.posterior.cluster_tables import column_names
 from fastgmm.posterior.clustering import Clustering, combine
 
 _DRAWS = 8  # Enough to colour a row.
@@ -17,7 +21,7 @@ _FEWEST_ROWS = 5
 _CLUSTERS_JUDGED = 30  # The heaviest.
 _CANDIDATES = 10  # Columns, of which every pair is tried.
 # Named columns are easier to read, so discriminant axes must leave under this share of their overlap.
-_LESS_OVERLAP = 0.8
+_LESS_OVERLAP = 0.9
 _SDS_PER_IQR = 1 / 1.349
 _REACH = 3.0  # The limits lie so many sds from each cluster's median.
 _DIFFUSE = 2.0  # A cluster this many times as wide as all the rows together has no say in them.
@@ -29,16 +33,40 @@ class Labelled(NamedTuple):
 
     rows: Array
     labels: Array
+    names: list[str]  # Of each column.
+    limits: list[list[Pile]]
 
     @classmethod
-    def of(cls, clustering: Clustering, rows: Array) -> "Labelled":
+    def of(cls, clustering: Clustering, X: Any, counts: Any) -> "Labelled":
+        """In the columns of the fit."""
         posterior = clustering.posterior
-        labels = posterior.predictor.membership_scorer(_DRAWS).collect(
-            ArrayTable(rows.T),
-            lambda scores: combine(clustering.groups, scores.memberships).argmax(axis=0),
-            memberships=True,
+        rows = sample_of(posterior, X, counts)
+        return cls(
+            rows=beyond_limits(posterior, rows),
+            labels=_labels(clustering, rows),
+            names=[feature_name(posterior, feature) for feature in range(len(rows))],
+            limits=[limits_of(posterior, feature) for feature in range(len(rows))],
         )
-        return cls(beyond_limits(posterior, rows), labels)
+
+    @classmethod
+    def in_given_columns(cls, clustering: Clustering, X: Any, counts: Any) -> "Labelled":
+        """In the columns of X, though the fit may be of their principal components."""
+        encoding = clustering.posterior.run.encoding
+        projection = encoding.projection
+        if projection is None:
+            return cls.of(clustering, X, counts)
+        table = as_table(X, projection.columns, len(projection.centre))
+        rows = sample_rows(transformed(table, encoding.transform), counts)
+        names = list(map(escaped, column_names(clustering, len(rows))))
+        return cls(rows, _labels(clustering, projection.scores(rows.copy())), names, [[] for _ in names])
+
+
+def _labels(clustering: Clustering, rows: Array) -> Array:
+    return clustering.posterior.predictor.membership_scorer(_DRAWS).collect(
+        ArrayTable(rows.T),
+        lambda scores: combine(clustering.groups, scores.memberships).argmax(axis=0),
+        memberships=True,
+    )
 
 
 def _centre_and_spread(rows: Array) -> tuple[Array, Array]:
@@ -51,7 +79,7 @@ class Separation:
     """Judges views by how much Gaussians like the clusters' cores would overlap in them."""
 
     def __init__(self, labelled: Labelled) -> None:
-        rows, labels = labelled
+        rows, labels = labelled.rows, labelled.labels
         column_means = np.nansum(rows, axis=1) / np.maximum(np.isfinite(rows).sum(axis=1), 1)
         self._cores = []
         for label in np.flatnonzero(np.bincount(labels) >= _FEWEST_ROWS)[:_CLUSTERS_JUDGED]:
@@ -63,7 +91,10 @@ class Separation:
         self._n_features = len(rows)
 
     def overlap(self, axes: Array) -> float:
-        """The mean Bhattacharyya coefficient of pairs of clusters, along the lines of `axes`."""
+        """Of pairs of clusters, along the lines of `axes`: the root mean square Bhattacharyya coefficient.
+
+        Squares make one cluster that hides another count for more than several that touch.
+        """
         if len(self._cores) < 2:
             return 0.0
         views = [axes @ core for core in self._cores]
@@ -76,7 +107,7 @@ class Separation:
         log_volumes = np.linalg.slogdet(covariances)[1]
         by_place = (gaps * np.linalg.solve(pooled, gaps)).sum((1, 2)) / 8
         by_shape = np.linalg.slogdet(pooled)[1] / 2 - (log_volumes[first] + log_volumes[second]) / 4
-        return float(np.exp(-by_place - by_shape).mean())
+        return float(np.sqrt(np.exp(-2 * (by_place + by_shape)).mean()))
 
     def overlap_in(self, features: list[int]) -> float:
         return self.overlap(np.array([np.arange(self._n_features) == feature for feature in features], float))
@@ -107,7 +138,7 @@ class Separation:
         return axes if self.overlap(axes) < _LESS_OVERLAP * self.overlap_in(columns) else None
 
 
-def limits(column: Array, labels: Array) -> tuple[float, float]:
+def limits(column: Array, labels: Array, reach: float = _REACH) -> tuple[float, float]:
     """Those that hold the body of every cluster, whatever the strays do."""
     seen = ~np.isnan(column)
     column = column[seen]
@@ -120,4 +151,10 @@ def limits(column: Array, labels: Array) -> tuple[float, float]:
     centres, spreads = np.transpose(
         [body for body in bodies if body[1] <= max(_DIFFUSE * overall_spread, narrowest)]
     )
-    return float((centres - _REACH * spreads).min()), float((centres + _REACH * spreads).max())
+    return float((centres - reach * spreads).min()), float((centres + reach * spreads).max())
+
+
+def body(column: Array, labels: Array, reach: float = _REACH) -> Array:
+    """The cells within the `limits`."""
+    low, high = limits(column, labels, reach)
+    return column[(low <= column) & (column <= high)]
