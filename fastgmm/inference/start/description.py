@@ -4,6 +4,7 @@ Real clusters are not Gaussian, so the evidence alone would add components for a
 they are chosen on a sample of fixed size, and each must pay a price for every row.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +31,9 @@ _PRICE = 3e-4
 # component. The limit is then doubled, up to so many.
 _MOSTLY_APART = 0.95
 _MOST_COMPONENTS = 256
+# A border that no valley marks can only follow those of components. So where more clusters are asked for than
+# stand apart, components are free, up to so many for each cluster.
+_FINE_COMPONENTS = 2.5
 _MODES_SETTLED = 3  # A sample can misrank them.
 _MOST_SEARCHES = 4
 _MOST_SIZES = 2  # At which one search makes independent starts.
@@ -48,14 +52,14 @@ def _hierarchy(problem: Problem, mode: Mode) -> Hierarchy:
 
 
 def _search(
-    problem: Problem, fewest: int, most: int, rng: np.random.Generator
+    problem: Problem, fewest: int, most: int, unit_price: float, rng: np.random.Generator
 ) -> tuple[list[Mode], StartReport]:
     """One start grows until components stop paying. Others then look for a better mode of that size.
 
     The best of those may show that another size is better, so that is done once more if it does. It returns
     the best few modes of the sample, with counts as of all rows.
     """
-    price = _PRICE * parameters_each(problem.model.family, len(problem.engine.units.scale))
+    price = unit_price * parameters_each(problem.model.family, len(problem.engine.units.scale))
     sample = problem.sample_rows()
 
     def search_among(sizes: Sizes) -> Search:
@@ -98,9 +102,11 @@ def describe_density(
     The search takes up to `most` components, and more where all of those stand apart.
     """
     fewest = n_clusters
+    unit_price = _PRICE
+    fine = min(most, math.ceil(_FINE_COMPONENTS * n_clusters))
     for _ in range(_MOST_SEARCHES):
         budget.begin(SEARCH, replace(problem, sizes=Sizes.of(most)))
-        modes, report = _search(problem, fewest, most, rng)
+        modes, report = _search(problem, fewest, most, unit_price, rng)
         mode = modes[0]
         cut_short = problem.engine.effort.out_of_time
         weights = np.exp(mode.parameters.log_weights[0])
@@ -114,6 +120,9 @@ def describe_density(
             mode.size == most < _MOST_COMPONENTS and _hierarchy(problem, mode).n_apart >= _MOSTLY_APART * most
         ):
             most = min(2 * most, _MOST_COMPONENTS)
+        elif unit_price and mode.size < fine and _hierarchy(problem, mode).n_apart < n_clusters:
+            unit_price = 0.0
+            most = fine
         else:
             break
     mode = _with_rare_clusters(problem, modes, rng)
