@@ -52,7 +52,10 @@ class Backend(ABC):
 
     @abstractmethod
     def sums(self, shard: Shard, parameters: Parameters, terms: Terms, randomness: Randomness | None) -> Sums:
-        """One pass over a shard. Rows are drawn to components, or shared among them without `randomness`."""
+        """One pass over a shard. Rows are drawn to components, or shared among them without `randomness`.
+
+        If the parameters have tilts, the sums have `level_counts`.
+        """
 
     def tallies(self, shard: Shard, proposals: Proposals, terms: Terms) -> Sums:
         """The counts and log likelihoods of an expect pass, for many mixtures. Replace it to be quicker."""
@@ -62,7 +65,8 @@ class Backend(ABC):
     def missing_information(self, shard: Shard, centre: Parameters, terms: Terms) -> Array:
         """Of the shard's tiles, under one Gaussian mixture. `kernels.information` defines it.
 
-        It is a square matrix, with a line for each statistic of each component.
+        It is a square matrix, with a line for each statistic of each component. In a study, a line for
+        each tilt follows.
         """
 
     @abstractmethod

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgmm.backends.base import Backend, RowScorer
-from fastgmm.backends.cpu_nearby import inform_tiles, tally_tiles
+from fastgmm.backends.cpu_nearby import inform_levels, inform_tiles, tally_levels, tally_tiles
 from fastgmm.backends.cpu_scorer import PARALLEL_FROM, CpuScorer
 from fastgmm.data.rows import lowest
 from fastgmm.data.shards import IRREGULAR_COST, Shard
 from fastgmm.kernels import irregular, passes
 from fastgmm.kernels.layout import LOG_LIKELIHOOD, TILE, Array
+from fastgmm.kernels.levels import NO_RUNS, NO_TILTS, Runs, add_up_runs, rounded_tilts
 from fastgmm.kernels.neighbourhood import Proposals
 from fastgmm.kernels.parameters import Parameters, Randomness, Terms
 from fastgmm.kernels.sums import Sums, sums_shape
@@ -40,6 +41,19 @@ class _Source(NamedTuple):
     n_rows: int
     stripe_tiles: int
     row_cost: int
+    runs: Runs
+
+
+class _Study(NamedTuple):
+    """The kernels' arguments for levels."""
+
+    tilts: Array
+    spans: Array
+    firsts: Array
+    run_counts: Array  # They fill it.
+
+
+_NO_STUDY = _Study(NO_TILTS, *NO_RUNS, run_counts=NO_TILTS)
 
 
 def _stripe_tiles(n_rows: int, parameters: Parameters) -> int:
@@ -69,7 +83,6 @@ class CpuBackend(Backend):
             drawing,
             *(randomness or _UNUSED_RANDOMNESS),
         )
-        shape = sums_shape(parameters)
         complete = _Source(
             kernels=passes,
             data=shard.tiles,
@@ -77,9 +90,10 @@ class CpuBackend(Backend):
             n_rows=shard.n_rows,
             stripe_tiles=_stripe_tiles(shard.n_rows, parameters),
             row_cost=1,
+            runs=shard.runs,
         )
         if not len(shard.irregular):
-            return Sums(self._sum(complete, shard.first_tile, arguments, shape), parameters.n_features)
+            return self._sums_of(complete, shard.first_tile, arguments, parameters)
 
         others = _Source(
             kernels=irregular,
@@ -88,18 +102,40 @@ class CpuBackend(Backend):
             n_rows=len(shard.irregular),
             stripe_tiles=_IRREGULAR_STRIPE_TILES,
             row_cost=IRREGULAR_COST,
+            runs=shard.irregular_runs,
         )
-        packed = self._sum(others, shard.first_tile, arguments, shape)
+        sums = self._sums_of(others, shard.first_tile, arguments, parameters)
         if shard.n_rows:
-            packed += self._sum(complete, shard.first_tile, arguments, shape)
-        packed[:, 0, LOG_LIKELIHOOD] += shard.missing_volume
-        return Sums(packed, parameters.n_features)
+            sums += self._sums_of(complete, shard.first_tile, arguments, parameters)
+        sums.packed[:, 0, LOG_LIKELIHOOD] += shard.missing_volume
+        return sums
+
+    def _sums_of(
+        self, source: _Source, first_tile: int, arguments: tuple[Any, ...], parameters: Parameters
+    ) -> Sums:
+        shape = sums_shape(parameters)
+        if parameters.tilts is None:
+            packed = self._sum(source, first_tile, arguments, _NO_STUDY, shape)
+            return Sums(packed, parameters.n_features)
+        tilts = rounded_tilts(parameters.tilts, source.data.dtype)
+        run_counts = np.zeros((parameters.batch, len(source.runs.spans), parameters.n_components))
+        packed = self._sum(source, first_tile, arguments, _Study(tilts, *source.runs, run_counts), shape)
+        level_counts = np.zeros_like(tilts)
+        add_up_runs(source.runs.spans, run_counts, level_counts)
+        # Put back what rounding took from the tilts.
+        packed[..., LOG_LIKELIHOOD] += np.einsum("nks,nks->nk", level_counts, parameters.tilts - tilts)
+        return Sums(packed, parameters.n_features, level_counts)
 
     def _sum(
-        self, source: _Source, first_tile: int, arguments: tuple[Any, ...], shape: tuple[int, int, int]
+        self,
+        source: _Source,
+        first_tile: int,
+        arguments: tuple[Any, ...],
+        study: _Study,
+        shape: tuple[int, int, int],
     ) -> Array:
         """The packed sums over one source's rows."""
-        kernels, data, entries_per_tile, n_rows, stripe_tiles, row_cost = source
+        kernels, data, entries_per_tile, n_rows, stripe_tiles, row_cost, _ = source
         stripes = math.ceil(n_rows / (stripe_tiles * TILE))
         chains = shape[0]
         cells = math.prod(shape)
@@ -107,7 +143,7 @@ class CpuBackend(Backend):
         if small and stripes == 1:  # On a few rows, what follows would cost more than the pass.
             out = np.zeros((1, *shape))
             kernels.sum_stripes(
-                data, n_rows, first_tile, stripe_tiles, *arguments, start=0, stop=chains, out=out
+                data, n_rows, first_tile, stripe_tiles, *arguments, *study, start=0, stop=chains, out=out
             )
             return out[0]
 
@@ -120,29 +156,33 @@ class CpuBackend(Backend):
                 slots[0] = total
                 out = slots[1:]
                 tile = stripe * stripe_tiles
-                remaining_rows = (
+                remaining = (
                     data[tile * entries_per_tile :],
                     n_rows - tile * TILE,
                     first_tile + tile,
                     stripe_tiles,
+                    *arguments,
+                    *study._replace(firsts=study.firsts[tile:]),
                 )
                 if workers == 1:
-                    kernels.sum_stripes(*remaining_rows, *arguments, start=0, stop=len(out) * chains, out=out)
+                    kernels.sum_stripes(*remaining, start=0, stop=len(out) * chains, out=out)
                 else:
-                    kernels.sum_stripes_in_parallel(*remaining_rows, *arguments, workers, out=out)
+                    kernels.sum_stripes_in_parallel(*remaining, workers, out=out)
                 total = np.add.reduce(slots)
         return total
 
     def tallies(self, shard: Shard, proposals: Proposals, terms: Terms) -> Sums:
         if terms.radial is not None or not shard.n_rows:
             return super().tallies(shard, proposals, terms)
-        total = tally_tiles(shard, proposals, terms, self.threads)
+        tally = tally_tiles if proposals.mixtures.tilts is None else tally_levels
+        total = tally(shard, proposals, terms, self.threads)
         if len(shard.irregular):
             total += super().tallies(shard._replace(tiles=shard.tiles[:0], n_rows=0), proposals, terms)
         return total
 
     def missing_information(self, shard: Shard, centre: Parameters, terms: Terms) -> Array:
-        return inform_tiles(shard, centre, terms, self.threads)
+        inform = inform_tiles if centre.tilts is None else inform_levels
+        return inform(shard, centre, terms, self.threads)
 
     def least_likely(
         self, shard: Shard, parameters: Parameters, terms: Terms, count: int

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 
 import numpy as np
 
@@ -83,3 +84,26 @@ def inform_tiles(shard: Shard, centre: Parameters, terms: Terms, threads: int | 
     matrix[across, :, down] = blocks.swapaxes(1, 2)
     matrix[down, :, across] = blocks
     return matrix.reshape(components * size, -1)
+
+
+def tally_levels(shard: Shard, proposals: Proposals, terms: Terms, threads: int | None) -> Sums:
+    """For a study. To each level's rows, the proposals are plain mixtures."""
+    tallies = (
+        tally_tiles(own, proposals.of_level(level), terms, threads) for level, own in shard.tiles_by_level()
+    )
+    return functools.reduce(operator.add, tallies)
+
+
+def inform_levels(shard: Shard, centre: Parameters, terms: Terms, threads: int | None) -> Array:
+    """For a study. A tilt's statistic is its component's first, which is 1, in its own level's rows alone."""
+    size = statistics_size(centre, terms)
+    shared = centre.n_components * size
+    matrix = np.zeros([shared + centre.n_components * centre.n_levels] * 2)
+    for level, own in shard.tiles_by_level():
+        information = inform_tiles(own, centre.of_level(level), terms, threads)
+        tilts = slice(shared + level, None, centre.n_levels)
+        matrix[:shared, :shared] += information
+        matrix[tilts, :shared] = information[::size]
+        matrix[:shared, tilts] = information[:, ::size]
+        matrix[tilts, tilts] = information[::size, ::size]
+    return matrix

@@ -12,6 +12,7 @@ from fastgmm.kernels.centre import pack_centre
 from fastgmm.kernels.envelope import Envelope, envelope_of
 from fastgmm.kernels.imputation import FILL_WITH_DRAWS, FILL_WITH_MEANS, LEAVE_GAPS
 from fastgmm.kernels.layout import TILE, Array
+from fastgmm.kernels.levels import NO_RUNS, NO_TILTS, Runs
 from fastgmm.kernels.parameters import Parameters, Terms
 from fastgmm.kernels.prediction import LOG_DENSITY, LOG_MEAN, LOG_VARIANCE, MEMBERSHIP
 from fastgmm.kernels.threads import team
@@ -36,6 +37,7 @@ class CpuScorer(RowScorer):
 
     def __init__(self, draws: Parameters, terms: Terms, dtype: str, threads: int | None) -> None:
         self._draws = terms.discount(draws)
+        self._tilts = NO_TILTS if draws.tilts is None else draws.tilts
         self._terms = terms
         self._dtype = dtype
         self._threads = threads
@@ -45,17 +47,17 @@ class CpuScorer(RowScorer):
         lines = rows.lines
         if np.isnan(lines.min()):
             places, incomplete = _incomplete(lines)
-            results = self._score_complete(np.nan_to_num(lines), memberships)
-            results[:, places] = self._score_irregular(incomplete, memberships)[0]
+            results = self._score_complete(np.nan_to_num(lines), rows.levels, memberships)
+            results[:, places] = self._score_irregular(incomplete, rows[places].levels, memberships)[0]
         else:
-            results = self._score_complete(lines, memberships)
+            results = self._score_complete(lines, rows.levels, memberships)
         shares = results[MEMBERSHIP:]
         if memberships:
             shares /= shares.sum(axis=0)
         return Scores(results[LOG_DENSITY], results[LOG_MEAN], results[LOG_VARIANCE], shares)
 
     def clear_labels(self, rows: Rows) -> Array:
-        if len(rows) < _FEWEST_SCREENED or self._envelope is None:
+        if len(rows) < _FEWEST_SCREENED or rows.levels is not None or self._envelope is None:
             return super().clear_labels(rows)
         centre, *bounds = self._envelope
         packed = pack_centre(np.empty((0, 0, 0), self._dtype), *centre.arrays, self._terms.piled)
@@ -79,37 +81,43 @@ class CpuScorer(RowScorer):
         places, incomplete = _incomplete(rows.lines)
         if len(places):
             filling = FILL_WITH_MEANS if key is None else FILL_WITH_DRAWS
-            _, filled = self._score_irregular(incomplete, False, filling, key or 0)
+            _, filled = self._score_irregular(incomplete, rows[places].levels, False, filling, key or 0)
             values[:, places] = np.where(np.isnan(values[:, places]), filled.T, values[:, places])
         return values
 
     def tile_densities(self, tiles: Array) -> Array:
-        return self._score_tiles(tiles, memberships=False)[LOG_DENSITY]
+        return self._score_tiles(tiles, NO_RUNS, memberships=False)[LOG_DENSITY]
 
     def irregular_densities(self, rows: Array) -> Array:
-        return self._score_irregular(rows, memberships=False)[0][LOG_DENSITY]
+        return self._score_irregular(rows, None, memberships=False)[0][LOG_DENSITY]
 
     def _result_lines(self, memberships: bool) -> int:
         return MEMBERSHIP + (self._draws.n_components if memberships else 0)
 
-    def _score_complete(self, lines: Array, memberships: bool) -> Array:
-        with np.errstate(over="ignore"):  # Such a row is scored again below.
-            tiles = as_tiles(lines, self._dtype)
-        results = self._score_tiles(tiles, memberships)[:, : lines.shape[1]]
+    def _score_complete(self, lines: Array, levels: Array | None, memberships: bool) -> Array:
+        results = self._score_lines(lines, levels, self._dtype, memberships)
         far = results[LOG_DENSITY] < _TOO_FAR_FOR_FLOAT32
         if self._dtype != "float64" and far.any():
-            results[:, far] = self._score_tiles(as_tiles(lines[:, far], "float64"), memberships)[
-                :, : far.sum()
-            ]
+            far_levels = None if levels is None else levels[far]
+            results[:, far] = self._score_lines(lines[:, far], far_levels, "float64", memberships)
         return results
 
-    def _score_tiles(self, tiles: Array, memberships: bool) -> Array:
+    def _score_lines(self, lines: Array, levels: Array | None, dtype: str, memberships: bool) -> Array:
+        if levels is not None and (np.diff(levels) < 0).any():  # Long runs are quicker.
+            order = levels.argsort(kind="stable")
+            return self._score_lines(lines[:, order], levels[order], dtype, memberships)[:, order.argsort()]
+        with np.errstate(over="ignore"):  # Such a row is scored again in float64.
+            tiles = as_tiles(lines, dtype)
+        runs = NO_RUNS if levels is None else Runs.of(levels)
+        return self._score_tiles(tiles, runs, memberships)[:, : lines.shape[1]]
+
+    def _score_tiles(self, tiles: Array, runs: Runs, memberships: bool) -> Array:
         if tiles.dtype.name not in self._packed:
             self._packed[tiles.dtype.name] = prediction.pack_draws(
                 *self._draws.arrays, self._terms.piled, tiles
             )
         packed, charges = self._packed[tiles.dtype.name]
-        arguments = (tiles, packed, charges, self._terms.radial, self._draws.width)
+        arguments = (tiles, packed, charges, self._terms.radial, self._draws.width, self._tilts, *runs)
         out = np.empty((self._result_lines(memberships), len(tiles) * TILE))
         small = out.shape[1] * packed.size < _TILES_PARALLEL_FROM
         with team(1 if small else self._threads) as workers:
@@ -120,7 +128,7 @@ class CpuScorer(RowScorer):
         return out
 
     def _score_irregular(
-        self, rows: Array, memberships: bool, filling: int = LEAVE_GAPS, key: int = 0
+        self, rows: Array, levels: Array | None, memberships: bool, filling: int = LEAVE_GAPS, key: int = 0
     ) -> tuple[Array, Array]:
         """Also returns row-major values for the gaps, if they are to be filled."""
         terms = self._terms
@@ -130,6 +138,8 @@ class CpuScorer(RowScorer):
             terms.piled,
             terms.steps,
             terms.radial,
+            self._tilts,
+            np.empty(0, np.int32) if levels is None else levels,
             filling,
             np.uint64(key),
         )

@@ -149,6 +149,19 @@ class Observations:
             self._running_repeats = np.delete(repeats, self._dropped).cumsum()
             self.total = int(self._running_repeats[-1]) if self.n_kept else 0
 
+    @functools.cached_property
+    def levels(self) -> Array | None:
+        """In a study, the place of each kept row's level."""
+        return None if self.table.levels is None else np.delete(self.table.levels.codes, self._dropped)
+
+    @functools.cached_property
+    def level_rows(self) -> Array:
+        """How many kept rows each level has, with repeats. It is empty unless this is a study."""
+        if self.table.levels is None or self.levels is None:
+            return np.empty(0)
+        repeats = None if self.repeats is None else np.delete(self.repeats, self._dropped)
+        return np.bincount(self.levels, repeats, len(self.table.levels.values)).astype(np.float64)
+
     def repeats_between(self, start: int, stop: int) -> Array | None:
         return None if self.repeats is None else self.repeats[start:stop]
 
@@ -170,11 +183,16 @@ class Observations:
 
     def sample(self, size: int, rng: np.random.Generator) -> Array:
         """The feature-major rows that a table with its repeats written out would give, in random order."""
+        return self.sample_and_places(size, rng)[0]
+
+    def sample_and_places(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """A `sample`, and where in the table its rows are."""
         picks = sample_rows(self.total, size, rng)
         if self.repeats is not None:
             picks = self._running_repeats.searchsorted(picks, side="right")
-        values = self.table.read(self.places(picks))
-        return np.ascontiguousarray(values[:, rng.permutation(len(picks))])
+        places = self.places(picks)
+        order = rng.permutation(len(picks))
+        return np.ascontiguousarray(self.table.read(places)[:, order]), places[order]
 
     def chunks(self) -> Iterator[tuple[Array, Array]]:
         """The values and the repeats of the kept rows."""

@@ -13,6 +13,7 @@ class Rows:
 
     values: Array  # (features, rows). A cell on a pile is at the centre of what the pile stands for.
     spreads: Array  # (piled columns, rows). The variance of what each cell stands for; 0 off the piles.
+    levels: Array | None = None  # The place of each row's level, where it is to be scored with its tilts.
 
     @classmethod
     def exact(cls, values: Array) -> "Rows":
@@ -27,7 +28,9 @@ class Rows:
         return int(self.values.shape[1])
 
     def __getitem__(self, index: slice | Array) -> "Rows":
-        return Rows(self.values[:, index], self.spreads[:, index])
+        return Rows(
+            self.values[:, index], self.spreads[:, index], None if self.levels is None else self.levels[index]
+        )
 
     @property
     def lines(self) -> Array:

@@ -4,11 +4,12 @@ import copy
 import functools
 import mmap
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from fastgmm.data.levels import Levels
 from fastgmm.data.scratch import spool
 from fastgmm.kernels.layout import TILE, Array
 
@@ -18,6 +19,7 @@ _CHUNK_CELLS = 1 << 18
 Result = TypeVar("Result")
 # Changes feature-major values as they are read. It travels to Dask workers, so it must pickle.
 Step = Callable[[Array], Array]
+ByLevel = Callable[[Array, Array | None], Array]
 
 
 class CellError(ValueError):
@@ -35,6 +37,7 @@ class Table:
     in_memory = False
     first_row = 0  # What messages call the first row.
     steps: tuple[Step, ...] = ()
+    levels: Levels | None = None  # Only in a study.
 
     def __init__(self, n_rows: int, n_features: int, columns: Sequence[str] | None) -> None:
         if n_features == 0:
@@ -59,6 +62,19 @@ class Table:
             table.n_features = len(kept)
             table.columns = self.columns and tuple(self.columns[feature] for feature in kept)
         return table
+
+    @property
+    def n_levels(self) -> int:
+        return 0 if self.levels is None else len(self.levels.values)
+
+    def with_levels(self, levels: Levels | None) -> Self:
+        table = copy.copy(self)
+        table.levels = levels
+        return table
+
+    def codes_of(self, rows: slice) -> Array | None:
+        """The place of each of these rows' levels, if they have any."""
+        return None if self.levels is None else self.levels.codes[rows]
 
     def remade(self, step: Step, columns: tuple[str, ...]) -> Self:
         """This table with one more step on reading, which returns these new columns."""
@@ -98,9 +114,13 @@ class Table:
 
     def per_row(self, function: Callable[[Array], Array], cells_per_row: int = 0) -> Any:
         """Join, along the first axis, what a function makes of each chunk."""
+        return self.per_row_and_level(functools.partial(_ignoring_levels, function), cells_per_row)
+
+    def per_row_and_level(self, function: ByLevel, cells_per_row: int = 0) -> Any:
+        """The same, for a function that also takes the chunk's `codes_of`."""
         out = np.empty(0)
         for rows, values in self.chunks(cells_per_row):
-            results = function(values)
+            results = function(values, self.codes_of(rows))
             if rows.start == 0:
                 out = (np.empty if self.in_memory else spool)(
                     (self.n_rows, *results.shape[1:]), results.dtype
@@ -111,6 +131,8 @@ class Table:
 
 class ArrayTable(Table):
     """Held as one 2-D array or as a list of 1-D columns, in memory or mapped from a file."""
+
+    origin = ""  # What messages put before a row's number, where there are several tables.
 
     def __init__(
         self, source: Array | list[Array], columns: Sequence[str] | None = None, first_row: int = 0
@@ -139,8 +161,34 @@ class ArrayTable(Table):
             places = range(self.n_rows)[rows] if isinstance(rows, slice) else rows
             row = self.first_row + places[error.place]
             column = column_label(self.cell_columns, error.feature)
-            raise ValueError(f"row {row}, {column} is {error}") from None
+            raise ValueError(f"{self.origin}row {row}, {column} is {error}") from None
         return values
+
+
+class JoinedTable(Table):
+    """The samples of a study, one after another. They have the same columns, and no steps of their own."""
+
+    def __init__(self, tables: Mapping[Any, Table]) -> None:
+        first, *_ = tables.values()
+        lengths = [table.n_rows for table in tables.values()]
+        super().__init__(sum(lengths), first.n_features, first.columns)
+        self._tables = tables
+        self.in_memory = all(table.in_memory for table in tables.values())
+        self.levels = Levels.of_stretches(list(tables), lengths)
+
+    def parts(self) -> Iterator[tuple[int, ArrayTable]]:
+        before = 0
+        for level, table in self._tables.items():
+            for start, own in table.parts():
+                part = self.part_maker(0)(own.source)
+                part.origin = f"sample {level!r}, "
+                part.first_row = own.first_row
+                yield before + start, part
+            before += table.n_rows
+
+
+def _ignoring_levels(function: Callable[[Array], Array], values: Array, _: Array | None) -> Array:
+    return function(values)
 
 
 def _part(

@@ -18,6 +18,7 @@ _SHARING_A_ROW = 20
 _VISITING_AN_IRREGULAR_ROW = 4e3
 _VISITING_A_COMPONENT = 6e4
 UPDATING_A_PARAMETER = 4e3
+_UPDATING_A_TILT = 8e3
 _FACTORING = 25  # For each parameter, times the width of its block.
 _GRADIENT_UPDATES = 3  # Going to coordinates and back costs about three updates of the parameters.
 _PYTHON_IN_A_SWEEP = 1e6
@@ -36,7 +37,15 @@ class Costs(NamedTuple):
     updating: float  # The parameters.
 
     @classmethod
-    def of(cls, components: int, features: int, width: int, n_regular: int, n_irregular: int = 0) -> "Costs":
+    def of(
+        cls,
+        components: int,
+        features: int,
+        width: int,
+        n_regular: int,
+        n_irregular: int = 0,
+        n_levels: int = 0,
+    ) -> "Costs":
         terms = 1 + features * (width + 3) / 2  # The sums, or parameters, of a component.
         scoring = components * (terms + _EXPONENTIAL)
         rows = n_regular + IRREGULAR_COST * n_irregular
@@ -46,7 +55,11 @@ class Costs(NamedTuple):
             # Sharing a row among all components costs as scoring does.
             sharing=rows * (2 * scoring + _SHARING_A_ROW) + visiting,
             updating=components
-            * (_VISITING_A_COMPONENT + terms * (UPDATING_A_PARAMETER + _FACTORING * width)),
+            * (
+                _VISITING_A_COMPONENT
+                + terms * (UPDATING_A_PARAMETER + _FACTORING * width)
+                + n_levels * _UPDATING_A_TILT
+            ),
         )
 
     @property

@@ -118,7 +118,7 @@ class Engine:
 
     def costs(self, parameters: Parameters) -> Costs:
         shape = (parameters.n_components, parameters.n_features, parameters.width)
-        return Costs.of(*shape, self.n_regular, self.observations.n_irregular)
+        return Costs.of(*shape, self.n_regular, self.observations.n_irregular, parameters.n_levels)
 
     def draw(self, parameters: Parameters, randomness: Randomness) -> Sums:
         """Draw every row's component, and return the sums of those assignments."""

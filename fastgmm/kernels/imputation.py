@@ -73,6 +73,8 @@ def score_rows(
     piled: Array,
     steps: Array,
     radial: Any,
+    tilts: Array,
+    levels: Array,
     filling: int,
     key: Any,
     start: int,
@@ -83,6 +85,7 @@ def score_rows(
     """Fill the zeroed columns of `out` from `start` to `stop`, as `prediction.score_tiles` does.
 
     Unless `filling` is LEAVE_GAPS, each gap of the zeroed `filled` gets its value, averaged over the draws.
+    `levels` has each row's level in a study, and is otherwise empty.
     """
     draws, components = log_weights.shape
     work = marginals.make_work(means, precision_cholesky, piled)
@@ -93,6 +96,8 @@ def score_rows(
         for row in range(start, stop):
             if row == start or not marginals.same_gaps(work, rows, row):
                 missing = marginals.set_gaps(work, rows, row)
+            if len(levels):
+                marginals.set_level(work, tilts[draw], levels[row])
             top, mass, _ = marginals.score_row(
                 work, rows, row, missing, components, radial, -math.inf, _CUTOFF
             )
@@ -115,6 +120,8 @@ def score_rows_in_parallel(
     piled: Array,
     steps: Array,
     radial: Any,
+    tilts: Array,
+    levels: Array,
     filling: int,
     key: Any,
     workers: int,
@@ -132,6 +139,8 @@ def score_rows_in_parallel(
             piled,
             steps,
             radial,
+            tilts,
+            levels,
             filling,
             key,
             start,

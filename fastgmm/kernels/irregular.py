@@ -1,8 +1,8 @@
 """The draw and expect passes for rows that are incomplete or repeated, in float64. Lanes are components.
 
-A row is its features, then its spreads, then its number of repeats. Rows come sorted by their pattern of
-gaps. The sums are those of the completed rows: drawn with the labels in a draw pass, and expected in an
-expect pass. So no move needs to know that any cell is missing.
+A row is its features, then its spreads, then its number of repeats. Rows come sorted by any level, and then
+by their pattern of gaps. The sums are those of the completed rows: drawn with the labels in a draw pass, and
+expected in an expect pass. So no move needs to know that any cell is missing.
 """
 
 import math
@@ -16,6 +16,7 @@ from fastgmm.kernels.assignment import CUTOFF
 from fastgmm.kernels.background import log_level
 from fastgmm.kernels.jit import helper, inlined, kernel, parallel_kernel
 from fastgmm.kernels.layout import COUNT, FAR, FIRST, LOG_LIKELIHOOD, SCALE, TILE, Array
+from fastgmm.kernels.levels import LEVEL, STOP
 from fastgmm.kernels.marginals import DISTANCES, SCALED, SHARES, Work, correlated
 from fastgmm.kernels.radial import draw_scale, mean_scale
 from fastgmm.kernels.random import STREAM_WORDS
@@ -203,6 +204,10 @@ def sum_stripes(
     drawing: bool,
     keys: Array,
     clock: int,
+    tilts: Array,
+    spans: Array,
+    firsts: Array,
+    run_counts: Array,
     start: int,
     stop: int,
     out: Array,
@@ -232,6 +237,7 @@ def sum_stripes(
         far_rows = 0.0
         log_likelihood = 0.0
         product = 1.0
+        run = -1  # In a study, that of the row.
         for row in range(first, min(n_rows, first + stripe_tiles * TILE)):
             if not marginals.same_gaps(work, rows, row):
                 _end_pattern(work, missing, components, drawing, stream, totals)
@@ -240,6 +246,9 @@ def sum_stripes(
             place = row & (TILE - 1)
             if drawing and place == 0:
                 random.tile_uniforms(keys[chain], clock, TILE_OFFSET + first_tile + row // TILE, uniforms)
+            if len(spans) and (place == 0 or place == spans[run, STOP]):
+                run = firsts[row // TILE] if place == 0 else run + 1
+                marginals.set_level(work, tilts[chain], spans[run, LEVEL])
 
             top, mass, far_mass = marginals.score_row(
                 work, rows, row, missing, components, radial, far_score, CUTOFF
@@ -260,6 +269,8 @@ def sum_stripes(
                     k = marginals.draw_label(work, components, uniform)
                     lane = _draw_single(work, missing, k, radial, stream)
                     _add_row(work, rows, row, piled, missing, lane, totals)
+                    if run >= 0:
+                        run_counts[chain, run, k] += 1
                 continue
             if drawing:
                 far_rows += marginals.split_count(work, components, repeats, stream)
@@ -267,6 +278,8 @@ def sum_stripes(
             else:
                 far_rows += repeats * far_mass / mass
                 _expect_shares(work, missing, repeats / mass, radial)
+            for k in range(components if run >= 0 else 0):
+                run_counts[chain, run, k] += item(work.lines, (SHARES, k))
             for group in range(lanes // NARROW):
                 if any_less(0.0 - load_narrow(work.lines, (SHARES, group * NARROW)), 0.0):
                     _add_row(work, rows, row, piled, missing, group * NARROW, totals)
@@ -296,6 +309,10 @@ def sum_stripes_in_parallel(
     drawing: bool,
     keys: Array,
     clock: int,
+    tilts: Array,
+    spans: Array,
+    firsts: Array,
+    run_counts: Array,
     workers: int,
     out: Array,
 ) -> None:
@@ -305,5 +322,6 @@ def sum_stripes_in_parallel(
         stop = tasks * (int(index) + 1) // workers
         sum_stripes(
             rows, n_rows, first_tile, stripe_tiles, log_weights, means, precision_cholesky,
-            piled, steps, background, radial, drawing, keys, clock, start, stop, out,
+            piled, steps, background, radial, drawing, keys, clock,
+            tilts, spans, firsts, run_counts, start, stop, out,
         )  # fmt: skip

@@ -38,7 +38,8 @@ _LABELS = 3  # Each lane's own number.
 SHARES = 4  # First scores, then masses, then shares.
 DISTANCES = 5  # Squared.
 SCALED = 6  # Shares times the row's precision scale, which is 1 for a Gaussian.
-_LINES = 7
+_TILTS = 7  # Of the row's level, in a study; see `levels`.
+_LINES = 8
 
 
 class Work(NamedTuple):
@@ -109,6 +110,13 @@ def set_mixture(
             work.charges[p, lane] = spreads.half_precision(precision_cholesky, k, piled[p])
         work.lines[_WHOLE, lane] = constant
         work.lines[_LABELS, lane] = lane
+
+
+@inlined
+def set_level(work: Work, tilts: Array, level: int) -> None:
+    """`tilts` are shaped (K, level)."""
+    for k in range(len(tilts)):
+        work.lines[_TILTS, k] = tilts[k, level]
 
 
 @inlined
@@ -216,7 +224,7 @@ def score_row(
     groups = lines.shape[1] // NARROW
     for group in range(groups):
         lane = group * NARROW
-        constant = load_narrow(lines, (_MARGINAL, lane))
+        constant = load_narrow(lines, (_MARGINAL, lane)) + load_narrow(lines, (_TILTS, lane))
         score = fnma(_distance(work, rows, row, missing, lane), 0.5, constant)
         for p in range(len(work.charges)):
             score = fnma(load_narrow(work.charges, (p, lane)), item(rows, (row, features + p)), score)

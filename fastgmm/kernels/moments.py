@@ -27,6 +27,10 @@ from fastgmm.kernels.vector import (
     store,
 )
 
+LATEST_COUNT = (
+    TILE + 1
+)  # Where, in a component's members, `add_labelled` leaves how many rows the tile gave it.
+
 
 @helper
 def add_shared(tile: Array, shares: Array, centres: Array, width: int, folded: Array, compact: Array) -> None:
@@ -107,6 +111,7 @@ def add_labelled(
     members[len(sums), TILE] = 0  # The background's rows add to no sums.
     for k in range(len(sums)):
         count = members[k, TILE]
+        members[k, LATEST_COUNT] = count
         if count == 0:
             continue
         members[k, TILE] = 0

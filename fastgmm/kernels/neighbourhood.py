@@ -77,3 +77,14 @@ class Proposals(NamedTuple):
     coefficients: Array  # Of their changes.
     neighbourhood: Neighbourhood
     allowance: float  # By how much what is left out may lower a row's log density, on average.
+
+    def of_level(self, level: int) -> "Proposals":
+        """In a study, the plain mixtures that one level's rows follow."""
+        centre, reach = self.neighbourhood
+        assert self.mixtures.tilts is not None
+        assert centre.tilts is not None
+        coefficients = self.coefficients.copy()
+        coefficients[..., 0] += self.mixtures.tilts[..., level] - centre.tilts[..., level]
+        reach = np.column_stack([np.abs(coefficients[..., 0]).max(axis=0), reach[:, 1:]])
+        neighbourhood = Neighbourhood(centre.of_level(level), reach)
+        return Proposals(self.mixtures.of_level(level), coefficients, neighbourhood, self.allowance)

@@ -1,6 +1,6 @@
 """What a pass takes: mixtures, the other terms of the likelihood, and random numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from fastgmm.kernels.linalg import diagonals
 from fastgmm.kernels.radial import Radial
 from fastgmm.kernels.random import STREAM_WORDS
 from fastgmm.kernels.rounding import divide_by_grid_masses
+
+_NAMES = ("log_weights", "means", "roots", "tilts")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +27,54 @@ class Parameters:
     means: Array  # (batch, K, D)
     precision_cholesky: Array  # (batch, K, blocks, width, width), with 1 for an axis whose members share W.
     tied: bool  # Whether all components share one covariance.
+    # Only in a study, and shaped (batch, K, level): each level's log weights, less the pooled `log_weights`.
+    tilts: Array | None = None
 
     @property
     def arrays(self) -> tuple[Array, Array, Array]:
         """In the order in which kernels take them."""
         return self.log_weights, self.means, self.precision_cholesky
+
+    @property
+    def state(self) -> tuple[Array, ...]:
+        """`arrays`, and any tilts."""
+        return self.arrays if self.tilts is None else (*self.arrays, self.tilts)
+
+    @classmethod
+    def of_state(cls, state: Iterable[Array], tied: bool) -> "Parameters":
+        log_weights, means, cholesky, *tilts = state
+        return cls(log_weights, means, cholesky, tied, *tilts)
+
+    def named(self, prefix: str) -> dict[str, Array]:
+        """`state`, as a checkpoint keeps it."""
+        return {f"{prefix}_{name}": array for name, array in zip(_NAMES, self.state, strict=False)}
+
+    @classmethod
+    def of_named(cls, arrays: dict[str, Array], prefix: str, tied: bool) -> "Parameters":
+        return cls.of_state((arrays[key] for name in _NAMES if (key := f"{prefix}_{name}") in arrays), tied)
+
+    @property
+    def n_levels(self) -> int:
+        """0 unless it is of a study."""
+        return 0 if self.tilts is None else self.tilts.shape[2]
+
+    @property
+    def level_log_weights(self) -> Array:
+        """Shaped (batch, K, level)."""
+        assert self.tilts is not None
+        return self.log_weights[..., None] + self.tilts
+
+    def pooled(self) -> "Parameters":
+        """A view in which all rows have the same weights."""
+        return Parameters(*self.arrays, self.tied)
+
+    def of_level(self, level: int) -> "Parameters":
+        """The plain mixtures that one level's rows follow."""
+        assert self.tilts is not None
+        return self.pooled().with_log_weights(self.log_weights + self.tilts[..., level])
+
+    def with_tilts(self, tilts: Array) -> "Parameters":
+        return Parameters(*self.arrays, self.tied, tilts)
 
     @property
     def batch(self) -> int:
@@ -60,7 +105,7 @@ class Parameters:
         return (np.abs(self.precision_cholesky) @ typical_row[..., None]).max((0, 2, 3, 4))
 
     def with_log_weights(self, log_weights: Array) -> "Parameters":
-        return Parameters(log_weights, self.means, self.precision_cholesky, self.tied)
+        return Parameters(log_weights, self.means, self.precision_cholesky, self.tied, self.tilts)
 
     def normalised(self) -> "Parameters":
         """With weights that add up to 1."""
@@ -70,8 +115,7 @@ class Parameters:
 
     def take(self, index: Any) -> "Parameters":
         """A copy of some of the batch."""
-        log_weights, means, cholesky = (np.array(array[index], order="C") for array in self.arrays)
-        return Parameters(log_weights, means, cholesky, self.tied)
+        return Parameters.of_state((np.array(array[index], order="C") for array in self.state), self.tied)
 
     def copy(self) -> "Parameters":
         return self.take(slice(None))
@@ -83,10 +127,11 @@ class Parameters:
         """A copy of some components, with the weights that they had. They may be given for each mixture."""
         index = (np.arange(self.batch)[:, None], np.asarray(components, int))
         cholesky = self.precision_cholesky if self.tied else self.precision_cholesky[index]
-        return Parameters(self.log_weights[index], self.means[index], cholesky, self.tied).copy()
+        tilts = None if self.tilts is None else self.tilts[index]
+        return Parameters(self.log_weights[index], self.means[index], cholesky, self.tied, tilts).copy()
 
     def join(self, other: "Parameters") -> "Parameters":
-        """The components of both, with the weights that they had. A tied covariance stays this one's."""
+        """The components of both, with their pooled weights. A tied covariance stays this one's."""
         pairs = zip(self.arrays, other.arrays, strict=True)
         log_weights, means, cholesky = (np.concatenate(pair, axis=1) for pair in pairs)
         return Parameters(
@@ -96,18 +141,16 @@ class Parameters:
     def member(self, index: int) -> "Parameters":
         """A view of one mixture, without the padding that `stack` adds."""
         size = np.flatnonzero(self.log_weights[index] > -np.inf)[-1] + 1
-        log_weights, means, cholesky = (array[index : index + 1, :size] for array in self.arrays)
-        return Parameters(log_weights, means, cholesky, self.tied)
+        return Parameters.of_state((array[index : index + 1, :size] for array in self.state), self.tied)
 
     @classmethod
     def stack(cls, mixtures: Sequence["Parameters"]) -> "Parameters":
         """Batch single mixtures. The smaller are padded with weightless copies of their first component."""
-        log_weights = _padded([mixture.log_weights[0] for mixture in mixtures])
-        for padded, mixture in zip(log_weights, mixtures, strict=True):
+        parts = zip(*(mixture.state for mixture in mixtures), strict=True)
+        stacked = cls.of_state((_padded([array[0] for array in part]) for part in parts), mixtures[0].tied)
+        for padded, mixture in zip(stacked.log_weights, mixtures, strict=True):
             padded[mixture.n_components :] = -np.inf
-        means = _padded([mixture.means[0] for mixture in mixtures])
-        cholesky = _padded([mixture.precision_cholesky[0] for mixture in mixtures])
-        return cls(log_weights, means, cholesky, mixtures[0].tied)
+        return stacked
 
 
 def _padded(arrays: list[Array]) -> Array:

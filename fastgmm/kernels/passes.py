@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from numba import prange
 from numpy import int32, uint64
 
-from fastgmm.kernels import assignment, moments, random, scoring, spreads
+from fastgmm.kernels import assignment, levels, moments, random, scoring, spreads
 from fastgmm.kernels.assignment import CUTOFF
 from fastgmm.kernels.background import admit_background, expect_far_rows, label_far_rows, log_level
 from fastgmm.kernels.elementary import LN2, LOG2E
@@ -20,7 +20,7 @@ from fastgmm.kernels.vector import NARROW, whole_vectors
 
 # Up to this many sums, masking whole vectors beats visiting rows one at a time.
 _FEW_SUMS = 100
-# One of these places holds a count. The rest keep the components' lists in different cache sets.
+# Two of these places hold counts. The rest keep the components' lists in different cache sets.
 _MEMBERS_PADDING = 8
 # A tile's stream of scales starts at its index shifted by this, so that it never runs into the next tile's.
 _STREAM_BITS = 32
@@ -31,6 +31,7 @@ class Packed(NamedTuple):
 
     coefficients: Array  # See `scoring.pack`.
     lost: Array  # (chain, K): what rounding took from each constant.
+    constants: Array  # (chain, K): in a study, those to which each level adds its tilts.
     charges: Array  # See `spreads.pack_charges`.
     rounded_means: Array  # In the tiles' precision.
     padded_means: Array  # In float64 and whole vectors.
@@ -60,6 +61,7 @@ def _pack(tiles: Array, log_weights: Array, means: Array, precision_cholesky: Ar
             (chains, components, scoring.packed_size(features, precision_cholesky.shape[4])), tiles
         ),
         lost=zeros((chains, components), means),
+        constants=zeros((chains, components), means),
         charges=zeros((chains, components, len(piled)), tiles),
         rounded_means=zeros((chains, components, features), tiles),
         padded_means=zeros((chains, components, whole_vectors(features)), means),
@@ -147,6 +149,10 @@ def sum_stripes(
     drawing: bool,
     keys: Array,
     clock: int,
+    tilts: Array,
+    spans: Array,
+    firsts: Array,
+    run_counts: Array,
     start: int,
     stop: int,
     out: Array,
@@ -156,6 +162,8 @@ def sum_stripes(
     If `drawing`, each row is drawn to one component; if not, it is shared by its responsibilities.
     `first_tile` is the place of `tiles[0]` in the whole data, which with `keys` and `clock` fixes the
     uniforms. `steps` is for `irregular.sum_stripes`, whose arguments are the same.
+
+    For a study, `spans` and `firsts` are the tiles' `levels.Runs`, and it fills `run_counts[chain, run]`.
     """
     chains, components, features = means.shape
     width = precision_cholesky.shape[4]
@@ -167,6 +175,11 @@ def sum_stripes(
     scores = scratch.scores
     lines = scratch.lines
     far_score = log_level(background) * LOG2E
+    is_study = len(spans) > 0
+    if is_study:
+        levels.number_places(lines)
+        for chain in range(chains):
+            levels.round_constants(packed.coefficients[chain], packed.lost[chain], packed.constants[chain])
 
     live = 0  # How many of the tile's places hold rows.
     for task in range(start, stop):
@@ -183,8 +196,14 @@ def sum_stripes(
                     lines[LIVE, row] = 1.0 if row < live else 0.0
             tile = tiles[t, :features]
             tile_spreads = tiles[t, features:]
+            runs = slice(firsts[t], firsts[t + 1]) if is_study else slice(0, 0)
+            is_mixed = runs.stop - runs.start > 1  # Whether it holds rows of several levels.
 
             # 1. Score.
+            if is_study:
+                levels.set_constants(
+                    spans[runs], tilts[chain], packed.constants[chain], packed.coefficients[chain]
+                )
             scoring.score_tile(tile, packed.coefficients[chain], width, scores, lines)
             if len(piled):
                 spreads.charge(tile_spreads, packed.charges[chain], scores, lines)
@@ -194,6 +213,8 @@ def sum_stripes(
                 reshape_scores(radial, features, packed.coefficients[chain], scores, scratch.distances, lines)
 
             # 3. Assign. This leaves labels in `lines`, and shares in `scores` where stage 4 needs them.
+            if is_mixed:
+                levels.tilt_scores(spans[runs], tilts[chain], scores, lines)
             if len(background):
                 admit_background(far_score, CUTOFF, lines)
             assignment.exponentiate(scores, lines, CUTOFF, drawing)
@@ -203,7 +224,7 @@ def sum_stripes(
                 assignment.draw_labels(scores, lines)
                 if len(background):
                     sums[0, FAR] += label_far_rows(components, lines)
-                if len(piled) or not by_label:
+                if len(piled) or is_mixed or not by_label:
                     assignment.indicators(scores, lines)
             else:
                 if len(background):
@@ -211,6 +232,8 @@ def sum_stripes(
                 assignment.responsibilities(scores, lines)
 
             # 4. Sum.
+            if is_mixed or (is_study and not by_label):
+                levels.count_runs(spans[runs], scores, lines, run_counts[chain, runs])
             if radial is not None:
                 count_shares(scores, sums)
                 if drawing:
@@ -229,6 +252,8 @@ def sum_stripes(
                 moments.add_labelled(
                     tile, live, lines, centres, scratch.members, scratch.rows, scratch.padded, sums
                 )
+                for k in range(components if is_study and not is_mixed else 0):
+                    run_counts[chain, runs.start, k] = scratch.members[k, moments.LATEST_COUNT]
             else:
                 moments.add_shared(
                     tile, scores, packed.rounded_means[chain], width, scratch.folded, scratch.compact
@@ -254,6 +279,10 @@ def sum_stripes_in_parallel(
     drawing: bool,
     keys: Array,
     clock: int,
+    tilts: Array,
+    spans: Array,
+    firsts: Array,
+    run_counts: Array,
     workers: int,
     out: Array,
 ) -> None:
@@ -263,5 +292,6 @@ def sum_stripes_in_parallel(
         stop = tasks * (int(index) + 1) // workers
         sum_stripes(
             tiles, n_rows, first_tile, stripe_tiles, log_weights, means, precision_cholesky,
-            piled, steps, background, radial, drawing, keys, clock, start, stop, out,
+            piled, steps, background, radial, drawing, keys, clock,
+            tilts, spans, firsts, run_counts, start, stop, out,
         )  # fmt: skip

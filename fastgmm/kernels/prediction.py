@@ -5,7 +5,7 @@ from typing import Any
 
 from numba import prange
 
-from fastgmm.kernels import assignment, scoring, spreads
+from fastgmm.kernels import assignment, levels, scoring, spreads
 from fastgmm.kernels.elementary import LN2, log2
 from fastgmm.kernels.jit import helper, kernel, parallel_kernel
 from fastgmm.kernels.layout import PITCH, TILE, Array
@@ -62,9 +62,22 @@ def _average_densities(densities: Array, lines: Array, cutoff: float, out: Array
 
 @kernel
 def score_tiles(
-    tiles: Array, packed: Array, charges: Array, radial: Any, width: int, start: int, stop: int, out: Array
+    tiles: Array,
+    packed: Array,
+    charges: Array,
+    radial: Any,
+    width: int,
+    tilts: Array,
+    spans: Array,
+    firsts: Array,
+    start: int,
+    stop: int,
+    out: Array,
 ) -> None:
-    """Fill the columns of `out` that belong to the tiles from `start` to `stop`."""
+    """Fill the columns of `out` that belong to the tiles from `start` to `stop`.
+
+    For a study, `spans` and `firsts` are the tiles' `levels.Runs`.
+    """
     draws, components = packed.shape[:2]
     features = tiles.shape[1] - charges.shape[2]
     wanted = len(out) - MEMBERSHIP
@@ -74,6 +87,7 @@ def score_tiles(
     lines = zeros((LINES + tiles.shape[1], PITCH), tiles)
     densities = zeros((draws, PITCH), tiles)
     distances = zeros((0 if radial is None else components, PITCH), tiles)
+    levels.number_places(lines)
     for t in range(start, stop):
         for draw in range(draws):
             scoring.score_tile(tiles[t, :features], packed[draw], width, scores, lines)
@@ -81,6 +95,8 @@ def score_tiles(
                 spreads.charge(tiles[t, features:], charges[draw], scores, lines)
             if radial is not None:
                 reshape_scores(radial, features, packed[draw], scores, distances, lines)
+            if len(spans):
+                levels.tilt_scores(spans[firsts[t] : firsts[t + 1]], tilts[draw], scores, lines)
             assignment.exponentiate(scores, lines, cutoff, False)
             for vector in range(TILE // lanes(tiles)):
                 row = vector * lanes(tiles)
@@ -99,10 +115,19 @@ def score_tiles(
 
 @parallel_kernel
 def score_tiles_in_parallel(
-    tiles: Array, packed: Array, charges: Array, radial: Any, width: int, workers: int, out: Array
+    tiles: Array,
+    packed: Array,
+    charges: Array,
+    radial: Any,
+    width: int,
+    tilts: Array,
+    spans: Array,
+    firsts: Array,
+    workers: int,
+    out: Array,
 ) -> None:
     for index in prange(workers):
         worker = int(index)
         start = len(tiles) * worker // workers
         stop = len(tiles) * (worker + 1) // workers
-        score_tiles(tiles, packed, charges, radial, width, start, stop, out)
+        score_tiles(tiles, packed, charges, radial, width, tilts, spans, firsts, start, stop, out)

@@ -30,7 +30,8 @@ FAR_MASS = 2  # The background's part of that.
 UNIFORM = 3
 LABEL = 4
 LIVE = 5  # 1 for a row, and 0 for the padding of the last tile.
-LINES = 6  # A line for each feature follows.
+PLACE = 6  # Each row's own place in the tile. Only `levels` needs it.
+LINES = 7  # A line for each feature follows.
 
 
 @helper

@@ -1,5 +1,6 @@
 """What a pass returns: small sums that add across any split of the rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,16 @@ class Sums:
 
     packed: Array  # (batch, K, places), with places as in `kernels.layout`. The properties are its parts.
     n_features: int
+    level_counts: Array | None = None  # Only in a study: `counts` for each level, shaped (batch, K, level).
+
+    @property
+    def state(self) -> tuple[Array, ...]:
+        """All its arrays."""
+        return (self.packed,) if self.level_counts is None else (self.packed, self.level_counts)
+
+    def _of_state(self, state: Iterable[Array]) -> "Sums":
+        packed, *level_counts = state
+        return Sums(packed, self.n_features, *level_counts)
 
     @classmethod
     def zeros(cls, parameters: Parameters) -> "Sums":
@@ -87,17 +98,17 @@ class Sums:
 
     def moved(self, shifts: Array) -> "Sums":
         """One mixture's sums, restated about its means plus each of `shifts`, shaped (batch, K, D)."""
-        moved = Sums(self.packed.repeat(len(shifts), axis=0), self.n_features)
+        moved = self._of_state(array.repeat(len(shifts), axis=0) for array in self.state)
         recentre_all(moved.packed, shifts, self.lower_second.shape[-1])
         return moved
 
     def __getitem__(self, index: Any) -> "Sums":
         """Some mixtures, or some of their components."""
-        return Sums(np.ascontiguousarray(self.packed[index]), self.n_features)
+        return self._of_state(np.ascontiguousarray(array[index]) for array in self.state)
 
     def __add__(self, other: "Sums") -> "Sums":
-        return Sums(self.packed + other.packed, self.n_features)
+        return self._of_state(ours + theirs for ours, theirs in zip(self.state, other.state, strict=True))
 
     def __mul__(self, factor: float) -> "Sums":
         """As if each row counted this many times."""
-        return Sums(self.packed * factor, self.n_features)
+        return self._of_state(array * factor for array in self.state)

@@ -141,6 +141,10 @@ def sweep_chains(
     # A table for each number of filled components, and how many rows they held when it was made, plus 1.
     tables = zeros((most + 1, len(target.sizes)), states.means)
     table_rows = zeros((most + 1,), int64(0))
+    # A study never has an unknown K.
+    no_tilts = zeros((0, 0, 0), states.means)
+    no_spans = zeros((0, 3), int64(0))
+    no_firsts = zeros((0,), int64(0))
     for chain in range(start, stop):
         tiles = target.tiles[chain % len(target.tiles)]
         key = keys[chain : chain + 1]
@@ -155,7 +159,7 @@ def sweep_chains(
             passes.sum_stripes(
                 tiles, target.n_rows, int64(0), len(tiles), log_weights, means, cholesky,
                 target.piled, target.steps, target.background, None, drawing, key, clock,
-                int64(0), int64(1), sums.reshape((1, *sums.shape)),
+                no_tilts, no_spans, no_firsts, no_tilts, int64(0), int64(1), sums.reshape((1, *sums.shape)),
             )  # fmt: skip
             filled = 0
             log_likelihood = 0.0

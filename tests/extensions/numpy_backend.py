@@ -11,7 +11,7 @@ from fastgmm.kernels.sums import Sums
 class NumpyBackend(CpuBackend):
     def sums(self, shard, parameters, terms, randomness):
         has_terms = len(terms.piled) or len(terms.steps) or terms.has_background or terms.radial is not None
-        if has_terms or len(shard.irregular):
+        if has_terms or len(shard.irregular) or parameters.n_levels:
             return super().sums(shard, parameters, terms, randomness)
         rows = shard.tiles.swapaxes(1, 2).reshape(-1, parameters.n_features)[: shard.n_rows]
         offsets = rows - parameters.means[:, :, None]  # (chain, component, row, feature)
