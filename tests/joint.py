@@ -16,8 +16,8 @@ from scipy import stats
 import fastgmm
 from benchmarks import naive
 from fastgmm.backends import backend_named
-from fastgmm.data.shards import Shard
-from fastgmm.data.units import Units, by_pattern
+from fastgmm.data.shards import make_shard
+from fastgmm.data.units import Units
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.gibbs import GibbsSweep
@@ -25,6 +25,7 @@ from fastgmm.kernels.layout import empty_tiles
 from fastgmm.kernels.parameters import PLAIN_TERMS, Parameters, Terms
 from fastgmm.kernels.sums import Sums
 from fastgmm.model.components import COMPONENT_TYPES
+from fastgmm.model.level_weights import LevelWeights
 from fastgmm.model.prior import build_model, for_features
 from fastgmm.model.sizes import Sizes
 from tests.support import family_of, matrices
@@ -35,6 +36,7 @@ LEARNT = fastgmm.Prior(0.8, [0.3, -0.2, 0.1], [1.0, 1.5, 0.8], 2.5, fastgmm.Gamm
 # Each is far stronger than real data would make it, so that a mistake in it shows.
 SPREADS = np.array([[0, 1.0, 0], [0, 0.6, 0.8], [0, 0, 0.4], *np.zeros((N - 3, 3))])
 STEPS = np.array([2.0, 0.0, 1.5])
+LEVELS = np.array([2, 0, 2, 0, 1, 2])  # Of each row, in a study.
 BACKGROUND_WEIGHT, BACKGROUND_REACH = 0.3, 5.0
 
 
@@ -76,6 +78,10 @@ def model_of(prior, covariance, floor, features=2, terms=PLAIN_TERMS):
     return with_prior(model, floor=np.full_like(model.prior.floor, floor), steps=terms.steps)
 
 
+def per_level(model):
+    return dataclasses.replace(model, weights=LevelWeights(model.weights.concentration, np.bincount(LEVELS)))
+
+
 def draw_from(chains, sums):
     """The second half of a sweep, for planting a bug in the first."""
     chains.model.draw_in_place(chains.parameters, sums, chains.randomness)
@@ -86,7 +92,7 @@ def sweep(chains):
     GibbsSweep().step(chains)
 
 
-def draw_joint(prior, covariance, floor, count, rng, components, features, terms, hide):
+def draw_joint(prior, covariance, floor, count, rng, components, features, terms, hide, study=False):
     """Parameters as the library holds them, and rows shaped (replicate, row, feature)."""
     prior = for_features(prior, np.arange(features))
     family = family_of(covariance)
@@ -95,8 +101,13 @@ def draw_joint(prior, covariance, floor, count, rng, components, features, terms
     covariances = covariances[above_floor(matrices(covariances, covariance, components, features), floor)]
     count, full = len(covariances), matrices(covariances, covariance, components, features)
     weights = rng.dirichlet(np.full(components, prior.concentration), count)
+    row_weights = weights[:, None]
+    if study:
+        level_weights = rng.dirichlet(np.full(components, prior.concentration), (count, LEVELS.max() + 1))
+        row_weights = level_weights[:, LEVELS]
+        weights = row_weights.mean(axis=1)
     means = rng.normal(prior.mean, prior.mean_scale, (count, components, features))
-    labels = (rng.random((count, N, 1)) > weights.cumsum(1)[:, None, :-1]).sum(2)
+    labels = (rng.random((count, N, 1)) > row_weights.cumsum(2)[..., :-1]).sum(2)
     chosen = np.arange(count)[:, None], labels
     offsets = (np.linalg.cholesky(full)[chosen] @ rng.normal(size=(count, N, features, 1)))[..., 0]
     if terms.radial is not None:
@@ -104,6 +115,8 @@ def draw_joint(prior, covariance, floor, count, rng, components, features, terms
     X = means[chosen] + offsets
     blocks = covariances.reshape(count, *family.block_shape(components, features))
     parameters = family.standardised(weights, means, blocks, Units.plain(features))
+    if study:
+        parameters = parameters.with_tilts(np.log(level_weights / weights[:, None]).swapaxes(1, 2)).copy()
     if not terms.has_background:
         return parameters, np.where(hide(X), np.nan, X) if hide else X
     far = rng.random((count, N)) < BACKGROUND_WEIGHT / (1 + BACKGROUND_WEIGHT)
@@ -116,7 +129,7 @@ def draw_joint(prior, covariance, floor, count, rng, components, features, terms
     return parameters.take(kept), X[kept]
 
 
-def shard_of(rows, spreads):
+def shard_of(rows, spreads, levels):
     """As an engine would hold a few rows. Building thousands of engines would take most of the time."""
     lines = np.concatenate([rows, spreads, np.ones((len(rows), 1))], axis=1)
     incomplete = np.isnan(rows).any(axis=1)
@@ -124,10 +137,7 @@ def shard_of(rows, spreads):
     tiles = empty_tiles(min(1, len(complete)), complete.shape[1], np.float32)
     tiles[:] = 0
     tiles[:, :, : len(complete)] = complete.T
-    irregular = lines[incomplete]
-    return Shard(
-        tiles, len(complete), 0, irregular[by_pattern(irregular)] if len(irregular) else irregular, 0.0
-    )
+    return make_shard(tiles, incomplete, lines[incomplete], levels, 0, Units.plain(rows.shape[1]))
 
 
 class OwnRows:
@@ -138,9 +148,9 @@ class OwnRows:
     passes = reads = 0
     spreads = SPREADS
 
-    def __init__(self, X, keys, terms):
+    def __init__(self, X, keys, terms, levels=None):
         spreads = self.spreads[:, terms.piled]
-        self._shards = {key: shard_of(rows, spreads) for key, rows in zip(keys, X, strict=True)}
+        self._shards = {key: shard_of(rows, spreads, levels) for key, rows in zip(keys, X, strict=True)}
         self._backend = backend_named(threads=1)
         self.keys = keys  # Of the chains that are being moved.
         self.terms = terms
@@ -148,10 +158,11 @@ class OwnRows:
     def draw(self, parameters, randomness):
         sums = []
         for n, key in enumerate(self.keys):
-            own = Parameters(*(array[n : n + 1] for array in parameters.arrays), parameters.tied)
+            own = Parameters.of_state((array[n : n + 1] for array in parameters.state), parameters.tied)
             own_randomness = None if randomness is None else randomness.of_chain(n)
-            sums.append(self._backend.sums(self._shards[key], own, self.terms, own_randomness).packed)
-        return Sums(np.concatenate(sums), parameters.n_features)
+            sums.append(self._backend.sums(self._shards[key], own, self.terms, own_randomness).state)
+        packed, *level_counts = map(np.concatenate, zip(*sums, strict=True))
+        return Sums(packed, parameters.n_features, *level_counts)
 
     def expect(self, parameters):
         return self.draw(parameters, None)
@@ -196,6 +207,14 @@ def statistics(parameters, X):
     offsets = np.nan_to_num(X[:, :, None] - means[:, None])
     distance = (offsets * np.linalg.solve(marginal, offsets[..., None])[..., 0]).sum(3)
     scores = log_weights[:, None] - (distance + np.linalg.slogdet(marginal)[1]) / 2
+    by_level = []
+    if parameters.n_levels:
+        pooled = np.logaddexp.reduce(scores, axis=2)
+        scores += parameters.tilts[..., LEVELS].swapaxes(1, 2)
+        gain = (np.logaddexp.reduce(scores, axis=2) - pooled).sum(1)
+        level_weights = np.exp(parameters.level_log_weights)
+        alike = (level_weights[..., 0] * level_weights[..., 2]).sum(1)
+        by_level = [*level_weights[:, 0].T, *np.square(level_weights).sum(1).T, alike, gain]
     density = np.logaddexp.reduce(scores, axis=2)
     shares = np.exp(scores - density[..., None])
     weights, present = np.exp(log_weights), np.isfinite(log_weights)
@@ -222,7 +241,7 @@ def statistics(parameters, X):
         *map(average, tilts),
         *map(average, np.square(tilts)),
     ]
-    return np.column_stack(columns)
+    return np.column_stack(columns + by_level)
 
 
 def worst_z(changes):
@@ -230,11 +249,13 @@ def worst_z(changes):
     return np.abs(changes.mean(axis=0)[error > 0] / error[error > 0]).max()
 
 
-def replicates(prior, covariance, floor, count, sizes, features, terms, hide):
+def replicates(prior, covariance, floor, count, sizes, features, terms, hide, study):
     """Parameters, rows and keys. The seed is fixed, so tests with the same setting can share them."""
     rng = np.random.default_rng(0)
     each = count // len(sizes.values) * (40 if terms.has_background else 1)  # Most are rejected.
-    drawn = [draw_joint(prior, covariance, floor, each, rng, k, features, terms, hide) for k in sizes.values]
+    drawn = [
+        draw_joint(prior, covariance, floor, each, rng, k, features, terms, hide, study) for k in sizes.values
+    ]
     X = np.concatenate([X for _, X in drawn])
     kept = np.arange(len(X))
     if terms.has_background:
@@ -263,6 +284,7 @@ def geweke(
     features=3,
     plain=True,
     least_moved=0.5,
+    study=False,
 ):
     """The largest z-score among the changes that `move(chains)` makes in the statistics.
 
@@ -271,12 +293,13 @@ def geweke(
     """
     sizes = Sizes.of(sizes)
     terms = Terms(radial=COMPONENT_TYPES[covariance].radial) if plain else all_terms(features)
-    setting = (covariance, repr(prior), floor, count, hide, sizes.name, features, plain)
+    setting = (covariance, repr(prior), floor, count, hide, sizes.name, features, plain, study)
     if setting not in _DRAWN:
-        _DRAWN[setting] = replicates(prior, covariance, floor, count, sizes, features, terms, hide)
+        _DRAWN[setting] = replicates(prior, covariance, floor, count, sizes, features, terms, hide, study)
     parameters, X, keys = _DRAWN[setting]
     model = model_of(prior, covariance, floor, features, terms)
-    chains = Chains(OwnRows(X, keys, terms), model, parameters.copy(), keys, sizes)
+    engine = OwnRows(X, keys, terms, LEVELS if study else None)
+    chains = Chains(engine, per_level(model) if study else model, parameters.copy(), keys, sizes)
     for _ in range(moves):
         move(chains)
     moved = (chains.parameters.means[:, 0] != parameters.means[:, 0]).any(axis=1)

@@ -136,3 +136,13 @@ def engine_of(X, precision="float64", units=None, threads=None, counts=None):
         precision,
         backend_named(threads=threads),
     )
+
+
+def study(samples=4, rows=400, gap=3.0, seed=0):
+    """Two overlapping clusters in each sample, in shuffled rows. Returns X, `by`, labels and true weights."""
+    rng = np.random.default_rng(seed)
+    first = rng.uniform(size=samples)
+    by = rng.permutation(np.arange(samples * rows) % samples)
+    labels = (rng.random(len(by)) > first[by]).astype(int)
+    X = np.array([[0, 0], [gap, 0]])[labels] + rng.normal(size=(len(by), 2))
+    return X, by, labels, np.c_[first, 1 - first]

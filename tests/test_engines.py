@@ -162,3 +162,16 @@ def test_the_command_line_takes_a_scheduler(toy, suffix, cluster, loads, tmp_pat
         assert main([*command, "--scheduler", cluster.scheduler_address]) == main(command) == 0
     there, here = map(json.loads, capsys.readouterr().out.splitlines())
     assert (there, loads) == (here, [ClusterEngine])
+
+
+def test_a_study_gives_the_same_draws_in_every_engine(X, client, loads, monkeypatch, tmp_path):
+    rows = X[: SHARD_ROWS + 5000]
+    options = {"by": np.arange(len(rows)) % 3, "method": "gibbs", **OPTIONS}
+    expected = short_run(rows, 3, **options)
+    on_cluster = short_run(da.from_array(rows, 300_007), 3, **options)
+    monkeypatch.setattr("fastgmm.data.scratch.IN_MEMORY_BYTES", 1 << 20)
+    np.save(tmp_path / "rows.npy", rows)
+    streamed = short_run(tmp_path / "rows.npy", 3, **options)
+    assert loads == [ClusterEngine, StreamedEngine]
+    for posterior in (on_cluster, streamed):
+        assert_array_equal(posterior.proportions.draws, expected.proportions.draws)

@@ -190,6 +190,7 @@ def test_a_full_disk_leaves_earlier_files_whole(toy_posterior, tmp_path, room, c
             short_run(tmp_path / "X.npy", 3)
         monkeypatch.undo()
         monkeypatch.setattr("fastgmm.inference.checkpoint.LEAST_SECONDS", 1e9)
+        room(len(before[tmp_path / "run"]) + 1000)  # For the draws that it has, and no more.
         with pytest.warns(RuntimeWarning, match=r"cannot write .*run"):
             assert short_run(X, 3, checkpoint=tmp_path / "run", draws=200).means.draws.shape[1] == 200
         room(1000)

@@ -20,6 +20,7 @@ from fastgmm.inference.ridge import Ridge
 from fastgmm.inference.whitening import Whitening
 from fastgmm.kernels.neighbourhood import Changes
 from fastgmm.model.coordinates import Coordinates
+from fastgmm.model.level_weights import LevelWeights
 from tests import test_enumeration
 from tests.joint import LEARNT, geweke, sweep
 from tests.support import Z_LIMIT, as_parameters, blobs, short_run
@@ -32,6 +33,8 @@ def poor_whitening(model):
     unit = np.eye(2) if family.correlated else 1.0
     covariances = np.broadcast_to(0.55 * unit, family.public_shape(2, 2))
     mode = as_parameters(fastgmm.Mixture([0.5, 0.5], [[0.3, -0.2]] * 2, covariances, family.name))
+    if isinstance(model.weights, LevelWeights):
+        mode = mode.with_tilts(np.zeros((1, 2, len(model.weights.rows))))
     coordinates = Coordinates(model, mode, np.array([0.5, 0.5]))
     rng = np.random.default_rng(1)
     factor = 0.8 * np.eye(coordinates.size) + np.tril(0.05 * rng.normal(size=(coordinates.size,) * 2))

@@ -37,6 +37,8 @@ def collapsed_move(
     rng = np.random.default_rng(1)
     features = chains.parameters.means.shape[2]
     mode = as_parameters(random_mixture(rng, 3, features, chains.model.family.name))
+    if levels := chains.parameters.n_levels:
+        mode = mode.with_tilts(0.3 * rng.normal(size=(1, 3, levels)))
     coordinates = coordinates_type(chains.model, mode, np.array(counts))
     directions = np.linalg.qr(rng.normal(size=(coordinates.size, 3)))[0].T
     ridge = ridge_type(directions[:2], 0.04 * np.array([[1, 1], [1, -2]])[..., None] * directions[2])

@@ -16,7 +16,6 @@ from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.sampler import Sampler
 from fastgmm.io.writing import PathLike, WriteError, check_writable, remove_partials, replacing
-from fastgmm.kernels.layout import Array
 from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.prior import fields_given
 from fastgmm.posterior import storage
@@ -24,7 +23,7 @@ from fastgmm.posterior import storage
 LEAST_SECONDS = 1.0  # Between two writes.
 _WORK_PER_WRITE = 50  # So writing takes at most a fiftieth of the time.
 # Settings that are kept as digests, which mean nothing to a reader.
-_OPAQUE = ("rng", "init", "counts", "data", "idle columns")
+_OPAQUE = ("rng", "init", "counts", "by", "data", "idle columns")
 
 
 def fingerprint(*arrays: Any) -> str:
@@ -42,6 +41,7 @@ def _settings_of(problem: Problem) -> dict[str, Any]:
         "prior": fields_given(problem.data.prior),
         "init": None if problem.init is None else fingerprint(*problem.init.arrays),
         "counts": None if repeats is None else fingerprint(repeats),
+        "by": None if table.levels is None else fingerprint(repr(table.levels.values), table.levels.codes),
         "the data's shape": [table.n_rows, table.n_features],
         "idle columns": None if idle is None else fingerprint(*idle.units, idle.slopes),
         "the data's columns": None if table.columns is None else list(table.columns),
@@ -100,7 +100,6 @@ class Checkpoint(Saver):
         assert stored.resume is not None
         saved = stored.resume
         engine = problem.engine
-        model = problem.model
 
         self._refuse_if_different(saved["settings"], self._settings)
         self._refuse_if_different(
@@ -115,9 +114,9 @@ class Checkpoint(Saver):
         if stored.run.encoding.background is None:
             engine.drop_background()
         state = stored.state
-        parameters = Parameters(
-            state["chains_log_weights"], state["chains_means"], state["chains_roots"], model.family.tied
-        )
+        parameters = Parameters.of_named(state, "chains", problem.model.family.tied)
+        problem = problem.per_level(parameters.n_components)
+        model = problem.model
         chains = Chains(engine, model, parameters, state["keys"], problem.sizes, saved["clock"])
         kinds = MOVES | HELPERS
         moves = (kinds[move["name"]].restored(model, move["settings"], state) for move in saved["moves"])
@@ -128,13 +127,7 @@ class Checkpoint(Saver):
 
     def note(self, sampler: Sampler) -> None:
         chains = sampler.chains
-        parameters = chains.parameters.copy()
-        state: dict[str, Array] = {
-            "keys": chains.keys,
-            "chains_log_weights": parameters.log_weights,
-            "chains_means": parameters.means,
-            "chains_roots": parameters.precision_cholesky,
-        }
+        state = {"keys": chains.keys} | chains.parameters.copy().named("chains")
         for move in sampler.schedule.moves:
             state |= move.arrays()
         resume = {
@@ -169,7 +162,7 @@ class Checkpoint(Saver):
         differences = [
             f"it differs in its {name}" if name in _OPAQUE else f"{name} was {theirs[name]!r}, not {value!r}"
             for name, value in ours.items()
-            if theirs[name] != value
+            if theirs.get(name) != value
         ]
         if differences:
             raise ValueError(

@@ -87,7 +87,7 @@ class _ClusterGoal(Goal):
             return None
         # The chains may have found a better mode than the search did.
         best = int(assessment.whole.log_likelihood[:, -1].argmax())
-        parameters = sampler.chains.parameters.take([best]).select(assessment.order[best, -1, kept])
+        parameters = sampler.chains.parameters.pooled().take([best]).select(assessment.order[best, -1, kept])
         problem = replace(problem, choices=replace(choices, abandoned=(*choices.abandoned, size)))
         return describe_density_from(problem, parameters, rng, budget)
 

@@ -17,6 +17,8 @@ _CLOSING_A_ROW = 25  # The same, for each row that has entries.
 _WRITING_A_STATISTIC = 55
 _COLOURING = 2  # For each pair of parameters.
 _PYTHON_IN_A_PROPOSAL = 2e6
+_PYTHON_IN_A_LEVEL = 5e7  # For each read of a study.
+_COPYING = 1e3  # A change, for each level.
 _GATHERING_A_PAIR = 900  # In the information pass.
 _PRODUCT_OF_STATISTICS = 3.5
 _DIFFERENCING = 1.5e4  # For each pair of parameters.
@@ -46,15 +48,18 @@ class Crowding(NamedTuple):
         size = statistics_size(mode, engine.terms)
         per_read = (1 + self.entries) * size * _WRITING_A_STATISTIC + 2 * mode.n_components * size
         per_row = self.entries * (size + _MIXING_AN_ENTRY) + self.unsettled * _CLOSING_A_ROW
-        parameters = mode.n_components * size
+        parameters = mode.n_components * (size + mode.n_levels)
         preparing = parameters * (UPDATING_A_PARAMETER + _COLOURING * parameters) + _PYTHON_IN_A_PROPOSAL
+        preparing += mode.n_levels * (
+            _PYTHON_IN_A_LEVEL / PROPOSALS_PER_READ + _COPYING * mode.n_components * size
+        )
         shape = (mode.n_components, mode.n_features, mode.width)
         irregular = Costs.of(*shape, 0, engine.observations.n_irregular).sharing
         return engine.n_regular * (per_row + per_read / PROPOSALS_PER_READ) + irregular + preparing
 
     def curvature_cost(self, mode: Parameters, engine: Engine) -> float:
         size = statistics_size(mode, engine.terms)
-        parameters = mode.n_components * size
+        parameters = mode.n_components * (size + mode.n_levels)
         per_row = self.pairs * (_GATHERING_A_PAIR + _PRODUCT_OF_STATISTICS * size**2)
         matrices = parameters**2 * (_DIFFERENCING + _DENSE_FACTORING * parameters)
         return engine.n_regular * per_row + matrices + 4 * engine.costs(mode).gradient

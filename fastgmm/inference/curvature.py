@@ -31,7 +31,7 @@ _MOST_STATISTICS = 3000  # Each of a few matrices then takes 72 MB.
 
 def has_exact_curvature(engine: Engine, mode: Parameters) -> bool:
     mostly_regular = engine.n_regular >= (1 - _MOST_IRREGULAR_SHARE) * engine.n_rows
-    statistics = mode.n_components * statistics_size(mode, engine.terms)
+    statistics = mode.n_components * (statistics_size(mode, engine.terms) + mode.n_levels)
     return engine.terms.radial is None and mostly_regular and statistics <= _MOST_STATISTICS
 
 
@@ -43,10 +43,12 @@ def curvature_at(engine: Engine, origin: Origin) -> Array:
         parameters = coordinates.at(points)
         gradients = coordinates.gradient(parameters, sums.moved(parameters.means - mode.means))
         changes = Changes.between(mode, parameters, engine.terms).coefficients
-        return gradients, changes.reshape(len(points), -1)
+        parts = [changes] if parameters.tilts is None else [changes, parameters.tilts]
+        return gradients, np.hstack([part.reshape(len(points), -1) for part in parts])
 
     gradient, no_change = gradients_and_changes(np.zeros((1, coordinates.size)))
-    batches = 1 + coordinates.size * mode.each_cholesky().size // _BATCH_CELLS
+    cells = mode.each_cholesky().size + mode.n_components * mode.n_levels
+    batches = 1 + coordinates.size * cells // _BATCH_CELLS
     steps = np.array_split(_STEP * np.eye(coordinates.size), min(batches, coordinates.size))
     gradients, changes = map(np.concatenate, zip(*map(gradients_and_changes, steps), strict=True))
     complete = (gradient - gradients) / _STEP

@@ -9,7 +9,8 @@ from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
 from fastgmm.inference.start.modes import choose_background, find_modes, with_empty_components
-from fastgmm.io.inputs import as_table
+from fastgmm.inference.start.study import start_per_level, untilted
+from fastgmm.io.studies import as_study
 from fastgmm.kernels.sums import Sums
 from fastgmm.model.components import component_type_named
 from fastgmm.model.mixture import Mixture, unchecked_mixture
@@ -43,7 +44,8 @@ class Gibbs:
     X : array-like, table or path, shape (n_rows, n_features)
         An array or a list; a pandas, Polars or Arrow table, or a record array; a Dask array or frame; or the
         path of a .npy, Parquet, FCS or delimited text file. One dimension is one feature. NaN, masked and
-        null cells are missing at random. X is never changed.
+        null cells are missing at random. X is never changed. A folder, a list of files or a dict of tables is
+        a study, with one sample in each.
     n_components : int, range or "auto"
         The number of components, K. A range or "auto" (1 to 100) makes K unknown, and learns it.
     covariance : {"full", "diag", "spherical", "tied"}, default "full"
@@ -55,6 +57,9 @@ class Gibbs:
         Where to begin, in place of the search for the best mode. `Posterior.init_order` maps its components.
     counts : array-like of shape (n_rows,), optional
         How often each row occurs, as whole numbers.
+    by : array-like of shape (n_rows,) or str, optional
+        Each row's sample (a patient, a site, a day), or the name of the column that holds it. Each sample
+        then has its own weights, over components that all share. An unknown K is then chosen by the search.
     transform : {"log1p", "arcsinh"} or Transform, optional
         Applied to every cell first. The posterior keeps it, and applies it to every later X.
     ties : "auto" or False, default "auto"
@@ -92,6 +97,7 @@ class Gibbs:
         prior: Prior | None = None,
         init: Mixture | None = None,
         counts: Any = None,
+        by: Any = None,
         transform: str | Transform | None = None,
         ties: str | bool = "auto",
         outliers: str | bool = "auto",
@@ -100,11 +106,13 @@ class Gibbs:
         device: str = "cpu",
         precision: str = "auto",
     ) -> None:
-        table = as_table(X)
+        table = as_study(X, by)
         component_type = component_type_named(covariance)
         sizes = Sizes.of(n_components)
         rng = as_generator(rng)
-        check_trace_fits(component_type.family, sizes.least_for(1), table.n_features, 1, _FIRST_ROOM)
+        check_trace_fits(
+            component_type.family, sizes.least_for(1), table.n_features, table.n_levels, 1, _FIRST_ROOM
+        )
         problem = set_up(
             table,
             sizes,
@@ -123,16 +131,17 @@ class Gibbs:
         keys = chain_keys(rng, 1)
         if problem.init is None:
             Budget().begin(SEARCH, problem)
-            start = find_modes(problem, rng)
+            problem, start = start_per_level(problem, find_modes(problem, rng))
             parameters = with_empty_components(problem, start.modes[0])
             self._report = start.report
         else:
-            parameters = problem.init
-            self._report = choose_background(problem, parameters)
+            parameters = untilted(problem, problem.init)
+            self._report = choose_background(problem, problem.init)
+            problem = problem.per_level(parameters.n_components)
         self._problem = problem
         self._covariance = covariance
         self._sweep = GibbsSweep()
-        self._chains = Chains(problem.engine, problem.model, parameters, keys, sizes)
+        self._chains = Chains(problem.engine, problem.model, parameters, keys, problem.sizes)
         self._trace = problem.new_trace(1, parameters.n_components, _FIRST_ROOM)
 
     def update(self) -> Step:

@@ -20,7 +20,7 @@ from fastgmm.inference.sampler import Sampler
 from fastgmm.inference.start.modes import Start
 from fastgmm.inference.stopping import first_length, next_length, trial_lengths
 from fastgmm.inference.warmup import warm_up
-from fastgmm.io.inputs import as_table
+from fastgmm.io.studies import as_study
 from fastgmm.io.writing import PathLike
 from fastgmm.kernels.layout import Array
 from fastgmm.model.components.base import ComponentType
@@ -67,6 +67,7 @@ class Job:
         progress: Any,
         checkpoint: PathLike | None,
         timeout: float | None,
+        by: Any,
         **for_set_up: Any,
     ) -> "Job":
         return cls(
@@ -77,7 +78,7 @@ class Job:
             warmup=None if warmup is None else check_count("warmup", warmup, 0),
             rng=as_generator(rng),
             is_seeded=rng is not None,
-            table=as_table(X),
+            table=as_study(X, by),
             progress=progress,
             checkpoint=checkpoint,
             for_set_up=for_set_up,
@@ -111,7 +112,7 @@ class Job:
     def _saver(self, sizes: Sizes, component_type: ComponentType, features: int) -> Saver:
         """Refuses now what would fail only after the work is done."""
         length = self.draws or first_length(self.chains)
-        shape = (component_type.family, sizes.least_for(1), features)
+        shape = (component_type.family, sizes.least_for(1), features, self.table.n_levels)
         check_trace_fits(*shape, self.chains, length)
         least_bytes = self.chains * length * draw_bytes(*shape)
         return Saver() if self.checkpoint is None else Checkpoint(self.checkpoint, least_bytes)

@@ -34,6 +34,7 @@ _MOST_REFINEMENTS = 4
 _SAME_TOP = 1.0  # In squared sds. Over less, the curvature hardly changes.
 _CROWDING_ROWS = 1024  # They give a mean over rows to within a few percent.
 _THIN = 50  # A component may empty if it has fewer rows than this, plus two for each feature.
+_THIN_LEVEL = 10  # Rows of one sample, for each component.
 # Chains begin as if drawn from this share of the rows, so twice as spread out as the posterior. R-hat needs
 # that. A component keeps at least so many rows for each feature, or it could wander off.
 _DISPERSING_SHARE = 0.25
@@ -120,7 +121,7 @@ class Pilot:
     def _crowding(self) -> Crowding:
         engine = self.problem.engine
         rows = engine.encoding.rows(self.problem.data.survey.sample[:, :_CROWDING_ROWS].copy(), engine.units)
-        return Crowding.of(shares_of(engine, self.coordinates.mode, rows), engine.n_rows)
+        return Crowding.of(shares_of(engine, self.coordinates.mode.pooled(), rows), engine.n_rows)
 
     @property
     def proposal_cost(self) -> float:
@@ -144,9 +145,14 @@ class Pilot:
         return bool(self.coordinates.counts.min() < _THIN + 2 * self.coordinates.mode.n_features)
 
     @property
+    def has_thin_level(self) -> bool:
+        """Whether some sample of a study has so few rows that its weights are far from Gaussian."""
+        return bool((self.problem.level_rows < _THIN_LEVEL * self.coordinates.mode.n_components).any())
+
+    @property
     def needs_sweeps(self) -> bool:
         """Whether the moves in the coordinates cannot reach all of the posterior by themselves."""
-        return self.has_thin_component or not self.problem.sizes.fixed
+        return self.has_thin_component or self.has_thin_level or not self.problem.sizes.fixed
 
     @property
     def spent(self) -> bool:

@@ -18,6 +18,7 @@ from fastgmm.kernels.layout import Array
 from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.family import Family
+from fastgmm.model.level_weights import LevelWeights
 from fastgmm.model.mixture import Mixture, values_of
 from fastgmm.model.model import Model
 from fastgmm.model.prediction import Values
@@ -63,12 +64,28 @@ class Problem:
         """How many times all rows have been read, to prepare them or for a pass."""
         return self.engine.reads + sum(each.reads for each in {self.data.given, self.data.observations})
 
+    @property
+    def level_rows(self) -> Array:
+        """Of each level. It is empty unless this is a study."""
+        return self.engine.observations.level_rows
+
+    def per_level(self, n_components: int) -> "Problem":
+        """A study's search pools its rows. Here each level has its own weights, and K is the search's."""
+        if not len(self.level_rows):
+            return self
+        model = replace(self.model, weights=LevelWeights(self.model.weights.concentration, self.level_rows))
+        choices = self.choices if self.sizes.fixed else replace(self.choices or Choices(), n_components=True)
+        return replace(
+            self, data=replace(self.data, model=model), sizes=Sizes.of(n_components), choices=choices
+        )
+
     def sample_rows(self) -> Rows:
         """The survey's sample, standardised."""
         return self.engine.encoding.rows(self.data.survey.sample.copy(), self.engine.units)
 
     def new_trace(self, chains: int, components: int, room: int) -> Trace:
-        return Trace(self.model.family, self.engine.units, chains, components, room, self.data.idle)
+        levels = len(self.level_rows)
+        return Trace(self.model.family, self.engine.units, chains, components, levels, room, self.data.idle)
 
     def describe(self, method: str, warmup: int, start: StartReport) -> Run:
         """The record that the posterior will keep."""
@@ -96,6 +113,8 @@ class Problem:
             notes=self.data.notes + ([self.data.shortfall.cause] if self.data.shortfall else []),
             preparation=given.table.preparation,
             choices=self.choices,
+            levels=list(given.table.levels.values) if given.table.levels else [],
+            level_rows=self.level_rows.astype(int).tolist(),
         )
 
     def _floor(self) -> Array:
@@ -170,9 +189,11 @@ def chain_keys(rng: np.random.Generator, chains: int) -> Array:
     return rng.integers(2**64, size=chains, dtype=np.uint64)
 
 
-def check_trace_fits(family: Family, components: int, features: int, chains: int, draws: int) -> None:
+def check_trace_fits(
+    family: Family, components: int, features: int, levels: int, chains: int, draws: int
+) -> None:
     advice = [Advice.FEWER_DRAWS, Advice.FEWER_CHAINS, Advice.FEWER_COMPONENTS]
     if family.correlated:
         advice.append(Advice.DIAGONAL)
-    size = chains * draws * draw_bytes(family, components, features)
+    size = chains * draws * draw_bytes(family, components, features, levels)
     check_fits_in_memory(size, f"a trace of {chains} x {draws:,} draws", *advice)

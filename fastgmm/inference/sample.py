@@ -28,6 +28,7 @@ def sample(
     chains: int = 4,
     init: Mixture | None = None,
     counts: Any = None,
+    by: Any = None,
     transform: str | Transform | None = None,
     ties: str | bool = "auto",
     outliers: str | bool = "auto",
@@ -48,7 +49,8 @@ def sample(
     X : array-like, table or path, shape (n_rows, n_features)
         An array or a list; a pandas, Polars or Arrow table, or a record array; a Dask array or frame; or the
         path of a .npy, Parquet, FCS or delimited text file. One dimension is one feature. NaN, masked and
-        null cells are missing at random. X is never changed.
+        null cells are missing at random. X is never changed. A folder, a list of files or a dict of tables is
+        a study, with one sample in each.
     n_components : int, range or "auto"
         The number of components, K. A range or "auto" (1 to 100) makes K unknown, and learns it.
     covariance : {"full", "diag", "spherical", "tied"}, default "full"
@@ -70,6 +72,9 @@ def sample(
         Where to begin, in place of the search for the best mode. `Posterior.init_order` maps its components.
     counts : array-like of shape (n_rows,), optional
         How often each row occurs, as whole numbers.
+    by : array-like of shape (n_rows,) or str, optional
+        Each row's sample (a patient, a site, a day), or the name of the column that holds it. Each sample
+        then has its own weights, over components that all share. An unknown K is then chosen by the search.
     transform : {"log1p", "arcsinh"} or Transform, optional
         Applied to every cell first. The posterior keeps it, and applies it to every later X.
     ties : "auto" or False, default "auto"
@@ -138,6 +143,7 @@ def sample(
         prior=prior,
         init=init,
         counts=counts,
+        by=by,
         transform=transform,
         ties=ties,
         outliers=outliers,

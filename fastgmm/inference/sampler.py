@@ -27,7 +27,12 @@ class Sampler:
     def after(cls, warm: Warm, problem: Problem, draws: int | None, budget: Budget) -> "Sampler":
         """With an empty trace. `draws` is the user's."""
         parameters = warm.chains.parameters
-        shape = (problem.model.family, parameters.n_components, problem.data.given.table.n_features)
+        shape = (
+            problem.model.family,
+            parameters.n_components,
+            problem.data.given.table.n_features,
+            parameters.n_levels,
+        )
         check_trace_fits(*shape, parameters.batch, draws or first_length(parameters.batch))
         work = warm.schedule.work(problem.engine.costs(parameters)) + judging_work(
             parameters, problem.engine.n_rows

@@ -3,7 +3,7 @@
 import math
 
 from fastgmm.kernels.parameters import Parameters
-from fastgmm.posterior.convergence import Verdict
+from fastgmm.posterior.convergence import MOST_JUDGED_LEVELS, Verdict
 from fastgmm.posterior.diagnostics import TARGET_ESS
 
 _SHORTEST = 100  # Draws a chain. Fewer give no useful R-hat.
@@ -41,7 +41,7 @@ def judging_work(parameters: Parameters, n_rows: int) -> float:
     """For each draw that is kept."""
     filled = min(parameters.n_components, n_rows)
     entries = parameters.n_features * (parameters.width + 1) / 2
-    values = filled * (1 + 2 * parameters.n_features)
+    values = filled * (1 + 2 * parameters.n_features + min(parameters.n_levels, MOST_JUDGED_LEVELS))
     return _VERDICTS * (
         _JUDGING_A_VALUE * values + _MATCHING_AN_ENTRY * filled * parameters.n_components * entries
     )

@@ -59,11 +59,8 @@ class Whitening:
 
     def arrays(self) -> dict[str, Array]:
         """What a checkpoint keeps of it."""
-        mode = self.coordinates.mode
         return {
-            "mode_log_weights": mode.log_weights,
-            "mode_means": mode.means,
-            "mode_roots": mode.precision_cholesky,
+            **self.coordinates.mode.named("mode"),
             "mode_counts": self.coordinates.counts,
             **{field.name: getattr(self.laplace, field.name) for field in dataclasses.fields(self.laplace)},
             **self.ridge._asdict(),
@@ -72,9 +69,7 @@ class Whitening:
 
     @classmethod
     def restored(cls, model: Model, arrays: dict[str, Array]) -> "Whitening":
-        mode = Parameters(
-            arrays["mode_log_weights"], arrays["mode_means"], arrays["mode_roots"], model.family.tied
-        )
+        mode = Parameters.of_named(arrays, "mode", model.family.tied)
         form = DenseLaplace if "factor" in arrays else LowRankLaplace
         laplace = form(*(arrays[field.name] for field in dataclasses.fields(form)))
         coordinates = Coordinates(model, mode, arrays["mode_counts"])

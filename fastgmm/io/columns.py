@@ -19,7 +19,7 @@ _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|row\.?names",
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)")
 _ADDED = re.compile(
     r"(,cluster(_\d+)?,probability(_\d+)?(,component(_\d+)?)?"
-    r"((,probability(_\d+)+)+,log_density(_\d+)?)?(,nothing_observed(_\d+)?)?)+$"
+    r"((,probability_[^,]+)+,log_density(_\d+)?)?(,nothing_observed(_\d+)?)?)+$"
 )
 _TOTAL_TOLERANCE = 1e-4  # A total may have been rounded.
 _TOTAL_WORD = re.compile(r"\s*(grand )?(totals?|sum|average|mean)\W*", re.IGNORECASE)
@@ -162,7 +162,7 @@ def choose_columns(
     for place, entry in census.items():
         if not wanted and (reason := entry.reason_to_leave_out(first=place == 0 and len(labels) > 1)):
             reasons[place] = reason
-    if not wanted and (added := _ADDED.search("," + ",".join(labels))):
+    if not wanted and (added := _ADDED.search("".join("," + label.replace(",", " ") for label in labels))):
         reasons |= dict.fromkeys(range(len(labels) - added[0].count(","), len(labels)), "from an earlier fit")
     places = [place for place in places if place not in reasons]
     if not places:

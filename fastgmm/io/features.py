@@ -1,5 +1,6 @@
 """Turns the chosen columns of a file into the table that is clustered."""
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable, Table
@@ -15,6 +18,8 @@ from fastgmm.io.columns import Choice, choose_columns, parse
 from fastgmm.io.formats import blaming, open_source
 from fastgmm.io.source import Source
 from fastgmm.kernels.layout import Array
+
+_WHOLE = re.compile(r"0|-?[1-9][0-9]*")
 
 
 @dataclass(frozen=True)
@@ -70,15 +75,16 @@ def read_features(source: Source, reader: Reader) -> Table:
     return ArrayTable(values, table.columns, 1)
 
 
-def read_file(path: Path, wanted: Sequence[str] | None) -> Table:
+def read_file(path: Path, wanted: Sequence[str] | None, excluded: Sequence[str] = ()) -> Table:
     """The wanted columns, or else those that the command line would choose."""
     with blaming(path):
         source = open_source(path)
         names = list(wanted) if wanted and source.named else None
-        choice = choose_columns(source, names, [], check_totals=True)
+        choice = choose_columns(source, names, list(excluded), check_totals=True)
         table = read_features(source, Reader(choice, source.decimal))
-    if names is None and choice.left_out:
-        left_out = ", ".join(f"{name!r} ({reason})" for name, reason in choice.left_out.items())
+    unasked = {name: reason for name, reason in choice.left_out.items() if name not in excluded}
+    if names is None and unasked:
+        left_out = ", ".join(f"{name!r} ({reason})" for name, reason in unasked.items())
         warnings.warn(f"{path}: left out the columns {left_out}", DataWarning, stacklevel=5)
     return table
 
@@ -91,3 +97,21 @@ def read_counts(source: Source, name: str) -> Array:
             f"row {row + 1}, column {name!r} is {counts[row]:g}, but a count is a whole number from 0 up"
         )
     return counts
+
+
+def read_labels(source: Source, name: str) -> Array:
+    """A column that names each row's sample or cluster, as objects. An empty cell is None."""
+    if name not in source.labels:
+        raise ValueError(f"no column named {name!r}; the columns are {', '.join(source.labels):.300}")
+    place = source.labels.index(name)
+    column = pa.chunked_array([batch.column(place) for batch in source.batches()])
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if source.layout is not None:
+        column = pc.utf8_trim_whitespace(column)
+    encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+    distinct = [None if label == "" else label for label in encoded.dictionary.to_pylist()]
+    # In a text file, whole numbers are numbers, so that 2 sorts before 10. Codes such as 007 are text.
+    if source.layout is not None and all(label is None or _WHOLE.fullmatch(label) for label in distinct):
+        distinct = [label and int(label) for label in distinct]
+    return np.array(distinct, object)[np.asarray(encoded.indices)]

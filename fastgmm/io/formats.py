@@ -55,7 +55,7 @@ def open_source(
 
 
 @contextlib.contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def blaming(path: Path | str) -> Iterator[None]:
     """Name the file in any error; each format's library has its own kinds."""
     try:
         yield

@@ -142,7 +142,6 @@ def as_table(X: Any, columns: Sequence[str] | None = None, n_features: int | Non
     return table
 
 
-def as_fitted_table(X: Any, encoding: Encoding, n_features: int) -> Table:
-    """X, checked, matched to the columns of a fit and prepared as they were."""
-    table = as_table(X, *encoding.given_columns(n_features))
-    return projected(transformed(table, encoding.transform), encoding.projection)
+def as_fitted_table(cells: Table, encoding: Encoding) -> Table:
+    """Cells in the columns of a fit, prepared as its own were."""
+    return projected(transformed(cells, encoding.transform), encoding.projection)

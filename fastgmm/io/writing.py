@@ -48,6 +48,13 @@ def check_writable(path: PathLike, size: int = 0) -> None:
             )
 
 
+def close_on_disk(file: BinaryIO) -> None:
+    if not file.closed:
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole and on the disk."""
@@ -59,8 +66,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
                 if target.exists():
                     shutil.copymode(target, partial)
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
+                close_on_disk(file)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

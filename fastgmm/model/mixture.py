@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 
 from fastgmm.backends import backend_named
 from fastgmm.data.encoding import PLAIN, Encoding
+from fastgmm.data.table import Table
 from fastgmm.data.units import Units
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import as_generator, check_count, finite_array
-from fastgmm.io.inputs import as_fitted_table
+from fastgmm.io.inputs import as_fitted_table, as_table
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import diagonals
 from fastgmm.kernels.parameters import Parameters
@@ -94,6 +95,9 @@ class Mixture:
         """The number of columns."""
         return int(self.means.shape[1])
 
+    def _table(self, X: Any) -> Table:
+        return as_fitted_table(as_table(X, *self.encoding.given_columns(self.n_features)), self.encoding)
+
     def log_prob(self, X: Any) -> Array:
         """Each row's log density.
 
@@ -107,7 +111,7 @@ class Mixture:
         -------
         ndarray of shape (n_rows,)
         """
-        table = as_fitted_table(X, self.encoding, self.n_features)
+        table = self._table(X)
         return scorer_of(self).collect(table, lambda scores: scores.log_density, memberships=False)
 
     def predict_proba(self, X: Any) -> Array:
@@ -123,7 +127,7 @@ class Mixture:
         -------
         ndarray of shape (n_rows, K)
         """
-        table = as_fitted_table(X, self.encoding, self.n_features)
+        table = self._table(X)
         return scorer_of(self).collect(table, lambda scores: scores.memberships.T, memberships=True)
 
     def sample(self, n: int, rng: Any = None) -> tuple[Array, Array]:

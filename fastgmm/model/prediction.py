@@ -10,6 +10,7 @@ from fastgmm.data.units import Units
 from fastgmm.engines.engine import COARSEST
 from fastgmm.engines.scorer import Scorer
 from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.family import variances_of
 
@@ -36,6 +37,14 @@ def draw_labels(memberships: Array, rng: np.random.Generator) -> Array:
     return np.count_nonzero(running[:-1] < thresholds, axis=0)
 
 
+def for_scoring(component_type: ComponentType, encoding: Encoding, draws: Values) -> tuple[Parameters, Units]:
+    """A batch, in units where its heaviest component is near a standard normal, which suits float32."""
+    heaviest = draws.weights[0].argmax()
+    units = Units(draws.means[0, heaviest].copy(), np.sqrt(draws.variances[0, heaviest]))
+    blocks = encoding.scored_blocks(draws.blocks)
+    return component_type.family.standardised(draws.weights, draws.means, blocks, units), units
+
+
 def make_scorer(
     component_type: ComponentType,
     encoding: Encoding,
@@ -43,13 +52,12 @@ def make_scorer(
     precision: str,
     backend: Backend,
     weights: Array,
+    tilts: Array | None = None,
 ) -> Scorer:
     """A scorer that averages over a batch. `weights` are the memberships of a row with nothing observed."""
-    # In these units the heaviest component is near a standard normal, which suits float32.
-    heaviest = draws.weights[0].argmax()
-    units = Units(draws.means[0, heaviest].copy(), np.sqrt(draws.variances[0, heaviest]))
-    blocks = encoding.scored_blocks(draws.blocks)
-    parameters = component_type.family.standardised(draws.weights, draws.means, blocks, units)
+    parameters, units = for_scoring(component_type, encoding, draws)
+    if tilts is not None:
+        parameters = parameters.with_tilts(tilts).copy()
     # They are not the units of the fit, so float32 must be judged again.
     if parameters.coarseness()[(draws.weights > 0).any(axis=0)].max() > COARSEST:
         precision = "float64"
@@ -62,6 +70,17 @@ def simulate(
 ) -> tuple[Array, Array]:
     """Rows from one mixture, which are ready for `as_recorded`, and their components."""
     labels = rng.choice(len(mixture.weights), n_rows, p=mixture.weights)
+    return simulate_given(component_type, encoding, mixture, labels, rng), labels
+
+
+def simulate_given(
+    component_type: ComponentType,
+    encoding: Encoding,
+    mixture: Values,
+    labels: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """A row from each of these components."""
     rows = component_type.simulate(mixture.means, mixture.blocks, labels, rng)
     spacings = np.array([column.support.spacing for column in encoding.ties.columns] if encoding.ties else [])
     if spacings.any():
@@ -69,7 +88,7 @@ def simulate(
         kept_share = np.maximum(1 - spacings**2 / 12 / mixture.variances, 0)
         centres = mixture.means[labels]
         rows = centres + (rows - centres) * np.sqrt(kept_share)[labels]
-    return rows, labels
+    return rows
 
 
 def as_recorded(

@@ -25,6 +25,7 @@ RANGE_FLOOR = 1e-12
 DEPENDENT_FLOOR = 1e-5
 # The defaults of Richardson and Green (1997). The rate is over the square of a column's range.
 _VARIANCE_SHAPE = 2.0
+CONCENTRATION = 1.0  # Of the weights' Dirichlet: every split of the rows is as likely as any other.
 _SCALE_SHAPE = 0.2
 _SCALE_RATE = 10
 
@@ -170,7 +171,7 @@ def for_features(prior: Prior, features: Array) -> Prior:
 
 
 def _with_defaults(prior: Prior, family: Family, survey: Survey | None) -> Prior:
-    defaults: dict[str, Any] = {"concentration": 1.0, "variance_shape": _VARIANCE_SHAPE}
+    defaults: dict[str, Any] = {"concentration": CONCENTRATION, "variance_shape": _VARIANCE_SHAPE}
     if follows_data(prior):
         if survey is None:
             raise ValueError("this needs a prior given in full: mean, mean_scale and variance_scale")

@@ -12,6 +12,7 @@ from fastgmm.posterior.draws import Draws
 _APART = 1.3
 # A component is filled if it holds rows in this share of the draws of any one chain.
 _FILLED_SHARE = 0.95
+MOST_JUDGED_LEVELS = 32  # Of a study. Judging thousands would take longer than drawing them.
 
 
 @dataclass(frozen=True)
@@ -71,28 +72,34 @@ def _worst(series: Array) -> tuple[float, float]:
     return float(found.r_hat.max()), float(np.minimum(found.ess_bulk, found.ess_tail).min())
 
 
+def judged_level_weights(draws: Draws) -> Array:
+    """Those of all levels, or of some from across their order."""
+    places = np.linspace(0, draws.n_levels - 1, min(draws.n_levels, MOST_JUDGED_LEVELS))
+    return draws.level_weights[..., places.round().astype(int)]
+
+
 def judge(draws: Draws, whole: Draws, order: Array | None = None) -> Verdict:
     """Judge draws that are aligned, or would be in `order`, and the sizes of the `whole` run."""
-    chains, length, components, features = draws.means.shape
+    chains, length, components, _ = draws.means.shape
     order = np.broadcast_to(np.arange(components), draws.weights.shape) if order is None else order
     filled = (np.take_along_axis(draws.occupied, order, axis=2).mean(axis=1) >= _FILLED_SHARE).any(axis=0)
     filled[0] = True
-    parts = draws.weights[..., None], draws.means, draws.values.variances
+    parts = draws.weights[..., None], draws.means, draws.values.variances, judged_level_weights(draws)
     r_hat = np.full(components, np.nan)
     ess = np.full(components, np.nan)
     for k in np.flatnonzero(filled):
         index = np.arange(chains)[:, None], np.arange(length), order[..., k]
         r_hat[k], ess[k] = _worst(np.concatenate([part[index] for part in parts], axis=2))
-    limit = r_hat_limit(int(filled.sum()) * (1 + 2 * features), chains)
+    limit = r_hat_limit(int(filled.sum()) * sum(part.shape[3] for part in parts), chains)
     sizes = () if whole is draws else _worst(np.stack([whole.sizes, whole.n_clusters], axis=2))
     return Verdict(filled, r_hat, ess, limit, chains, not draws.occupied.all(), *sizes)
 
 
-def judge_clusters(proportions: Array, means: Array) -> Verdict:
-    """From their draws, shaped (chain, draw, cluster) and (chain, draw, cluster, feature)."""
-    chains, _, clusters, features = means.shape
+def judge_clusters(proportions: Array, by_level: Array, means: Array) -> Verdict:
+    """From their draws, shaped (chain, draw, cluster); the last two then have a level or a feature."""
+    chains, _, clusters, _ = means.shape
     # One cluster's proportion is 1, but for rounding.
-    series = np.concatenate([proportions[..., None], means], axis=3) if clusters > 1 else means
+    series = np.concatenate([proportions[..., None], by_level, means], axis=3) if clusters > 1 else means
     r_hat, ess = np.transpose([_worst(series[:, :, cluster]) for cluster in range(clusters)])
-    limit = r_hat_limit(clusters * (1 + features), chains)
+    limit = r_hat_limit(clusters * series.shape[3], chains)
     return Verdict(np.ones(clusters, bool), r_hat, ess, limit, chains, spare=False, subject="cluster")

@@ -1,5 +1,6 @@
 """The draws that a run keeps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,35 +10,63 @@ from fastgmm.kernels.layout import HALF_A_ROW, Array
 from fastgmm.model.family import Family
 from fastgmm.model.prediction import Values
 
-ARRAY_NAMES = ("weights", "means", "blocks", "counts", "log_likelihood", "sizes")
+ARRAY_NAMES = ("weights", "means", "blocks", "counts", "log_likelihood", "sizes", "level_weights")
 
 
-def shapes_of_one_draw(family: Family, components: int, features: int) -> list[tuple[int, ...]]:
+def shapes_of_one_draw(family: Family, components: int, features: int, levels: int) -> list[tuple[int, ...]]:
     """In the order of ARRAY_NAMES."""
     blocks = family.block_shape(components, features)
-    return [(components,), (components, features), blocks, (components,), (), ()]
+    return [(components,), (components, features), blocks, (components,), (), (), (components, levels)]
 
 
 @dataclass(frozen=True)
 class Draws:
     """Arrays in fitted units. Their leading axes are (chain, draw), until some are picked."""
 
-    weights: Array
+    weights: Array  # In a study, the mean of the levels', by their rows.
     means: Array
     blocks: Array  # Covariances, shaped as `Family.block_shape` says.
     counts: Array  # Rows per component.
     log_likelihood: Array  # After a Gibbs sweep, that of the state from which it began.
     sizes: Array  # How many of the places are components; the rest have no weight.
+    level_weights: Array  # Its last axis is the level, and is empty unless this is a study.
     tied: bool  # Whether all components share one covariance.
 
     @property
     def arrays(self) -> tuple[Array, ...]:
-        return self.weights, self.means, self.blocks, self.counts, self.log_likelihood, self.sizes
+        return (
+            self.weights,
+            self.means,
+            self.blocks,
+            self.counts,
+            self.log_likelihood,
+            self.sizes,
+            self.level_weights,
+        )
+
+    @classmethod
+    def of_named(cls, arrays: dict[str, Array], tied: bool) -> "Draws":
+        """`level_weights` may be left out."""
+        no_levels = np.empty((*arrays["weights"].shape, 0))
+        return cls(**{"level_weights": no_levels} | arrays, tied=tied)
+
+    def _of_arrays(self, arrays: Iterable[Array]) -> "Draws":
+        return Draws(**dict(zip(ARRAY_NAMES, arrays, strict=True)), tied=self.tied)
+
+    @property
+    def n_levels(self) -> int:
+        return int(self.level_weights.shape[-1])
 
     @property
     def by_component(self) -> list[Array]:
         """The arrays that have an entry for each component."""
-        return [self.weights, self.means, self.counts, *([] if self.tied else [self.blocks])]
+        return [
+            self.weights,
+            self.means,
+            self.counts,
+            self.level_weights,
+            *([] if self.tied else [self.blocks]),
+        ]
 
     @property
     def values(self) -> Values:
@@ -54,12 +83,10 @@ class Draws:
 
     def at(self, *index: Any) -> "Draws":
         """Index the leading axes."""
-        weights, means, blocks, counts, log_likelihood, sizes = (array[index] for array in self.arrays)
-        return Draws(weights, means, blocks, counts, log_likelihood, sizes, self.tied)
+        return self._of_arrays(array[index] for array in self.arrays)
 
     def copy(self) -> "Draws":
-        weights, means, blocks, counts, log_likelihood, sizes = (array.copy() for array in self.arrays)
-        return Draws(weights, means, blocks, counts, log_likelihood, sizes, self.tied)
+        return self._of_arrays(array.copy() for array in self.arrays)
 
     def spread_evenly(self, count: int) -> "Draws":
         """At most `count` draws from across all chains, on one axis, without places that none uses."""
@@ -68,7 +95,6 @@ class Draws:
         picks = ((np.arange(count) + 0.5) * total / count).astype(int)
         index = np.unravel_index(picks, self.log_likelihood.shape)
         used = int(self.sizes[index].max())
-        weights, means, blocks, counts = (
-            array[:, :, :used][index] for array in (self.weights, self.means, self.blocks, self.counts)
+        return self._of_arrays(
+            (array[:, :, :used] if array.ndim > 2 else array)[index] for array in self.arrays
         )
-        return Draws(weights, means, blocks, counts, self.log_likelihood[index], self.sizes[index], self.tied)

@@ -51,8 +51,10 @@ def resume_fields(old: dict[str, Any]) -> dict[str, Any]:
 def pickled_posterior(state: dict[str, Any]) -> tuple[Draws, Draws, str, Run]:
     """The aligned draws, all the draws, the covariance and the run, from a posterior's old attributes."""
     covariance = state["family"].name
-    aligned = Draws(**state["trace"]._asdict(), tied=covariance == "tied")
+    aligned = Draws.of_named(state["trace"]._asdict(), tied=covariance == "tied")
     whole = (
-        aligned if state["whole"] is state["trace"] else Draws(**state["whole"]._asdict(), tied=aligned.tied)
+        aligned
+        if state["whole"] is state["trace"]
+        else Draws.of_named(state["whole"]._asdict(), tied=aligned.tied)
     )
     return aligned, whole, covariance, Run.of_fields(run_fields(vars(state["run"])))

@@ -31,5 +31,6 @@ def modal_draws(whole: Draws) -> Draws:
         counts=whole.counts[index],
         log_likelihood=whole.log_likelihood[chains, draws],
         sizes=np.full(chains.shape, float(labels.shape[2])),
+        level_weights=whole.level_weights[index],
         tied=whole.tied,
     ).copy()

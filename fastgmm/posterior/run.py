@@ -69,6 +69,9 @@ class Run:
     preparation: dict[str, Any] = field(default_factory=dict)
     choices: Choices | None = None  # Those of `cluster`.
     merges_by_overlap: bool = False  # As posteriors from format version 1 do.
+    # Of a study: its samples, sorted, and how many rows of each say something, with repeats.
+    levels: list[Any] = field(default_factory=list)
+    level_rows: list[int] = field(default_factory=list)
 
     @property
     def fixed_k(self) -> bool:

@@ -46,6 +46,8 @@ def write(file: BinaryIO, stored: Stored) -> None:
     for group, draws in (("aligned", stored.aligned), ("whole", stored.whole)):
         if draws is not None:
             arrays |= {f"{group}/{name}": getattr(draws, name) for name in ARRAY_NAMES}
+            if not draws.n_levels:
+                del arrays[f"{group}/level_weights"]
     arrays |= {f"state/{name}": array for name, array in stored.state.items()}
     np.savez(file, **arrays)
 
@@ -66,13 +68,14 @@ def _array(archive: zipfile.ZipFile, name: str) -> Array:
         return array
 
 
-def _draws(arrays: dict[str, Array], family: Family) -> Draws:
+def _draws(arrays: dict[str, Array], family: Family, levels: int) -> Draws:
     """Kernels do not check their indices, so the shapes must agree."""
-    draws = Draws(
-        **{name: np.ascontiguousarray(array, np.float64) for name, array in arrays.items()}, tied=family.tied
-    )
+    floats = {name: np.ascontiguousarray(array, np.float64) for name, array in arrays.items()}
+    draws = Draws.of_named(floats, family.tied)
     chains, length, components, features = draws.means.shape
-    expected = [(chains, length, *shape) for shape in shapes_of_one_draw(family, components, features)]
+    expected = [
+        (chains, length, *shape) for shape in shapes_of_one_draw(family, components, features, levels)
+    ]
     if [array.shape for array in draws.arrays] != expected:
         raise ValueError("its arrays differ in shape")
     return draws
@@ -88,11 +91,12 @@ def _contents(archive: zipfile.ZipFile, header: dict[str, Any]) -> Stored:
         if header["resume"] is not None:
             header["resume"] = migration.resume_fields(header["resume"])
     family = component_type_named(header["covariance"]).family
+    run = Run.of_fields(header["run"])
     return Stored(
         covariance=header["covariance"],
-        run=Run.of_fields(header["run"]),
-        aligned=_draws(groups["aligned"], family) if "aligned" in groups else None,
-        whole=_draws(groups["whole"], family) if "whole" in groups else None,
+        run=run,
+        aligned=_draws(groups["aligned"], family, len(run.levels)) if "aligned" in groups else None,
+        whole=_draws(groups["whole"], family, len(run.levels)) if "whole" in groups else None,
         resume=header["resume"],
         state=groups.get("state", {}),
         version=header["version"],

@@ -18,24 +18,32 @@ from fastgmm.posterior.draws import shapes_of_one_draw
 from fastgmm.posterior.migration import Version1Draws
 
 
-def draw_bytes(family: Family, components: int, features: int) -> int:
-    return 8 * sum(map(math.prod, shapes_of_one_draw(family, components, features)))
+def draw_bytes(family: Family, components: int, features: int, levels: int) -> int:
+    return 8 * sum(map(math.prod, shapes_of_one_draw(family, components, features, levels)))
 
 
 class Trace:
     """Grows as draws are added. Room that is not yet written takes no physical memory."""
 
     def __init__(
-        self, family: Family, units: Units, chains: int, components: int, room: int, idle: Idle | None
+        self,
+        family: Family,
+        units: Units,
+        chains: int,
+        components: int,
+        levels: int,
+        room: int,
+        idle: Idle | None,
     ) -> None:
         self._family = family
         self._units = units if idle is None else idle.units
         self._idle = idle
+        self._levels = levels
         self._store = self._allocate(chains, components, room)
         self.length = 0
 
     def _allocate(self, chains: int, components: int, room: int) -> kept.Draws:
-        shapes = shapes_of_one_draw(self._family, components, len(self._units.scale))
+        shapes = shapes_of_one_draw(self._family, components, len(self._units.scale), self._levels)
         arrays = {
             name: np.empty((chains, room, *shape))
             for name, shape in zip(kept.ARRAY_NAMES, shapes, strict=True)
@@ -58,18 +66,19 @@ class Trace:
         if parameters.n_components > places:
             # K has outgrown the store. Leave some to spare, so that this is rare.
             self.refill(self.draws, parameters.n_components + places // 8, 2 * self.length + 16)
+        *common, level_weights = self._store.arrays
+        if self._levels:
+            level_weights[:, self.length] = np.exp(parameters.level_log_weights)
         if self._idle is not None:
             parameters, sums = self._idle.expand(parameters, sums)
-        log_likelihood = record(
-            *parameters.arrays, sums.packed, *self._units, self.length, *self._store.arrays
-        )
+        log_likelihood = record(*parameters.arrays, sums.packed, *self._units, self.length, *common)
         self.length += 1
         return log_likelihood
 
     def refill(self, draws: kept.Draws, components: int, room: int) -> None:
         """Start again from a copy of `draws`, in a larger store."""
         chains, length, places = draws.weights.shape
-        size = chains * length * draw_bytes(self._family, components, len(self._units.scale))
+        size = chains * length * draw_bytes(self._family, components, len(self._units.scale), self._levels)
         check_fits_in_memory(size, "a longer trace", Advice.FEWER_DRAWS)
         store = self._allocate(chains, components, room)
         filled = store.at(slice(None), slice(length))

@@ -80,7 +80,7 @@ class Collapsed(Move):
             acceptance: Array = np.where(np.isfinite(log_ratio), np.exp(np.minimum(log_ratio, 0)), 0.0)
 
         rejected = rng.random(start.batch) >= acceptance
-        for new, old in zip((*proposal.arrays, sums.packed), (*start.arrays, start_sums.packed), strict=True):
+        for new, old in zip(proposal.state + sums.state, start.state + start_sums.state, strict=True):
             new[rejected] = old[rejected]
         chains.move_to(proposal, expected=sums)
         return acceptance

@@ -31,7 +31,7 @@ from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.model import Model
 from fastgmm.posterior.diagnostics import TARGET_ESS
 
-_MOST_PROPOSAL_CELLS = 1 << 22  # Of precision factors in one read, to bound memory.
+_MOST_PROPOSAL_CELLS = 1 << 22  # Of precision factors and tilts in one read, to bound memory.
 _TRIALS = 64  # They give the sd of the log ratios to within a tenth.
 # Iterations for each effective draw: where the approximation is good, and where a rare high weight would hold
 # a chain for longer than the trials can show.
@@ -46,7 +46,6 @@ _MOST_TAIL_EXCESS = 1.0  # More shows a tail that the proposals do not follow.
 # Sweeps go wherever the posterior does. If they would take under a second, only such proposals replace them.
 _LITTLE_WORK = 1e11
 _NEARLY_PERFECT = 1.5
-_ANCHOR_ARRAYS = ("anchor_log_weights", "anchor_means", "anchor_roots")
 
 
 class Anchor(NamedTuple):
@@ -110,7 +109,7 @@ class Independent(Move):
         with np.errstate(all="ignore"):  # A proposal that overflows gets no weight.
             mixtures = self.proposal.whitening.parameters_at(positions, anchor.parameters.repeat(size))
             positions[firsts] = self.proposal.whitening.position_of(anchor.parameters)
-        for target, array in zip(mixtures.arrays, anchor.parameters.arrays, strict=True):
+        for target, array in zip(mixtures.state, anchor.parameters.state, strict=True):
             target[firsts] = array
         pools = self.proposal.score(chains.engine, mixtures, positions)
         return Lap(pools, firsts + visit_evenly(pools.log_ratios.reshape(-1, size), self.steps, rng))
@@ -140,7 +139,7 @@ class Independent(Move):
             "reach": self.proposal.reach,
         }
         if self.anchor is not None:
-            arrays |= dict(zip(_ANCHOR_ARRAYS, self.anchor.parameters.arrays, strict=True))
+            arrays |= self.anchor.parameters.named("anchor")
         return arrays
 
     @classmethod
@@ -148,10 +147,8 @@ class Independent(Move):
         proposal = Proposal(Whitening.restored(model, arrays), arrays["centre"], arrays["reach"])
         move = cls(proposal, settings["steps"], settings["relative_cost"], settings["sweeps"])
         if settings["anchor_clock"] is not None:
-            log_weights, means, cholesky = (arrays[name] for name in _ANCHOR_ARRAYS)
-            move.anchor = Anchor(
-                Parameters(log_weights, means, cholesky, model.family.tied), settings["anchor_clock"]
-            )
+            parameters = Parameters.of_named(arrays, "anchor", model.family.tied)
+            move.anchor = Anchor(parameters, settings["anchor_clock"])
         return move
 
     @classmethod
@@ -161,9 +158,9 @@ class Independent(Move):
         pilot.refine()
         proposal, trials = _tune(pilot)
         iterations = _trusted_iterations(pilot, proposal, trials, required)
-        per_read = min(
-            PROPOSALS_PER_READ, _MOST_PROPOSAL_CELLS // pilot.coordinates.mode.each_cholesky().size
-        )
+        mode = pilot.coordinates.mode
+        cells = mode.each_cholesky().size + mode.n_components * mode.n_levels
+        per_read = min(PROPOSALS_PER_READ, _MOST_PROPOSAL_CELLS // cells)
         move = cls(
             proposal,
             steps=max(1, per_read // pilot.n_chains - 1),

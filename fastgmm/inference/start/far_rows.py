@@ -17,12 +17,13 @@ def _far_in(scorer: Scorer, repeats: Array | None, _: int, part: ArrayTable) -> 
     total = 0
     named: list[int] = []
     for rows, values in part.chunks():
-        is_far = scorer.far_proba(values) > 0.5
+        is_far = scorer.far_proba(values, None) > 0.5
         if repeats is not None:
             is_far &= repeats[rows] > 0
         places = part.first_row + rows.start + np.flatnonzero(is_far)
         total += len(places)
-        named += places[: _MOST_NAMED - len(named)].tolist()
+        if not part.origin:  # Where there are several tables, a number alone would name no row.
+            named += places[: _MOST_NAMED - len(named)].tolist()
     return total, named
 
 

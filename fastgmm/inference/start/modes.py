@@ -192,6 +192,8 @@ def choose_background(problem: Problem, init: Parameters) -> StartReport:
 
 def with_empty_components(problem: Problem, mode: Mode) -> Parameters:
     """Fill the mixture up to size with copies that have no weight; a sweep draws them from the prior."""
+    if mode.parameters.tilts is not None:
+        return mode.parameters.copy()  # A study's mode was filled before it got its tilts.
     spare = mode.parameters.select([0] * (problem.sizes.least_for(mode.size) - mode.size))
     spare.log_weights[:] = EMPTY_LOG_WEIGHT
     return mode.parameters.join(spare).normalised()
