@@ -13,6 +13,13 @@ from fastgmm.advice import PYTHON_WORDS, Advice, Message
 from fastgmm.cli.wording import SHELL_WORDS
 from tests.test_docs import PAGES
 
+
+def own_members(owner):
+    """With those that it inherits from the package's other classes."""
+    bases = [base for base in owner.__mro__ if base.__module__.startswith("fastgmm")]
+    return {name: member for base in bases for name, member in vars(base).items()}
+
+
 NAMES = {name: getattr(fastgmm, name) for name in fastgmm.__all__ if name != "datasets"}
 NAMES |= {f"plots.{name}": getattr(fastgmm.plots, name) for name in fastgmm.plots.__all__}
 NAMES |= {f"sklearn.{name}": getattr(fastgmm.sklearn, name) for name in fastgmm.sklearn.__all__}
@@ -20,7 +27,7 @@ NAMES["datasets.toy"] = fastgmm.datasets.toy
 MEMBERS = {
     f"{owner.__name__}.{name}": getattr(owner, name)
     for owner in filter(inspect.isclass, NAMES.values())
-    for name, member in vars(owner).items()
+    for name, member in own_members(owner).items()
     if not name.startswith("_") and hasattr(member, "__get__") and owner is not fastgmm.ParquetTable
     if not name.endswith("_request")  # scikit-learn adds these.
 }

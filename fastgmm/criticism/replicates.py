@@ -1,6 +1,5 @@
 """Posterior predictive checks."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +11,8 @@ from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.transform import Transform, transformed
 from fastgmm.errors import as_generator, check_count
-from fastgmm.io.inputs import as_table
 from fastgmm.kernels.layout import Array
-from fastgmm.model.prediction import simulate
+from fastgmm.model.prediction import draw_labels, simulate_given
 from fastgmm.posterior.posterior import Posterior, check_not_reduced, check_posterior
 
 _COUNTED_ROWS = 1_000_000
@@ -55,6 +53,7 @@ def ppc(
     rng: Any = None,
     *,
     counts: Any = None,
+    by: Any = None,
     max_rows: int | None = None,
 ) -> Check:
     """A posterior predictive check: compare a statistic of X with that of data sets simulated from the fit.
@@ -76,6 +75,9 @@ def ppc(
         A seed makes the result repeatable.
     counts : array-like of shape (n_rows,), optional
         How often each row occurs. The statistic then gets the repeated rows, or a million picked from them.
+    by : array-like of shape (n_rows,) or str, optional
+        Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+        sample, as its rows here show. Without it they get the weights of all samples together.
     max_rows : int, optional
         Check a random sample of at most this many rows.
 
@@ -99,12 +101,15 @@ def ppc(
     rng = as_generator(rng)
     n_samples = check_count("n_samples", n_samples)
     # The statistic sees the user's own units, with NaN for a number that stands for a missing cell.
-    table = transformed(
-        as_table(X, posterior.columns, posterior.n_features), Transform(missing=encoding.transform.missing)
-    )
+    predictor = posterior.predictor
+    cells = predictor.cells(X, by)
+    table = transformed(cells, Transform(missing=encoding.transform.missing))
+    levels = table.codes_of(slice(None))
     if counts is not None or max_rows is not None:
         size = _COUNTED_ROWS if max_rows is None else check_count("max_rows", max_rows)
-        table = ArrayTable(Observations(table, check_repeats(counts, table.n_rows)).sample(size, rng).T)
+        picked, places = Observations(table, check_repeats(counts, table.n_rows)).sample_and_places(size, rng)
+        table = ArrayTable(picked.T)
+        levels = None if levels is None else levels[places]
     rows = spool((table.n_rows, table.n_features), np.float64)
     gaps = []
     for place, values in table.chunks():
@@ -123,11 +128,19 @@ def ppc(
 
     observed = measure()[()]
     replicated = []
-    predictor = posterior.predictor
-    for chain, draw in predictor.shuffled_draws(n_samples, rng):
-        mixture = posterior.whole.at(chain, draw).values
-        for part in np.array_split(rows, math.ceil(rows.size / _CHUNK_CELLS)):
-            simulated, _ = simulate(predictor.component_type, encoding, mixture, len(part), rng)
+    some = predictor.shuffled_draws(n_samples, rng, cells)
+    level_weights = (
+        some.weights[..., None] if levels is None else predictor.level_weights(some, predictor.table(cells))
+    )
+    step = max(1, _CHUNK_CELLS // max(table.n_features, some.weights.shape[1]))
+    for draw, weights in enumerate(level_weights):
+        for start in range(0, len(rows), step):
+            part = rows[start : start + step]
+            if levels is None:
+                labels = rng.choice(len(weights), len(part), p=weights[:, 0])
+            else:
+                labels = draw_labels(weights[:, levels[start : start + step]], rng)
+            simulated = simulate_given(predictor.component_type, encoding, some.at(draw).values, labels, rng)
             part[:] = predictor.as_recorded(simulated, rng)
         for place, packed in gaps:
             chunk = rows[place]

@@ -1,5 +1,6 @@
 """Scores the user's rows under the whole fitted model: ties, units and background included."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,8 @@ from fastgmm.kernels.screening import UNCLEAR
 class Scorer:
     """Its methods take the feature-major values that a table gives, and overwrite them.
 
+    If its draws have tilts, they also take the place of each row's level among those.
+
     `row_scorer` works in `units`. Memberships are given that a row is not in the background. `weights` are
     those of a row with nothing observed.
     """
@@ -32,13 +35,15 @@ class Scorer:
     def collect(self, table: Table, pick: Callable[[Scores], Array], *, memberships: bool) -> Any:
         """Join, along the first axis, what `pick` makes of each chunk's scores."""
         function = functools.partial(self._picked, pick, memberships)
-        return table.per_row(function, len(self._weights) if memberships else 0)
+        return table.per_row_and_level(function, len(self._weights) if memberships else 0)
 
-    def _picked(self, pick: Callable[[Scores], Array], memberships: bool, values: Array) -> Array:
-        return pick(self.score(values, memberships=memberships))
+    def _picked(
+        self, pick: Callable[[Scores], Array], memberships: bool, values: Array, levels: Array | None
+    ) -> Array:
+        return pick(self.score(values, levels, memberships=memberships))
 
-    def score(self, values: Array, *, memberships: bool) -> Scores:
-        scores, far_scores, within_range = self._score_apart(values, memberships)
+    def score(self, values: Array, levels: Array | None = None, *, memberships: bool) -> Scores:
+        scores, far_scores, within_range = self._score_apart(values, levels, memberships)
         if self._encoding.background is None:
             return scores
         far_scores = np.where(within_range, far_scores, -np.inf)
@@ -48,9 +53,9 @@ class Scorer:
         variance = np.where(varying > 0, scores.log_density_variance, 0) * varying**2
         return scores._replace(log_density=log_density, log_density_variance=variance)
 
-    def labels(self, values: Array) -> Array:
+    def labels(self, values: Array, levels: Array | None) -> Array:
         """Each row's most probable component. Only the rows that are in doubt are scored under every draw."""
-        rows = self._encoding.rows(values, self._units)
+        rows = self._standardised(values, levels)
         labels = self._row_scorer.clear_labels(rows)
         unclear = np.flatnonzero(labels == UNCLEAR)
         if len(unclear):
@@ -59,14 +64,19 @@ class Scorer:
             )
         return labels
 
-    def far_proba(self, values: Array) -> Array:
+    def far_proba(self, values: Array, levels: Array | None) -> Array:
         """Each row's probability of belonging to the background, as if that reached as far as the row."""
-        scores, far_scores, _ = self._score_apart(values, memberships=False)
+        scores, far_scores, _ = self._score_apart(values, levels, memberships=False)
         return expit(far_scores - scores.log_density)
 
-    def _score_apart(self, values: Array, memberships: bool) -> tuple[Scores, Array | float, Array | bool]:
+    def _standardised(self, values: Array, levels: Array | None) -> Rows:
+        return dataclasses.replace(self._encoding.rows(values, self._units), levels=levels)
+
+    def _score_apart(
+        self, values: Array, levels: Array | None, memberships: bool
+    ) -> tuple[Scores, Array | float, Array | bool]:
         """The components' scores, the background's, and whether each row is in the background's range."""
-        rows = self._encoding.spread(values)
+        rows = dataclasses.replace(self._encoding.spread(values), levels=levels)
         background = self._encoding.background
         far_scores = -np.inf if background is None else background.log_density(rows.values)
         within_range = background is not None and background.covers(rows.values)
@@ -81,12 +91,18 @@ class Scorer:
             if gaps is not None:  # A missing cell has no units to convert.
                 log_density += np.einsum("d,dn->n", np.log(self._units.scale), gaps)
             log_density -= self._units.log_volume
-        if memberships and gaps is not None:
+        if memberships and gaps is not None and rows.levels is None:
             scores.memberships[:, gaps.all(axis=0)] = self._weights[:, None]
         return scores
 
-    def impute(self, values: Array, key: int | None = None) -> Array:
+    def points(self, values: Array, levels: Array | None) -> Array:
+        """Where the model takes rows to be: piled cells at their piles' centres, and gaps at their means."""
+        if np.isnan(values.min()):
+            values = self.impute(values, levels)
+        return self._encoding.spread(values).values
+
+    def impute(self, values: Array, levels: Array | None, key: int | None = None) -> Array:
         """The values with each gap filled: by a draw from this `key`, or by its mean if None."""
-        filled = self._row_scorer.impute(self._encoding.rows(values.copy(), self._units), key)
+        filled = self._row_scorer.impute(self._standardised(values.copy(), levels), key)
         centre, scale = self._units
         return np.where(np.isnan(values), centre[:, None] + scale[:, None] * filled, values)

@@ -1,5 +1,6 @@
 """Draws as an xarray DataTree, the format of ArviZ."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,35 +12,56 @@ from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.modal import modal_places
 from fastgmm.posterior.run import Run
 
+Variables = dict[str, tuple[tuple[str, ...], Array]]  # Each one's dimensions after chain and draw.
+
+
+def _dataset(variables: Variables, coordinates: dict[str, Any]) -> Any:
+    """A dimension with no coordinates is numbered."""
+    data = import_extra("xarray", "arviz").Dataset(
+        {name: (("chain", "draw", *dims), values) for name, (dims, values) in variables.items()},
+        attrs={"inference_library": "fastgmm"},
+    )
+    return data.assign_coords(
+        {dim: list(coordinates.get(dim) or range(size)) for dim, size in data.sizes.items()}
+    )
+
 
 def data_tree(aligned: Draws, whole: Draws, family: Family, run: Run) -> Any:
-    xarray = import_extra("xarray", "arviz")
     chains, length, components, features = aligned.means.shape
     shape = family.public_shape(components, features)
-    variables: dict[str, tuple[tuple[str, ...], Array]] = {
+    variables: Variables = {
         "weights": (("component",), aligned.weights),
         "means": (("component", "feature"), aligned.means),
         "covariances": (family.public_axes(), aligned.blocks.reshape(chains, length, *shape)),
     }
-    names = list(run.columns or range(features))
-
-    def dataset(members: dict[str, tuple[tuple[str, ...], Array]]) -> Any:
-        data = xarray.Dataset(
-            {name: (("chain", "draw", *dims), values) for name, (dims, values) in members.items()},
-            attrs={"inference_library": "fastgmm"},
-        )
-        return data.assign_coords(
-            {dim: names if dim.startswith("feature") else range(size) for dim, size in data.sizes.items()}
-        )
+    if run.levels:
+        variables["proportions"] = ("level", "component"), aligned.level_weights.swapaxes(2, 3)
+    feature_axes = [axis for axis in ("feature", *family.public_axes()) if axis.startswith("feature")]
+    coordinates: dict[str, Any] = dict.fromkeys(feature_axes, run.columns) | {"level": run.levels}
 
     groups = {}
     if whole is not aligned:
-        groups["clusters"] = dataset(variables)
+        groups["clusters"] = _dataset(variables, coordinates)
         for name, (dims, values) in variables.items():
             padded = np.full((*whole.sizes.shape, *values.shape[2:]), np.nan)
             padded[modal_places(whole)] = values
             variables[name] = dims, padded
-    sizes = {"n_components": ((), whole.sizes.astype(int)), "n_clusters": ((), whole.n_clusters)}
-    groups["posterior"] = dataset(variables | sizes)
-    groups["sample_stats"] = dataset({"total_log_likelihood": ((), whole.log_likelihood)})
-    return xarray.DataTree.from_dict(groups)
+    sizes: Variables = {"n_components": ((), whole.sizes.astype(int)), "n_clusters": ((), whole.n_clusters)}
+    groups["posterior"] = _dataset(variables | sizes, coordinates)
+    groups["sample_stats"] = _dataset({"total_log_likelihood": ((), whole.log_likelihood)}, coordinates)
+    return import_extra("xarray", "arviz").DataTree.from_dict(groups)
+
+
+def clusters_tree(
+    proportions: Array,
+    means: Array,
+    names: Sequence[str] | None,
+    columns: Sequence[str] | None,
+    levels: Sequence[Any] | None,
+) -> Any:
+    variables: Variables = {
+        "proportions": (("level", "cluster") if levels else ("cluster",), proportions),
+        "means": (("cluster", "feature"), means),
+    }
+    posterior = _dataset(variables, {"cluster": names, "feature": columns, "level": levels})
+    return import_extra("xarray", "arviz").DataTree.from_dict({"posterior": posterior})

@@ -97,9 +97,9 @@ def start_notes(run: Run) -> list[str]:
     notes = []
     if start.n_far:
         more = ", ..." if start.n_far > len(start.far_rows) else ""
+        named = f" ({', '.join(f'row {row}' for row in start.far_rows)}{more})" if start.far_rows else ""
         notes.append(
-            f"Far from every component, and left to the background: {several(start.n_far, 'row')} "
-            f"({', '.join(f'row {row}' for row in start.far_rows)}{more})."
+            f"Far from every component, and left to the background: {several(start.n_far, 'row')}{named}."
         )
     if start.n_starts > 1 and start.n_agreeing:
         notes.append(f"Search: {start.n_agreeing} of {start.n_starts} independent starts reached this mode.")
@@ -161,6 +161,14 @@ def choice_notes(draws: Draws, run: Run) -> list[str]:
     return notes
 
 
+def study_notes(run: Run) -> list[str]:
+    if not run.levels:
+        return []
+    fewest, most = min(run.level_rows), max(run.level_rows)
+    sizes = several(most, "row") if fewest == most else f"{fewest:,} to {most:,} rows"
+    return [f"Study: {several(len(run.levels), 'sample')} of {sizes}, each with proportions of its own."]
+
+
 def run_notes(run: Run) -> list[str]:
     notes = preparation_notes(run) + [f"Note: {note}." for note in run.notes]
     if run.n_incomplete:
@@ -176,7 +184,7 @@ def run_notes(run: Run) -> list[str]:
 
 def notes_on(aligned: Draws, whole: Draws, run: Run) -> list[str]:
     """All that the summary says between its verdict and its tables."""
-    of_model = [*choice_notes(aligned, run), *size_notes(whole, run)]
+    of_model = [*study_notes(run), *choice_notes(aligned, run), *size_notes(whole, run)]
     return [*of_model, *run_notes(run), *tie_notes(aligned, run), *start_notes(run)]
 
 

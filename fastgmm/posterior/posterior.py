@@ -10,14 +10,14 @@ from fastgmm.backends import backend_named
 from fastgmm.backends.base import Backend
 from fastgmm.data.transform import Transform
 from fastgmm.errors import as_generator, check_count
-from fastgmm.io.inputs import as_table, column_names
+from fastgmm.io.inputs import column_names
 from fastgmm.io.writing import PathLike
 from fastgmm.kernels.layout import Array
 from fastgmm.model.components import component_type_named
 from fastgmm.model.mixture import Mixture, unchecked_mixture
 from fastgmm.posterior import migration, storage
 from fastgmm.posterior.assessment import Assessment
-from fastgmm.posterior.clustering import Clustering, cut_hierarchy
+from fastgmm.posterior.clustering import Clustering, as_clustering, cut_hierarchy
 from fastgmm.posterior.convergence import Verdict, judge
 from fastgmm.posterior.diagnostics import Diagnostics, diagnose
 from fastgmm.posterior.draws import Draws
@@ -25,13 +25,14 @@ from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.export import data_tree
 from fastgmm.posterior.hierarchy import Hierarchy, build_hierarchy
 from fastgmm.posterior.overlap import merges_by_overlap
-from fastgmm.posterior.predictor import PREDICTION_DRAWS, Predictor
+from fastgmm.posterior.predictor import PREDICTION_DRAWS, Predictor, memberships_of, uncertainties_of
+from fastgmm.posterior.proportions import Proportions
 from fastgmm.posterior.relabel import match_init, reorder
 from fastgmm.posterior.run import Run
 from fastgmm.posterior.summary import Summary, summarise
 
 
-class Posterior:
+class Posterior(Proportions):
     """Draws of a mixture's parameters, and what they say about rows. `sample` and `load` return one.
 
     A label means the same component in every draw, and the heaviest comes first. Components too close in size
@@ -65,6 +66,9 @@ class Posterior:
         self.run = run
         self.predictor = Predictor(aligned, whole, component_type_named(covariance), run, backend)
 
+    def _grouped(self, by_component: Array) -> Array:
+        return by_component
+
     @property
     def columns(self) -> tuple[str, ...] | None:
         """The names of the fitted columns, if they had any. Principal components are PC1, PC2 and so on."""
@@ -82,7 +86,7 @@ class Posterior:
 
     @property
     def weights(self) -> Empirical:
-        """Draws of the weights, shaped (chain, draw, K)."""
+        """Draws of the weights, shaped (chain, draw, K). In a study they are those of all rows together."""
         return Empirical(self.aligned.weights)
 
     @property
@@ -128,10 +132,11 @@ class Posterior:
         Returns
         -------
         dict
-            For "weights", "means" and "covariances": arrays `r_hat`, `ess_bulk`, `ess_tail` and `mcse`, each
-            shaped like one draw.
+            For "weights", "means", "covariances" and a study's "proportions": arrays `r_hat`, `ess_bulk`,
+            `ess_tail` and `mcse`, each shaped like one draw.
         """
-        return {name: diagnose(getattr(self, name).draws) for name in ("weights", "means", "covariances")}
+        names = ("weights", "means", "covariances", *(["proportions"] if self.levels else []))
+        return {name: diagnose(getattr(self, name).draws) for name in names}
 
     def summary(self) -> Summary:
         """Describe the run, its verdict and each component.
@@ -143,6 +148,22 @@ class Posterior:
         """
         return summarise(self.aligned, self.whole, self.run, self.verdict, self.covariance)
 
+    def proportions_frame(self, prob: float = 0.9) -> Any:
+        """A table of the proportions, with intervals. This needs pandas.
+
+        Parameters
+        ----------
+        prob : float, default 0.9
+            The share of the draws that each interval holds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each component, with `proportion`, `low`, `high`, `rows` and more.
+            In a study, a row for each sample and component, with the first four.
+        """
+        return as_clustering(self).proportions_frame(prob)
+
     def mean(self) -> Mixture:
         """The mixture at the posterior mean of every parameter.
 
@@ -152,7 +173,7 @@ class Posterior:
         """
         return unchecked_mixture(self.predictor.typical, self.covariance, self.run.encoding)
 
-    def log_prob(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
+    def log_prob(self, X: Any, *, by: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's log posterior predictive density, in the units that `transform` gives.
 
         Parameters
@@ -160,6 +181,9 @@ class Posterior:
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. Without it they get the weights of all samples together.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -167,10 +191,11 @@ class Posterior:
         -------
         ndarray of shape (n_rows,)
         """
-        scorer = self.predictor.density_scorer(draws)
-        return scorer.collect(self.predictor.table(X), lambda scores: scores.log_density, memberships=False)
+        table = self.predictor.table(X, by)
+        scorer = self.predictor.density_scorer(draws, table)
+        return scorer.collect(table, lambda scores: scores.log_density, memberships=False)
 
-    def predict_proba(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
+    def predict_proba(self, X: Any, *, by: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's probability of belonging to each component, given that it is not in the background.
 
         Parameters
@@ -178,6 +203,9 @@ class Posterior:
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. Without it they get the weights of all samples together.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -190,9 +218,9 @@ class Posterior:
         DataWarning
             If the rows as a whole fit far worse than the fit's own, as rows in other units do.
         """
-        return self.predictor.from_memberships(X, np.transpose, draws)
+        return self.predictor.per_row(X, by, memberships_of, draws)
 
-    def predict(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
+    def predict(self, X: Any, *, by: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's most probable component. It warns as `predict_proba` does.
 
         Parameters
@@ -200,6 +228,9 @@ class Posterior:
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. Without it they get the weights of all samples together.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -207,9 +238,9 @@ class Posterior:
         -------
         ndarray of shape (n_rows,)
         """
-        return self.predictor.labels(X, draws)
+        return self.predictor.labels(X, by, draws)
 
-    def uncertainty(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
+    def uncertainty(self, X: Any, *, by: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's probability of not belonging to the component that `predict` gives it.
 
         Parameters
@@ -217,6 +248,9 @@ class Posterior:
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. Without it they get the weights of all samples together.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -224,9 +258,9 @@ class Posterior:
         -------
         ndarray of shape (n_rows,)
         """
-        return self.predictor.from_memberships(X, lambda memberships: 1 - memberships.max(axis=0), draws)
+        return self.predictor.per_row(X, by, uncertainties_of, draws)
 
-    def outlier_proba(self, X: Any, *, draws: int = PREDICTION_DRAWS) -> Array:
+    def outlier_proba(self, X: Any, *, by: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's probability of belonging to the background.
 
         Parameters
@@ -234,6 +268,9 @@ class Posterior:
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. Without it they get the weights of all samples together.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -242,10 +279,17 @@ class Posterior:
         ndarray of shape (n_rows,)
             All 0 if the fit needed no background.
         """
-        return self.predictor.table(X).per_row(self.predictor.density_scorer(draws).far_proba)
+        table = self.predictor.table(X, by)
+        return table.per_row_and_level(self.predictor.density_scorer(draws, table).far_proba)
 
     def impute(
-        self, X: Any, n_samples: int | None = None, rng: Any = None, *, draws: int = PREDICTION_DRAWS
+        self,
+        X: Any,
+        n_samples: int | None = None,
+        rng: Any = None,
+        *,
+        by: Any = None,
+        draws: int = PREDICTION_DRAWS,
     ) -> Array:
         """Fill in missing cells.
 
@@ -254,6 +298,9 @@ class Posterior:
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. Without it they get the weights of all samples together.
         n_samples : int, optional
             How many copies to make, each with a draw from the posterior in its gaps. By default there is one
             copy, with posterior means in its gaps.
@@ -268,15 +315,14 @@ class Posterior:
             In the units of X, and with its order of columns.
         """
         check_not_reduced(self, "impute")
-        table = as_table(X, self.columns, self.n_features)
+        table = self.predictor.cells(X, by)
         rng = as_generator(rng)
         order = np.arange(table.n_features)
         if table.columns and (names := column_names(X)):
             order = np.argsort([names.index(name) for name in table.columns])
         if n_samples is not None:
             return self.predictor.imputed_copies(table, check_count("n_samples", n_samples), rng, order)
-        complete = functools.partial(self.run.encoding.complete, self.predictor.density_scorer(draws).impute)
-        return table.then(complete).per_row(lambda values: values[order].T)
+        return self.predictor.imputed(table, draws, order)
 
     @functools.cached_property
     def hierarchy(self) -> Hierarchy:
@@ -301,7 +347,7 @@ class Posterior:
         """
         return cut_hierarchy(self, self.hierarchy, n_clusters)
 
-    def assignments(self, X: Any, rng: Any = None) -> Empirical:
+    def assignments(self, X: Any, rng: Any = None, *, by: Any = None) -> Empirical:
         """Draw every row's component once for each draw of the parameters.
 
         Parameters
@@ -309,6 +355,9 @@ class Posterior:
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. Without it they get the weights of all samples together.
         rng : int, numpy.random.Generator or None, default None
             A seed makes the result repeatable.
 
@@ -317,7 +366,7 @@ class Posterior:
         Empirical
             Its draws are shaped (chain, draw, n_rows).
         """
-        return Empirical(self.predictor.assignments(self.predictor.table(X), as_generator(rng)))
+        return Empirical(self.predictor.assignments(self.predictor.table(X, by), as_generator(rng)))
 
     def sample(self, n: int, rng: Any = None) -> tuple[Array, Array]:
         """Simulate rows from the posterior predictive, in your own units.
@@ -343,7 +392,7 @@ class Posterior:
         Returns
         -------
         xarray.DataTree
-            With the dimensions chain, draw, component and feature.
+            With the dimensions chain, draw, component and feature, and a study's level.
         """
         return data_tree(self.aligned, self.whole, self.predictor.component_type.family, self.run)
 

@@ -1,29 +1,35 @@
 """Scores and simulates rows under a posterior's draws. `Posterior`, criticism and plots all rest on it."""
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fastgmm.advice import Advice
-from fastgmm.backends.base import Backend, Scores
+from fastgmm.backends.base import Backend
 from fastgmm.data.encoding import Encoding
+from fastgmm.data.levels import Levels
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_count, check_fits_in_memory
 from fastgmm.io.inputs import as_fitted_table
+from fastgmm.io.studies import as_study
 from fastgmm.kernels.layout import Array
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.prediction import Values, as_recorded, draw_labels, make_scorer, simulate
+from fastgmm.model.prior import CONCENTRATION
 from fastgmm.posterior import misfit
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
+from fastgmm.posterior.new_samples import NewSamples
 from fastgmm.posterior.overlap import Density
 from fastgmm.posterior.run import Run
 
 PREDICTION_DRAWS = 48
+_LEAST_POOLED_WEIGHT = 1e-12
 
 
 @dataclass(frozen=True)
@@ -48,21 +54,77 @@ class Predictor:
     def typical_density(self) -> Density:
         return Density(self.typical, self.component_type, self.backend)
 
-    def table(self, X: Any) -> Table:
-        """X, checked, matched to the columns of the fit and transformed."""
-        return as_fitted_table(X, self.encoding, self.aligned.means.shape[3])
+    def table(self, X: Any, by: Any = None) -> Table:
+        """X, checked, matched to the columns of the fit and prepared as they were."""
+        return as_fitted_table(self.cells(X, by), self.encoding)
 
-    def scorer(self, draws: Values, weights: Array | None = None) -> Scorer:
+    def cells(self, X: Any, by: Any = None) -> Table:
+        """X, checked and matched to the columns of the fit."""
+        return as_study(X, by, *self.encoding.given_columns(self.aligned.means.shape[3]))
+
+    def scorer(self, draws: Values, weights: Array | None = None, tilts: Array | None = None) -> Scorer:
         """One that averages over a batch. `weights` are the memberships of a row with nothing observed."""
         weights = draws.weights.mean(axis=0) if weights is None else weights
         return make_scorer(
-            self.component_type, self.encoding, draws, self.run.precision, self.backend, weights
+            self.component_type, self.encoding, draws, self.run.precision, self.backend, weights, tilts
         )
 
-    def density_scorer(self, draws: int = PREDICTION_DRAWS) -> Scorer:
+    def new_samples(self, draws: Values, table: Table, repeats: Array | None) -> NewSamples:
+        return NewSamples.of(
+            table,
+            repeats,
+            draws,
+            component_type=self.component_type,
+            encoding=self.encoding,
+            concentration=self.run.prior.get("concentration", CONCENTRATION),
+            backend=self.backend,
+        )
+
+    def level_weights(self, some: Draws, table: Table) -> Array:
+        """Of a table's levels under a batch, shaped (draw, K, level). New levels' come from their rows."""
+        assert table.levels is not None
+        places = table.levels.places_among(self.run.levels)
+        is_new = places < 0
+        weights = np.empty((*some.weights.shape, len(places)))
+        weights[..., ~is_new] = some.level_weights[..., places[~is_new]]
+        if is_new.any():
+            values, codes = table.levels
+            new = Levels(tuple(itertools.compress(values, is_new)), np.maximum(is_new.cumsum() - 1, 0)[codes])
+            # With no repeats, the other rows are left out. The seed is fixed, so that predictions repeat.
+            repeats = None if is_new.all() else is_new[codes].astype(np.float64)
+            samples = self.new_samples(some.values, table.with_levels(new), repeats)
+            weights[..., is_new] = samples.draw(1, np.random.default_rng(0))[:, 0]
+        return weights
+
+    def _level_scorer(self, draws: Values, level_weights: Array) -> Scorer:
+        # An empty component may have no pooled weight, and yet have some in a new level.
+        pooled = np.maximum(draws.weights, _LEAST_POOLED_WEIGHT)
+        tilts = np.log((level_weights + 1e-300) / pooled[..., None])
+        return self.scorer(draws._replace(weights=pooled), tilts=tilts)
+
+    def _scorers_of_each(self, some: Draws, table: Table) -> Iterator[Scorer]:
+        """One for each draw of a batch."""
+        level_weights = None if table.levels is None else self.level_weights(some, table)
+        for draw in range(len(some.weights)):
+            own = slice(draw, draw + 1)
+            values = some.at(own).values
+            yield (
+                self.scorer(values)
+                if level_weights is None
+                else self._level_scorer(values, level_weights[own])
+            )
+
+    def density_scorer(self, draws: int = PREDICTION_DRAWS, table: Table | None = None) -> Scorer:
+        """If `table` has levels, it scores the rows of each with that level's own weights."""
+        if table is not None and table.levels is not None:
+            return self.membership_scorer(draws, table)
         return self.scorer(self.whole.spread_evenly(check_count("draws", draws)).values)
 
-    def membership_scorer(self, draws: int = PREDICTION_DRAWS) -> Scorer:
+    def membership_scorer(self, draws: int = PREDICTION_DRAWS, table: Table | None = None) -> Scorer:
+        """As `density_scorer`, with components that keep their labels."""
+        if table is not None and table.levels is not None:
+            some = self.aligned.spread_evenly(check_count("draws", draws))
+            return self._level_scorer(some.values, self.level_weights(some, table))
         if check_count("draws", draws) == PREDICTION_DRAWS:
             return self._usual_membership_scorer
         return self.scorer(self.aligned.spread_evenly(draws).values, self.typical.weights)
@@ -71,19 +133,26 @@ class Predictor:
     def _usual_membership_scorer(self) -> Scorer:
         return self.scorer(self.aligned.spread_evenly(PREDICTION_DRAWS).values, self.typical.weights)
 
-    def from_memberships(self, X: Any, pick: Callable[[Array], Array], draws: int = PREDICTION_DRAWS) -> Any:
-        """Join what `pick` makes of each chunk's memberships, which are shaped (K, rows)."""
-        table = self.table(X)
+    def per_row(
+        self,
+        X: Any,
+        by: Any,
+        function: Callable[[Scorer, Array, Array | None], Array],
+        draws: int = PREDICTION_DRAWS,
+    ) -> Any:
+        """Join what a function makes of a scorer of memberships, each chunk of X, and its rows' levels."""
+        table = self.table(X, by)
         self.check_fit(table)
-        return self.membership_scorer(draws).collect(
-            table, functools.partial(_of_memberships, pick), memberships=True
-        )
+        with_scorer = functools.partial(function, self.membership_scorer(draws, table))
+        return table.per_row_and_level(with_scorer, self.aligned.weights.shape[2])
 
-    def labels(self, X: Any, draws: int = PREDICTION_DRAWS) -> Any:
-        table = self.table(X)
+    def labels(self, X: Any, by: Any, draws: int = PREDICTION_DRAWS) -> Any:
+        table = self.table(X, by)
         self.check_fit(table)
         # Memberships are found for the rows in doubt, which are seldom a quarter of them.
-        return table.per_row(self.membership_scorer(draws).labels, self.aligned.weights.shape[2] // 4)
+        return table.per_row_and_level(
+            self.membership_scorer(draws, table).labels, self.aligned.weights.shape[2] // 4
+        )
 
     @functools.cached_property
     def _misfit_check(self) -> misfit.MisfitCheck:
@@ -103,10 +172,16 @@ class Predictor:
         if table.n_rows >= misfit.FEWEST_ROWS:
             self._misfit_check.warn(table)
 
-    def shuffled_draws(self, count: int, rng: np.random.Generator) -> list[tuple[int, int]]:
-        """The chain and place of `count` draws of the whole run. None repeats until all have been used."""
-        chains, length = self.whole.sizes.shape
-        return [divmod(place, length) for place in np.resize(rng.permutation(chains * length), count)]
+    def shuffled_draws(self, count: int, rng: np.random.Generator, table: Table) -> Draws:
+        """So many draws for a table's rows, on one axis. None repeats until all have been used."""
+        draws = self.whole if table.levels is None else self.aligned
+        chains, length = draws.sizes.shape
+        return draws.at(*np.divmod(np.resize(rng.permutation(chains * length), count), length))
+
+    def imputed(self, cells: Table, draws: int, order: Array) -> Any:
+        """The user's cells with posterior means in their gaps, and with columns in this `order`."""
+        scorer = self.density_scorer(draws, self.table(cells))
+        return cells.per_row_and_level(functools.partial(_completed, self.encoding, scorer, order, None))
 
     def imputed_copies(self, table: Table, n_samples: int, rng: np.random.Generator, order: Array) -> Array:
         """Copies of the user's cells, each completed under its own draw, with columns in this `order`."""
@@ -115,11 +190,11 @@ class Predictor:
             8 * int(np.prod(shape, dtype=float)), f"an array of shape {shape}", Advice.FEWER_SAMPLES
         )
         copies = np.empty(shape)
-        for copy, (chain, draw) in zip(copies, self.shuffled_draws(n_samples, rng), strict=True):
-            scorer = self.scorer(self.whole.at(chain, slice(draw, draw + 1)).values)
-            draw_gaps = functools.partial(_draw_gaps, scorer, rng)
-            for rows, values in table.then(functools.partial(self.encoding.complete, draw_gaps)).chunks():
-                copy[rows] = values[order].T
+        scorers = self._scorers_of_each(self.shuffled_draws(n_samples, rng, table), self.table(table))
+        for copy, scorer in zip(copies, scorers, strict=True):
+            for rows, cells in table.chunks():
+                key = int(rng.integers(2**64, dtype=np.uint64))
+                copy[rows] = _completed(self.encoding, scorer, order, key, cells, table.codes_of(rows))
         return copies
 
     def assignments(self, table: Table, rng: np.random.Generator) -> Array:
@@ -130,12 +205,12 @@ class Predictor:
             chains * length * table.n_rows * dtype.itemsize, what, Advice.FEWER_ROWS, Advice.PROBABILITIES
         )
         labels = np.empty((chains, length, table.n_rows), dtype)
-        for rows, values in table.chunks(components):
-            for chain, draw in np.ndindex(chains, length):
-                scorer = self.scorer(self.aligned.at(chain, slice(draw, draw + 1)).values)
-                labels[chain, draw, rows] = draw_labels(
-                    scorer.score(values.copy(), memberships=True).memberships, rng
-                )
+        for chain in range(chains):
+            scorers = list(self._scorers_of_each(self.aligned.at(chain), table))
+            for rows, values in table.chunks(components):
+                for draw, scorer in enumerate(scorers):
+                    scores = scorer.score(values.copy(), table.codes_of(rows), memberships=True)
+                    labels[chain, draw, rows] = draw_labels(scores.memberships, rng)
         return labels
 
     def as_recorded(self, rows: Array, rng: np.random.Generator) -> Array:
@@ -165,9 +240,16 @@ class Predictor:
         return self.as_recorded(rows, rng), labels
 
 
-def _of_memberships(pick: Callable[[Array], Array], scores: Scores) -> Array:
-    return pick(scores.memberships)
+def memberships_of(scorer: Scorer, values: Array, levels: Array | None) -> Array:
+    """Shaped (rows, K)."""
+    return scorer.score(values, levels, memberships=True).memberships.T
 
 
-def _draw_gaps(scorer: Scorer, rng: np.random.Generator, values: Array) -> Array:
-    return scorer.impute(values, int(rng.integers(2**64, dtype=np.uint64)))
+def uncertainties_of(scorer: Scorer, values: Array, levels: Array | None) -> Array:
+    return 1 - memberships_of(scorer, values, levels).max(axis=1)
+
+
+def _completed(
+    encoding: Encoding, scorer: Scorer, order: Array, key: int | None, cells: Array, levels: Array | None
+) -> Array:
+    return encoding.complete(functools.partial(scorer.impute, levels=levels, key=key), cells)[order].T

@@ -14,6 +14,7 @@ from fastgmm.posterior.notes import listed, notes_on, several
 from fastgmm.posterior.run import Run
 
 FEATURES_SHOWN = 12
+_LEVELS_SHOWN = 20
 _NEAR_FLOOR = 1.25  # A variance within this factor of the floor is held up by it.
 _TIED_COLUMNS_SHOWN = 4
 
@@ -95,6 +96,22 @@ def feature_tables(draws: Draws, run: Run, verdict: Verdict, shown: int) -> dict
     }
 
 
+def format_percent(share: float) -> str:
+    return f"{100 * share:.{2 if share < 0.1 else 1}f}" if share >= 0.001 else f"{100 * share:.2g}"
+
+
+def level_sections(run: Run, names: Sequence[str], level_weights: Array) -> list[str]:
+    """A study's table of samples by clusters, from draws shaped (chain, draw, cluster, level); else none."""
+    if not run.levels:
+        return []
+    means = Empirical(level_weights[..., :_LEVELS_SHOWN]).mean().T
+    table = [["sample", "rows", *names, ""]]
+    for level, rows, shares in zip(run.levels, run.level_rows, means, strict=False):
+        table.append([str(level), f"{rows:,}", *map(format_percent, shares), ""])
+    cut = f" (first {_LEVELS_SHOWN} samples)" if len(run.levels) > _LEVELS_SHOWN else ""
+    return [f"Percent of each sample{cut}\n{format_table(table)}"]
+
+
 def describe_run(whole: Draws, run: Run) -> str:
     chains, length, _, features = whole.means.shape
     _, n_columns = run.encoding.given_columns(features)
@@ -114,6 +131,7 @@ def summarise(draws: Draws, whole: Draws, run: Run, verdict: Verdict, covariance
     sections = [
         "\n".join(heading(draws, whole, run, verdict, covariance)),
         format_table(component_table(draws, run, verdict)),
+        *level_sections(run, list(map(str, range(draws.means.shape[2]))), draws.level_weights),
     ]
     cut = f" (first {FEATURES_SHOWN} columns)" if draws.means.shape[3] > FEATURES_SHOWN else ""
     for title, table in feature_tables(draws, run, verdict, FEATURES_SHOWN).items():

@@ -1,0 +1,108 @@
+"""Draws the weights of samples that were not in the fit, with the components as they were fitted.
+
+Each draw of the components gets a chain of its own, whose Gibbs sweeps move the weights alone. So the new
+rows do not change the components, but the components' uncertainty reaches the weights.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgmm.backends.base import Backend
+from fastgmm.data.encoding import PLAIN, Encoding
+from fastgmm.data.observations import Observations
+from fastgmm.data.table import Table
+from fastgmm.data.units import Units
+from fastgmm.engines.choice import engine_type
+from fastgmm.engines.engine import Engine
+from fastgmm.kernels.layout import Array
+from fastgmm.kernels.parameters import Parameters, Randomness
+from fastgmm.kernels.random import FOR_PARAMETERS
+from fastgmm.model.components.base import ComponentType
+from fastgmm.model.level_weights import LevelWeights
+from fastgmm.model.prediction import Values, for_scoring
+
+# Chains begin where EM ends: when a step moves no count by more than this many of its sds, or after so many.
+_EM_TOLERANCE = 0.02
+_EM_STEPS = (8, 300)
+# They then drop so many times the sweeps in which an offset falls by a factor of e, within these limits.
+_RELAXATIONS = 3
+_BURN_IN = (10, 100)
+
+
+@dataclass(frozen=True)
+class NewSamples:
+    """Rows in an engine, under a batch of fitted components."""
+
+    engine: Engine
+    weights: LevelWeights
+    components: Parameters
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        repeats: Array | None,
+        draws: Values,
+        *,
+        component_type: ComponentType,
+        encoding: Encoding,
+        concentration: float,
+        backend: Backend,
+    ) -> "NewSamples":
+        """`table` has levels, and is in fitted units."""
+        components, units = for_scoring(component_type, encoding, draws)
+        n_lines = table.n_features + len(encoding.piled)
+        lines = table.remade(functools.partial(_lines, encoding, units), tuple(map(str, range(n_lines))))
+        observations = Observations(lines, repeats)
+        if not observations.total:
+            raise ValueError("a new sample's weights need some row with something observed")
+        engine = engine_type(observations, PLAIN, "auto")(observations, Units.plain(n_lines), "auto", backend)
+        engine.terms = encoding.terms(units, component_type.radial)
+        engine.ensure_precision(components.coarseness().max())
+        return cls(engine, LevelWeights(concentration, observations.level_rows), components)
+
+    def _start(self) -> tuple[Array, int]:
+        """The levels' log weights at their mode under the first draw, and the burn-in that chains need."""
+        first = self.components.take([0])
+        parameters = first.with_tilts(np.zeros((*first.log_weights.shape, len(self.weights.rows))))
+        # A component that the fit left empty may have a weight of exactly 0.
+        parameters.log_weights[:] = np.maximum(parameters.log_weights, -np.log(self.engine.n_rows + 1))
+        counts = np.zeros_like(parameters.level_log_weights)
+        moves = []
+        for step in range(1, _EM_STEPS[1] + 1):
+            sums = self.engine.expect(parameters)
+            assert sums.level_counts is not None
+            self.weights.estimate(parameters, sums)
+            moves.append(np.abs((sums.level_counts - counts) / np.sqrt(sums.level_counts + 1)).max())
+            counts = sums.level_counts
+            if step >= _EM_STEPS[0] and moves[-1] < _EM_TOLERANCE:
+                break
+        # Sweeps forget an offset at the rate at which EM closes in (Liu 1994). A tiny move is only rounding.
+        rate = moves[-1] / moves[-2] if moves[-2] > _EM_TOLERANCE / 100 else 0.0
+        burn_in = _RELAXATIONS / max(1 - rate, _RELAXATIONS / _BURN_IN[1])
+        return parameters.level_log_weights, max(_BURN_IN[0], round(burn_in))
+
+    def draw(self, length: int, rng: np.random.Generator) -> Array:
+        """So many draws for each chain, shaped (chain, draw, K, level)."""
+        log_weights, burn_in = self._start()
+        log_weights = log_weights.repeat(self.components.batch, axis=0)
+        parameters = self.components.copy().with_tilts(np.empty_like(log_weights))
+        self.weights.assign(parameters, log_weights)
+        keys = rng.integers(2**64, size=parameters.batch, dtype=np.uint64)
+        kept = []
+        for clock in range(burn_in + length):
+            randomness = Randomness(keys, clock)
+            sums = self.engine.draw(parameters, randomness)
+            self.weights.draw(parameters, sums, randomness.streams(FOR_PARAMETERS))
+            if clock >= burn_in:
+                kept.append(np.exp(parameters.level_log_weights))
+        return np.stack(kept, axis=1)
+
+
+def _lines(encoding: Encoding, units: Units, values: Array) -> Array:
+    """As the passes take them. A row with nothing observed stays all NaN, so that it is dropped."""
+    lines = encoding.rows(values, units).lines
+    lines[:, np.isnan(lines[: len(values)]).all(axis=0)] = np.nan
+    return lines
