@@ -15,7 +15,7 @@ from fastgmm.plots.canvas import (
     mark_limits,
 )
 from fastgmm.plots.views import Labelled, body
-from fastgmm.posterior.clustering import Clustering, as_clustering, combine
+from fastgmm.posterior.clustering import Clustering, as_clustering
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.posterior import Posterior, posterior_behind
@@ -51,7 +51,8 @@ def draw_marginal(
     )
     parts = _densities(posterior, posterior.aligned, feature, edges).mean(axis=0)
     if isinstance(fit, Clustering):
-        parts = combine(fit.groups, parts)
+        # A part of a divided component does not have that component's shape.
+        parts = parts[:0] if fit.grouping.divisions else fit.grouping.add_up(parts)
     for part, colour in zip(parts, colours(len(parts)), strict=True):
         ax.plot(middles, part, color=colour, linewidth=1)
     ax.plot(middles, total.mean(), color="black", linewidth=1.2, label="posterior mean")

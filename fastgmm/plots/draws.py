@@ -22,7 +22,7 @@ def _series(fit: Posterior | Clustering, parameter: str, feature: int | str) -> 
     posterior = posterior_behind(fit)
     if isinstance(fit, Clustering) and parameter in ("weights", "means", "variances"):
         if check_choice("parameter", parameter, ["weights", "means"]) == "weights":
-            return fit.proportions.draws, "proportions"
+            return fit.pooled_proportions.draws, "proportions"
         (place,) = choose_features(posterior, [feature], 1)
         return fit.fitted_means.draws[..., place], f"means of {feature_name(posterior, place)}"
     trace = posterior.aligned

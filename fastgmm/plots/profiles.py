@@ -28,6 +28,8 @@ def _standard_scores(clustering: Clustering, means: Array) -> Array:
 
 def _tree(clustering: Clustering) -> tuple[list[int], list[tuple[list[int], list[int]]]]:
     """The clusters in the order of the tree's leaves, and the two sides of each join above them."""
+    if clustering.grouping.names:  # Labels grouped these, so they are not of the hierarchy.
+        return list(range(clustering.n_clusters)), []
     cluster_of = {k: cluster for cluster, group in enumerate(clustering.groups) for k in group}
     joins = list(clustering.hierarchy.joins())[len(cluster_of) - clustering.n_clusters :]
     leaves = {cluster: [cluster] for cluster in range(clustering.n_clusters)}
@@ -110,7 +112,7 @@ def heatmap(fit: Clustering | Posterior, features: Features = None, *, ax: Any =
     )
     panel.yaxis.tick_right()
     panel.set_yticks(
-        range(len(order)), [f"\N{BLACK SQUARE} {clustering.names[cluster]}" for cluster in order]
+        range(len(order)), [f"\N{BLACK SQUARE} {escaped(clustering.names[cluster])}" for cluster in order]
     )
     for label, colour in zip(panel.get_yticklabels(), colours(len(order))[order], strict=True):
         label.set_color(colour)

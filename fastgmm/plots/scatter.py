@@ -10,6 +10,7 @@ from fastgmm.plots.canvas import (
     Features,
     bin_edges,
     colours,
+    escaped,
     find_features,
     grid,
     mark_limits,
@@ -85,7 +86,7 @@ def _draw_names(ax: Any, pair: Array, labels: Array, names: list[str], size: flo
         taken.append(place)
         line = {"arrowstyle": "-", "color": "0.3", "linewidth": 0.7, "shrinkA": 0, "shrinkB": 4}
         ax.annotate(
-            names[label],
+            escaped(names[label]),
             middle,
             place,
             xycoords="axes fraction",
@@ -108,7 +109,13 @@ def _draw_column(ax: Any, clustering: Clustering, shown: Labelled, feature: int)
     column = shown.rows[feature]
     edges = bin_edges(body(column, shown.labels), 80)
     parts = [column[(shown.labels == label) & ~np.isnan(column)] for label in range(clustering.n_clusters)]
-    ax.hist(parts, edges, stacked=True, color=colours(clustering.n_clusters), label=clustering.names)
+    ax.hist(
+        parts,
+        edges,
+        stacked=True,
+        color=colours(clustering.n_clusters),
+        label=list(map(escaped, clustering.names)),
+    )
     ax.set(xlabel=shown.names[feature], ylabel="rows")
     ax.legend(fontsize=8, frameon=False)
 

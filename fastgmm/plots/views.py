@@ -1,5 +1,6 @@
 """Chooses what a picture of rows shows: the axes that separate the clusters, and their limits."""
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
@@ -9,11 +10,10 @@ from scipy.linalg import eigh
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.ties import Pile
 from fastgmm.data.transform import transformed
-from fastgmm.io.inputs import as_table
 from fastgmm.kernels.layout import Array
 from fastgmm.plots.canvas import beyond_limits, escaped, feature_name, limits_of, sample_of, sample_rows
 from fastgmm.posterior.cluster_tables import column_names
-from fastgmm.posterior.clustering import Clustering, combine
+from fastgmm.posterior.clustering import Clustering
 
 _DRAWS = 8  # Enough to colour a row.
 _ROWS_EACH = 2000  # Of each cluster, to judge a view by.
@@ -55,18 +55,15 @@ class Labelled(NamedTuple):
         projection = encoding.projection
         if projection is None:
             return cls.of(clustering, X, counts)
-        table = as_table(X, projection.columns, len(projection.centre))
+        table = clustering.predictor.cells(X)
         rows = sample_rows(transformed(table, encoding.transform), counts)
         names = list(map(escaped, column_names(clustering, len(rows))))
         return cls(rows, _labels(clustering, projection.scores(rows.copy())), names, [[] for _ in names])
 
 
 def _labels(clustering: Clustering, rows: Array) -> Array:
-    return clustering.posterior.predictor.membership_scorer(_DRAWS).collect(
-        ArrayTable(rows.T),
-        lambda scores: combine(clustering.groups, scores.memberships).argmax(axis=0),
-        memberships=True,
-    )
+    label = functools.partial(clustering.grouping.labels, clustering.predictor.membership_scorer(_DRAWS))
+    return ArrayTable(rows.T).per_row_and_level(label, clustering.hierarchy.n_components)
 
 
 def _centre_and_spread(rows: Array) -> tuple[Array, Array]:

@@ -6,13 +6,16 @@ import numpy as np
 
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
+from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.notes import notes_on, several
 from fastgmm.posterior.summary import (
     FEATURES_SHOWN,
     Summary,
     describe_run,
+    format_percent,
     format_table,
     format_value,
+    level_sections,
     verdict_line,
 )
 
@@ -38,6 +41,8 @@ def heading(clustering: "Clustering") -> list[str]:
         if n_apart == clustering.n_clusters
         else f"as asked; the density shows {n_apart}"
     )
+    if clustering.grouping.names:
+        cut = "as labelled rows named them"
     return [
         f"{found} on {describe_run(posterior.whole, run)}",
         verdict_line(clustering.verdict, run),
@@ -48,7 +53,7 @@ def heading(clustering: "Clustering") -> list[str]:
 
 def sizes_table(clustering: "Clustering") -> list[list[str]]:
     verdict = clustering.verdict
-    lows, highs = clustering.proportions.interval(0.9)
+    lows, highs = clustering.pooled_proportions.interval(0.9)
     table = [["cluster", "rows", "proportion", "90% interval", "ESS", "R-hat", "components"]]
     for place, (name, weight) in enumerate(zip(clustering.names, clustering.weights, strict=True)):
         table.append(
@@ -62,6 +67,18 @@ def sizes_table(clustering: "Clustering") -> list[list[str]]:
                 ", ".join(map(str, clustering.groups[place])),
             ]
         )
+    return table
+
+
+def levels_table(clustering: "Clustering", most_levels: int) -> list[list[str]]:
+    """A study's samples by clusters, in percent and with 90% intervals."""
+    run = clustering.posterior.run
+    shares = Empirical(clustering.proportions.draws[:, :, :most_levels])
+    figures = np.stack([shares.mean(), *shares.interval(0.9)], axis=2)
+    table = [["sample", "rows", *clustering.names]]
+    for level, rows, by_cluster in zip(run.levels, run.level_rows, figures, strict=False):
+        cells = ("{} ({} to {})".format(*map(format_percent, three)) for three in by_cluster)
+        table.append([str(level), f"{rows:,}", *cells])
     return table
 
 
@@ -88,12 +105,38 @@ def summarise(clustering: "Clustering") -> Summary:
     _, n_columns = posterior.run.encoding.given_columns(posterior.n_features)
     title = f"Means (first {FEATURES_SHOWN} columns)" if n_columns > FEATURES_SHOWN else "Means"
     means = format_table([[*row, ""] for row in means_table(clustering, FEATURES_SHOWN)])
-    sections = ["\n".join(heading(clustering)), format_table(sizes_table(clustering)), f"{title}\n{means}"]
-    return Summary("\n\n".join(sections))
+    by_level = level_sections(posterior.run, clustering.names, clustering.proportions.draws.swapaxes(2, -1))
+    sizes = format_table(sizes_table(clustering))
+    return Summary("\n\n".join(["\n".join(heading(clustering)), sizes, *by_level, f"{title}\n{means}"]))
+
+
+def cluster_keys(clustering: "Clustering") -> Array:
+    """What a table's cells call each cluster: its name, or else its number."""
+    names = clustering.grouping.names
+    return np.arange(clustering.n_clusters, dtype=np.int32) if names is None else np.array(names, object)
+
+
+def level_columns(clustering: "Clustering", prob: float) -> dict[str, Array]:
+    """A study's tidy table, with a row for each sample and cluster."""
+    run = clustering.posterior.run
+    proportions = clustering.proportions
+    means = proportions.mean()
+    low, high = proportions.interval(prob)
+    return {
+        "sample": np.array(run.levels, object).repeat(clustering.n_clusters),
+        "cluster": np.tile(cluster_keys(clustering), len(run.levels)),
+        "proportion": means.ravel(),
+        "low": low.ravel(),
+        "high": high.ravel(),
+        "rows": (means * np.array(run.level_rows)[:, None]).ravel(),
+    }
 
 
 def proportions_frame(clustering: "Clustering", prob: float) -> Any:
     pandas = import_extra("pandas", "pandas")
+    if clustering.levels:
+        frame = pandas.DataFrame(level_columns(clustering, prob))
+        return frame.infer_objects().set_index(["sample", "cluster"])
     low, high = clustering.proportions.interval(prob)
     columns = {
         "proportion": clustering.weights,
@@ -104,21 +147,21 @@ def proportions_frame(clustering: "Clustering", prob: float) -> Any:
         "ess": clustering.verdict.ess,
         "r_hat": clustering.verdict.r_hat,
     }
-    return pandas.DataFrame(columns).rename_axis("cluster")
+    return pandas.DataFrame(columns, cluster_keys(clustering)).rename_axis("cluster")
 
 
 def means_frame(clustering: "Clustering", prob: float) -> Any:
     pandas = import_extra("pandas", "pandas")
     means = clustering.means
     low, high = means.interval(prob)
-    levels = [range(clustering.n_clusters), column_names(clustering, low.shape[1])]
+    levels = [cluster_keys(clustering), column_names(clustering, low.shape[1])]
     index = pandas.MultiIndex.from_product(levels, names=["cluster", "column"])
     return pandas.DataFrame({"mean": means.mean().ravel(), "low": low.ravel(), "high": high.ravel()}, index)
 
 
-def detailed_columns(probabilities: Array, log_density: Array) -> dict[str, Array]:
+def detailed_columns(keys: Array, probabilities: Array, log_density: Array) -> dict[str, Array]:
     """From probabilities shaped (rows, clusters)."""
-    every = {f"probability_{cluster}": column for cluster, column in enumerate(probabilities.T)}
+    every = {f"probability_{cluster}": column for cluster, column in zip(keys, probabilities.T, strict=True)}
     return every | {"log_density": log_density}
 
 
@@ -127,11 +170,14 @@ def has_nothing_observed(values: Array) -> Array:
     return np.asarray(np.isnan(values).all(axis=0))
 
 
-def rows_frame(clustering: "Clustering", X: Any) -> Any:
+def rows_frame(clustering: "Clustering", X: Any, by: Any) -> Any:
     pandas = import_extra("pandas", "pandas")
     posterior = clustering.posterior
-    probabilities = np.asarray(clustering.predict_proba(X))
-    columns = {"cluster": probabilities.argmax(axis=1), "probability": probabilities.max(axis=1)}
-    columns |= detailed_columns(probabilities, np.asarray(posterior.log_prob(X)))
-    columns["nothing_observed"] = np.asarray(posterior.predictor.table(X).per_row(has_nothing_observed))
+    cells = posterior.predictor.cells(X, by)  # A file is parsed once.
+    keys = cluster_keys(clustering)
+    probabilities = np.asarray(clustering.predict_proba(cells))
+    columns = {} if cells.levels is None else {"sample": np.array(cells.levels.values)[cells.levels.codes]}
+    columns |= {"cluster": keys[probabilities.argmax(axis=1)], "probability": probabilities.max(axis=1)}
+    columns |= detailed_columns(keys, probabilities, np.asarray(posterior.log_prob(cells)))
+    columns["nothing_observed"] = np.asarray(posterior.predictor.table(cells).per_row(has_nothing_observed))
     return pandas.DataFrame(columns, X.index if isinstance(X, pandas.DataFrame | pandas.Series) else None)

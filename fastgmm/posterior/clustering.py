@@ -11,16 +11,20 @@ from fastgmm.errors import check_count
 from fastgmm.io.writing import PathLike
 from fastgmm.kernels.layout import Array
 from fastgmm.posterior import cluster_tables, storage
-from fastgmm.posterior.convergence import Verdict, judge_clusters
+from fastgmm.posterior.annotation import annotated
+from fastgmm.posterior.convergence import Verdict, judge_clusters, judged_level_weights
 from fastgmm.posterior.empirical import Empirical
+from fastgmm.posterior.export import clusters_tree
+from fastgmm.posterior.grouping import Grouping
 from fastgmm.posterior.hierarchy import Hierarchy
+from fastgmm.posterior.proportions import Proportions
 from fastgmm.posterior.summary import Summary
 
 if TYPE_CHECKING:
     from fastgmm.posterior.posterior import Posterior
 
 
-class Clustering:
+class Clustering(Proportions):
     """Clusters, each a group of a posterior's components. `cluster` and `Posterior.merge` return one.
 
     The heaviest cluster comes first. Intervals are conditional on the components and on their grouping.
@@ -30,7 +34,7 @@ class Clustering:
     posterior : Posterior
         Of the components.
     groups : list of list of int
-        The components of each cluster.
+        The components of each cluster. After `annotate`, several clusters may share one.
 
     Examples
     --------
@@ -45,10 +49,15 @@ class Clustering:
 
     __module__ = "fastgmm"  # Pickles name it by its public path, so that this file can move.
 
-    def __init__(self, posterior: "Posterior", hierarchy: Hierarchy, groups: list[list[int]]) -> None:
+    def __init__(self, posterior: "Posterior", hierarchy: Hierarchy, grouping: Grouping) -> None:
         self.posterior = posterior
+        self.predictor = posterior.predictor
         self.hierarchy = hierarchy
-        self.groups = groups
+        self.grouping = grouping
+        self.groups = grouping.groups
+
+    def _grouped(self, by_component: Array) -> Array:
+        return np.moveaxis(self.grouping.add_up(np.moveaxis(by_component, 2, 0)), 0, 2)
 
     @property
     def n_clusters(self) -> int:
@@ -57,8 +66,8 @@ class Clustering:
 
     @property
     def names(self) -> list[str]:
-        """What tables and pictures call each cluster: its number."""
-        return list(map(str, range(self.n_clusters)))
+        """What tables and pictures call each cluster: its number, or the name that `annotate` gave it."""
+        return list(self.grouping.names or map(str, range(self.n_clusters)))
 
     @property
     def columns(self) -> tuple[str, ...] | None:
@@ -67,32 +76,28 @@ class Clustering:
 
     @property
     def weights(self) -> Array:
-        """The posterior mean of each cluster's proportion."""
-        return combine(self.groups, self.posterior.predictor.typical.weights)
+        """The posterior mean of each cluster's proportion of all rows."""
+        return self.grouping.add_up(self.predictor.typical.weights)
 
     @functools.cached_property
     def overlaps(self) -> list[float]:
         """The entropy that each merge so far removed from the labels, for each row of its lighter side."""
+        if self.grouping.names:
+            return []  # Labels grouped these, and no merge did.
         made = itertools.islice(self.hierarchy.joins(), self.hierarchy.n_components - self.n_clusters)
         density = self.posterior.predictor.typical_density()
         return [density.overlap(*pair) for pair in made]
 
     @functools.cached_property
-    def proportions(self) -> Empirical:
-        """Draws of each cluster's share of the rows, shaped (chain, draw, n_clusters)."""
-        weights = self.posterior.aligned.weights
-        return Empirical(np.stack([weights[..., group].sum(axis=2) for group in self.groups], axis=2))
+    def pooled_proportions(self) -> Empirical:
+        """Draws of each cluster's share of all rows, shaped (chain, draw, n_clusters), even in a study."""
+        return Empirical(self._grouped(self.posterior.aligned.weights))
 
     @functools.cached_property
     def fitted_means(self) -> Empirical:
         """As `means`, but of the principal components' scores where the rows were reduced."""
         draws = self.posterior.aligned
-        means = []
-        for group in self.groups:
-            weights = draws.weights[..., group] + 1e-300  # An empty component's weight may be 0.
-            shares = weights / weights.sum(axis=2, keepdims=True)
-            means.append(np.einsum("cnk,cnkd->cnd", shares, draws.means[:, :, group]))
-        return Empirical(np.stack(means, axis=2))
+        return Empirical(self.grouping.means(draws.weights, draws.means))
 
     @property
     def means(self) -> Empirical:
@@ -107,7 +112,8 @@ class Clustering:
     @functools.cached_property
     def verdict(self) -> Verdict:
         """The worst R-hat and ESS of each cluster's proportion and means, on which `converged` rests."""
-        return judge_clusters(self.proportions.draws, self.fitted_means.draws)
+        by_level = self._grouped(judged_level_weights(self.posterior.aligned))
+        return judge_clusters(self.pooled_proportions.draws, by_level, self.fitted_means.draws)
 
     @property
     def converged(self) -> bool:
@@ -115,7 +121,7 @@ class Clustering:
         return self.posterior.run.complete and self.verdict.converged
 
     def cut(self, n_clusters: int | None = None) -> "Clustering":
-        """Cut the same hierarchy at another place. Nothing is fitted again.
+        """Cut the same hierarchy at another place. Nothing is fitted again, and clusters go by number.
 
         Parameters
         ----------
@@ -128,7 +134,37 @@ class Clustering:
         """
         return cut_hierarchy(self.posterior, self.hierarchy, n_clusters)
 
-    def predict_proba(self, X: Any) -> Array:
+    def annotate(self, X: Any, labels: Any, *, by: Any = None) -> "Clustering":
+        """Regroup the components under the names that a few labelled rows give. Nothing is fitted again.
+
+        Each component takes the name that most of its rows would have. One that plainly holds several names
+        is divided among them. Those that no label reaches stay in their groups, as "unnamed 1" and so on.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        labels : array-like of shape (n_rows,)
+            Each row's name; None, NaN or "" if it has none. Names need not come in their true proportions.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. Without it they get the weights of all samples together.
+
+        Returns
+        -------
+        Clustering
+            Its `predict` gives places in its `names`.
+
+        Warns
+        -----
+        DataWarning
+            If some name has too few rows to get a cluster.
+        """
+        grouping = annotated(self.predictor, self.grouping, self.predictor.table(X, by), labels)
+        return Clustering(self.posterior, self.hierarchy, grouping)
+
+    def predict_proba(self, X: Any, *, by: Any = None) -> Array:
         """Each row's probability of belonging to each cluster.
 
         Parameters
@@ -136,15 +172,17 @@ class Clustering:
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. Without it they get the weights of all samples together.
 
         Returns
         -------
         ndarray of shape (n_rows, n_clusters)
         """
-        groups = self.groups
-        return self.posterior.predictor.from_memberships(X, lambda shares: combine(groups, shares).T)
+        return self.predictor.per_row(X, by, self.grouping.probabilities)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, by: Any = None) -> Array:
         """Each row's most probable cluster.
 
         Parameters
@@ -152,15 +190,15 @@ class Clustering:
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. Without it they get the weights of all samples together.
 
         Returns
         -------
         ndarray of shape (n_rows,)
         """
-        groups = self.groups
-        return self.posterior.predictor.from_memberships(
-            X, lambda shares: combine(groups, shares).argmax(axis=0)
-        )
+        return self.predictor.per_row(X, by, self.grouping.labels)
 
     def summary(self) -> Summary:
         """Describe what was chosen, the verdict and each cluster.
@@ -173,7 +211,7 @@ class Clustering:
         return cluster_tables.summarise(self)
 
     def proportions_frame(self, prob: float = 0.9) -> Any:
-        """A table of the clusters' sizes. This needs pandas.
+        """A table of the proportions, with intervals. This needs pandas.
 
         Parameters
         ----------
@@ -184,6 +222,7 @@ class Clustering:
         -------
         pandas.DataFrame
             A row for each cluster, with `proportion`, `low`, `high`, `rows`, `components`, `ess` and `r_hat`.
+            In a study, a row for each sample and cluster, with the first four.
         """
         return cluster_tables.proportions_frame(self, prob)
 
@@ -202,7 +241,7 @@ class Clustering:
         """
         return cluster_tables.means_frame(self, prob)
 
-    def rows_frame(self, X: Any) -> Any:
+    def rows_frame(self, X: Any, *, by: Any = None) -> Any:
         """A table of what is known of each row, in memory. This needs pandas.
 
         Parameters
@@ -210,6 +249,9 @@ class Clustering:
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. Without it they get the weights of all samples together.
 
         Returns
         -------
@@ -217,7 +259,22 @@ class Clustering:
             It has the index of X, if that is a pandas frame. Its columns are `cluster`, its `probability`,
             `probability_0` and so on for every cluster, `log_density` and `nothing_observed`.
         """
-        return cluster_tables.rows_frame(self, X)
+        return cluster_tables.rows_frame(self, X, by)
+
+    def to_arviz(self) -> Any:
+        """The clusters' `proportions` and `means` in the format of ArviZ. This needs the "arviz" extra.
+
+        Returns
+        -------
+        xarray.DataTree
+            With the dimensions chain, draw, cluster and feature, and a study's level.
+        """
+        return clusters_tree(
+            self.proportions.draws, self.means.draws, self.grouping.names, self.columns, self.levels
+        )
+
+    def _fields(self) -> dict[str, Any]:
+        return dataclasses.asdict(self.hierarchy) | self.grouping.to_fields()
 
     def save(self, path: PathLike | BinaryIO) -> None:
         """Write one file that `fastgmm.load` reads.
@@ -227,11 +284,10 @@ class Clustering:
         path : path or binary file
             A failure leaves any earlier file at the path whole.
         """
-        fields = dataclasses.asdict(self.hierarchy) | {"groups": self.groups}
-        storage.save(path, dataclasses.replace(self.posterior.stored(), clustering=fields))
+        storage.save(path, dataclasses.replace(self.posterior.stored(), clustering=self._fields()))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"posterior": self.posterior, "groups": self.groups} | dataclasses.asdict(self.hierarchy)
+        return {"posterior": self.posterior} | self._fields()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(clustering_of_fields(state["posterior"], state)))
@@ -242,11 +298,6 @@ class Clustering:
         )
 
 
-def combine(groups: list[list[int]], by_component: Array) -> Array:
-    """Add up each cluster's entries along the first axis."""
-    return np.array([functools.reduce(np.add, by_component[group]) for group in groups])
-
-
 def cut_hierarchy(posterior: "Posterior", hierarchy: Hierarchy, n_clusters: int | None) -> Clustering:
     n_clusters = hierarchy.n_apart if n_clusters is None else check_count("n_clusters", n_clusters)
     if n_clusters > hierarchy.n_components:
@@ -255,22 +306,25 @@ def cut_hierarchy(posterior: "Posterior", hierarchy: Hierarchy, n_clusters: int 
         )
     weights = posterior.predictor.typical.weights
     groups = sorted(hierarchy.groups(n_clusters), key=lambda group: -weights[group].sum())
-    return Clustering(posterior, hierarchy, groups)
+    return Clustering(posterior, hierarchy, Grouping(groups))
 
 
 def clustering_of_fields(posterior: "Posterior", fields: dict[str, Any]) -> Clustering:
-    return Clustering(posterior, Hierarchy.of_fields(fields), fields["groups"])
+    return Clustering(posterior, Hierarchy.of_fields(fields), Grouping.of_fields(fields))
 
 
 def as_clustering(fit: "Clustering | Posterior") -> Clustering:
     """Of a posterior, each component is a cluster, and keeps its number."""
     if isinstance(fit, Clustering):
         return fit
-    return Clustering(fit, fit.hierarchy, [[k] for k in range(fit.hierarchy.n_components)])
+    return Clustering(fit, fit.hierarchy, Grouping([[k] for k in range(fit.hierarchy.n_components)]))
 
 
 def cluster_covariances(clustering: Clustering) -> Array:
-    """Each cluster's blocks of covariance at the posterior mean, the spread of its components included."""
+    """Each cluster's blocks of covariance at the posterior mean, the spread of its components included.
+
+    No component may be divided.
+    """
     weights, means, blocks = clustering.posterior.predictor.typical
     width = blocks.shape[-1]
     blocks = np.broadcast_to(blocks, (len(weights), means.shape[1] // width, width, width))

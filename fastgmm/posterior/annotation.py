@@ -1,0 +1,179 @@
+"""Names components from a few labelled rows, and divides those that hold rows of several names."""
+
+import dataclasses
+import itertools
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgmm.data.levels import Levels, factorise
+from fastgmm.data.table import ArrayTable, Table
+from fastgmm.errors import DataWarning
+from fastgmm.kernels.layout import HALF_A_ROW, Array
+from fastgmm.model.family import each_block
+from fastgmm.posterior.grouping import Division, Grouping
+from fastgmm.posterior.predictor import Predictor
+
+# A name reaches a component if their memberships give it this much of a labelled row, and this share of what
+# it would have if it were part of that name. So one stray label cannot name a large population.
+_LEAST_ROWS = 0.05
+_LEAST_SHARE = 0.1
+_EM_STEPS = 200
+UNNAMED = -1
+# Another name has a part of a component if it has so many sds more labelled rows there than overlap explains.
+_EXCESS_SDS = 2.0
+_HINT_ROWS = 0.25
+# The border inside a component is learnt from the labelled rows of those confused with it this often.
+_NEIGHBOURING = 0.003
+_PRIOR_ROWS = 2  # For each feature: what the component's own covariance counts as, beside labelled rows.
+_SIMULATED_ROWS = 20_000  # They give each part's share of a component to within 0.004.
+
+
+class _Labelled(NamedTuple):
+    points: Array  # (rows, features)
+    memberships: Array  # (rows, K)
+    names: Array  # (rows, name): 1 at each row's own, and 0 elsewhere.
+
+    @classmethod
+    def of(cls, predictor: Predictor, table: Table, codes: Array, n_names: int) -> "_Labelled":
+        """The rows that have both a label and something observed."""
+        places = np.flatnonzero(codes >= 0)
+        values = table.read(places)
+        is_seen = ~np.isnan(values).all(axis=0)
+        places = places[is_seen]
+        if not len(places):
+            raise ValueError("no row has both a label and something observed")
+        levels = table.levels and Levels(table.levels.values, table.levels.codes[places])
+        rows = ArrayTable(values[:, is_seen].T).with_levels(levels)
+        predictor.check_fit(rows)
+        scorer = predictor.membership_scorer(table=table)
+        return cls(
+            points=rows.per_row_and_level(lambda values, levels: scorer.points(values, levels).T),
+            memberships=scorer.collect(rows, lambda scores: scores.memberships.T, memberships=True),
+            names=np.eye(n_names)[codes[places]],
+        )
+
+
+def _joint(counts: Array, weights: Array) -> Array:
+    """The share of all rows that has each component and name.
+
+    Labelled rows say where each name lies, but not how common it is. EM fits that to the weights.
+    """
+    spread = counts / np.maximum(counts.sum(axis=0), 1e-300)
+    shares = np.ones(counts.shape[1])
+    for _ in range(_EM_STEPS):
+        joint = spread * shares
+        shares = weights @ (joint / np.maximum(joint.sum(axis=1, keepdims=True), 1e-300))
+    return spread * shares
+
+
+def name_components(counts: Array, weights: Array) -> Array:
+    """The place of each component's name, or UNNAMED. `counts` are labelled rows, shaped (K, name)."""
+    is_reached = counts.sum(axis=1) >= _LEAST_ROWS
+    while True:
+        reached_weights = weights * is_reached
+        names = _joint(counts, reached_weights).argmax(axis=1)
+        name_weights = np.bincount(names, reached_weights, counts.shape[1])
+        expected = counts.sum(axis=0)[names] * weights / np.maximum(name_weights[names], 1e-300)
+        support = np.where(is_reached, counts[np.arange(len(names)), names] / (expected + 1e-300), np.inf)
+        if support.min() >= _LEAST_SHARE:
+            return np.where(is_reached, names, UNNAMED)
+        is_reached[support.argmin()] = False
+
+
+def _holders(counts: Array, weights: Array, confusion: Array) -> Array:
+    """Whether each name has all or a part of each component, shaped (K, name)."""
+    is_main = name_components(counts, weights)[:, None] == np.arange(counts.shape[1])
+    # A component's rows have some membership in its neighbours, whatever their names.
+    by_overlap = confusion @ is_main * counts.sum(axis=0) / np.maximum(weights @ is_main, 1e-300)
+    is_in_excess = counts > by_overlap + _EXCESS_SDS * np.sqrt(by_overlap / 2) + HALF_A_ROW
+    holds = is_main | (is_in_excess & is_main.any(axis=1, keepdims=True))
+    # A border that cuts through one component is likely to cut through others, so a hint is enough.
+    share_one = holds.T @ holds
+    return holds | ((holds @ share_one) & (counts >= _HINT_ROWS))
+
+
+def _divide(
+    predictor: Predictor, k: int, points: Array, masses: Array, log_priors: Array, clusters: list[int]
+) -> Division:
+    """By Fisher's linear discriminant. `masses`, shaped (rows, cluster), weigh the labelled points."""
+    weights, means, blocks = predictor.typical
+    features = means.shape[1]
+    offsets = np.nan_to_num(points - means[k])
+    centres = masses.T @ offsets / masses.sum(axis=0)[:, None]
+    residuals = offsets - centres[masses.argmax(axis=1)]
+    own = each_block(blocks, len(weights))[k]
+    covariance = own[0] if own.shape[-1] > 1 else own.ravel() * np.eye(features)
+    prior_rows = _PRIOR_ROWS * features
+    within = ((residuals.T * masses.sum(axis=1)) @ residuals + prior_rows * covariance) / (
+        masses.sum() + prior_rows
+    )
+    slopes = np.linalg.solve(within, centres.T).T
+    intercepts = log_priors - (slopes * centres).sum(axis=1) / 2
+    border = Division(
+        k, clusters, means[k].tolist(), slopes.tolist(), intercepts.tolist(), shares=[], offsets=[]
+    )
+
+    simulated = predictor.component_type.simulate(
+        means, blocks, np.full(_SIMULATED_ROWS, k), np.random.default_rng(0)
+    )
+    chances = border.chances(simulated.T) + 1e-300
+    shifts = chances @ (simulated - simulated.mean(axis=0)) / chances.sum(axis=1, keepdims=True)
+    return dataclasses.replace(border, shares=chances.mean(axis=1).tolist(), offsets=shifts.tolist())
+
+
+def _named(predictor: Predictor, labelled: _Labelled, names: list[str]) -> Grouping:
+    """A group for each name, which may be empty."""
+    weights = predictor.typical.weights
+    confusion = predictor.typical_density().confusion()
+    counts = labelled.memberships.T @ labelled.names
+    holds = _holders(counts, weights, confusion)
+    joint = _joint(counts, weights * holds.any(axis=1))
+    divisions = []
+    for k in np.flatnonzero(holds.sum(axis=1) > 1).tolist():
+        is_near = confusion[k] >= _NEIGHBOURING * np.minimum(weights, weights[k])
+        masses = (labelled.memberships @ is_near)[:, None] * labelled.names[:, holds[k]]
+        # How common a name is in this component rests on few rows, so its neighbours have half the say.
+        priors = np.array([joint[k], joint[is_near].sum(axis=0)])[:, holds[k]]
+        log_priors = np.log(priors + 1e-300).mean(axis=0)
+        clusters = np.flatnonzero(holds[k]).tolist()
+        divisions.append(_divide(predictor, k, labelled.points, masses, log_priors, clusters))
+    return Grouping([np.flatnonzero(column).tolist() for column in holds.T], names, tuple(divisions))
+
+
+def _heaviest_first(grouping: Grouping, weights: Array) -> Grouping:
+    """Without its empty groups."""
+    assert grouping.names is not None
+    by_weight = np.argsort(-grouping.add_up(weights), kind="stable").tolist()
+    order = [place for place in by_weight if grouping.groups[place]]
+    divisions = (
+        dataclasses.replace(division, clusters=list(map(order.index, division.clusters)))
+        for division in grouping.divisions
+    )
+    return Grouping([grouping.groups[p] for p in order], [grouping.names[p] for p in order], tuple(divisions))
+
+
+def annotated(predictor: Predictor, present: Grouping, table: Table, labels: Any) -> Grouping:
+    """Components that no label reaches keep their `present` groups."""
+    values, codes = factorise(labels, table.n_rows, "labels")
+    names = list(map(str, values))
+    named = _named(predictor, _Labelled.of(predictor, table, codes, len(names)), names)
+    if lost := [name for name, group in zip(names, named.groups, strict=True) if not group]:
+        warnings.warn(
+            f"The rows labelled {' or '.join(map(repr, lost))} are too few to claim a part of any component, "
+            "so no cluster has that name. Label more of them.",
+            DataWarning,
+            stacklevel=3,
+        )
+    taken = set(itertools.chain(*named.groups))
+    unnamed = []
+    for group in present.groups:
+        if rest := [k for k in group if k not in taken]:
+            unnamed.append(rest)
+            taken.update(rest)
+    free_names = (name for number in itertools.count(1) if (name := f"unnamed {number}") not in names)
+    everything = Grouping(
+        named.groups + unnamed, [*names, *itertools.islice(free_names, len(unnamed))], named.divisions
+    )
+    return _heaviest_first(everything, predictor.typical.weights)

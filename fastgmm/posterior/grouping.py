@@ -1,0 +1,90 @@
+"""Which components make up each cluster, and so how results for components become results for clusters."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from fastgmm.engines.scorer import Scorer
+from fastgmm.kernels.layout import Array
+
+
+@dataclass(frozen=True)
+class Division:
+    """A component whose rows several named clusters share. Its fields are as JSON can hold them."""
+
+    component: int
+    clusters: list[int]
+    # For each of those, in fitted units. A row's log odds are linear in its offset from `centre`.
+    centre: list[float]
+    slopes: list[list[float]]
+    intercepts: list[float]
+    shares: list[float]  # Of the component's rows.
+    offsets: list[list[float]]  # Of their mean from the component's.
+
+    def chances(self, values: Array) -> Array:
+        """Of feature-major rows of the component, shaped (cluster, rows)."""
+        offsets = np.nan_to_num(values - np.array(self.centre)[:, None])
+        return softmax(np.array(self.slopes) @ offsets + np.array(self.intercepts)[:, None], axis=0)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Only `annotate` gives names, or puts a component in several groups."""
+
+    groups: list[list[int]]
+    names: list[str] | None = None
+    divisions: tuple[Division, ...] = ()
+
+    @classmethod
+    def of_fields(cls, fields: dict[str, Any]) -> "Grouping":
+        divisions = tuple(Division(**each) for each in fields.get("divisions", ()))
+        return cls(fields["groups"], fields.get("names"), divisions)
+
+    def to_fields(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @functools.cached_property
+    def _whole(self) -> list[list[int]]:
+        """Each cluster's components that no other has a part of."""
+        divided = {division.component for division in self.divisions}
+        return [[k for k in group if k not in divided] for group in self.groups]
+
+    def _add_whole(self, by_component: Array) -> Array:
+        none = np.zeros_like(by_component[0])
+        return np.array([sum((by_component[k] for k in group), none) for group in self._whole])
+
+    def add_up(self, by_component: Array) -> Array:
+        """Each cluster's total of something that its rows have evenly. Components are the first axis."""
+        totals = self._add_whole(by_component)
+        for division in self.divisions:
+            totals[division.clusters] += np.multiply.outer(division.shares, by_component[division.component])
+        return totals
+
+    def means(self, weights: Array, means: Array) -> Array:
+        """Shaped (chain, draw, cluster, feature), from the components' draws."""
+        weights = np.moveaxis(weights, 2, 0)[..., None] + 1e-300  # An empty component's weight may be 0.
+        moments = self.add_up(weights * np.moveaxis(means, 2, 0))
+        for division in self.divisions:
+            shifts = np.array(division.shares)[:, None] * division.offsets
+            moments[division.clusters] += weights[division.component] * shifts[:, None, None]
+        return np.moveaxis(moments / self.add_up(weights), 0, 2)
+
+    def probabilities(self, scorer: Scorer, values: Array, levels: Array | None) -> Array:
+        """Shaped (rows, cluster), for feature-major values, which may be overwritten."""
+        if not self.divisions:
+            return self._add_whole(scorer.score(values, levels, memberships=True).memberships).T
+        memberships = scorer.score(values.copy(), levels, memberships=True).memberships
+        is_blank = np.isnan(values).all(axis=0)
+        points = scorer.points(values, levels)
+        totals = self._add_whole(memberships)
+        for division in self.divisions:
+            chances = np.where(is_blank, np.array(division.shares)[:, None], division.chances(points))
+            totals[division.clusters] += memberships[division.component] * chances
+        return totals.T
+
+    def labels(self, scorer: Scorer, values: Array, levels: Array | None) -> Array:
+        return self.probabilities(scorer, values, levels).argmax(axis=1)
