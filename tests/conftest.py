@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 import fastgmm
+from fastgmm.cli.main import main
 
 # Compiling and Geweke's replicates make millions of objects, and each collection walks all of Numba's too.
 gc.set_threshold(100_000, 20, 20)
@@ -35,3 +36,17 @@ def toy():
 @pytest.fixture(scope="session")
 def toy_posterior(toy):
     return fastgmm.sample(toy, 2, rng=0)
+
+
+@pytest.fixture
+def run(capfd, tmp_path, monkeypatch):
+    """Runs a command in a new folder. Returns what it printed, or the last line of its error."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, fails=False):
+        code, (out, err) = main(list(map(str, arguments))), capfd.readouterr()
+        assert bool(code) == fails, err
+        assert "Traceback" not in err
+        return err.splitlines()[-1] if fails else out
+
+    return call

@@ -25,19 +25,6 @@ CLEAN = "\n".join([HEADER, *LINES]) + "\n"
 
 
 @pytest.fixture
-def run(capfd, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments, fails=False):
-        code, (out, err) = main(list(map(str, arguments))), capfd.readouterr()
-        assert bool(code) == fails, err
-        assert "Traceback" not in err
-        return err.splitlines()[-1] if fails else out
-
-    return call
-
-
-@pytest.fixture
 def fit(run, tmp_path):
     def call(content, *options, name="in.csv", fails=False):
         if content is not None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import fastgmm
-from fastgmm.cli.reading import refuse_to_overwrite, unused_path
+from fastgmm.cli.outputs import refuse_to_overwrite, unused_path
 from fastgmm.errors import import_extra
 from fastgmm.inference.progress import Progress
 from fastgmm.kernels.layout import Array

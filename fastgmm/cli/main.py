@@ -19,6 +19,8 @@ from fastgmm.errors import import_extra
 from fastgmm.inference.moves import MOVES
 from fastgmm.model.components import COMPONENT_TYPES
 
+_FORMATS = "CSV or TSV (also gzipped), Parquet, .npy or FCS"
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -64,9 +66,7 @@ def components(text: str) -> int | range | str:
 
 
 def _add_file_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", type=Path, metavar="FILE", help="CSV or TSV (also gzipped), Parquet, .npy or FCS"
-    )
+    parser.add_argument("--by", metavar="COLUMN", help="the column that names each row's sample")
     add = parser.add_argument_group("reading a text file (each is worked out if left out)").add_argument
     add("--delimiter", type=character, help="what separates cells, such as ';' or tab")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
@@ -106,9 +106,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"fastgmm {fastgmm.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    fit = commands.add_parser("fit", help="cluster the rows of a file")
-    _add_file_options(fit)
+    fit = commands.add_parser("fit", help="cluster the rows of a file, or of several")
     add = fit.add_argument
+    add("files", type=Path, nargs="+", metavar="FILE", help=f"{_FORMATS}; several, or a folder, are a study")
+    _add_file_options(fit)
     add(
         "-k",
         type=components,
@@ -127,6 +128,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a number that stands for a missing cell; may be repeated",
     )
     add("--counts", metavar="COLUMN", help="the column that counts the repeats of each row")
+    add("--labels", metavar="COLUMN", help="names the clusters: a column in which some rows have a name")
     off: dict[str, Any] = {"action": "store_false", "default": "auto"}
     add("--no-ties", dest="ties", help="fit repeated values as the exact numbers that they are", **off)
     add("--no-outliers", dest="outliers", help="give every row to a component, however far it lies", **off)
@@ -151,6 +153,7 @@ def _parser() -> argparse.ArgumentParser:
     predict = commands.add_parser("predict", help="label the rows of a file with a saved posterior")
     add = predict.add_argument
     add("posterior", type=Path, metavar="POSTERIOR", help="a saved posterior, or the folder that fit wrote")
+    add("file", type=Path, metavar="FILE", help=_FORMATS)
     _add_file_options(predict)
     add(
         "--columns", action="append", metavar="A,B", help="the features, if their names differ from the fit's"

@@ -4,21 +4,29 @@ import argparse
 import contextlib
 import sys
 
+import numpy as np
+
 import fastgmm
-from fastgmm.cli.reading import describe_input, open_input, refuse_to_overwrite
+from fastgmm.cli.outputs import refuse_to_overwrite
+from fastgmm.cli.reading import Input, describe_input
 from fastgmm.cli.result import merged_as_asked
 from fastgmm.cli.rows import Labeller, write_rows
+from fastgmm.data.levels import Levels
 from fastgmm.inference.progress import Progress
 from fastgmm.io.columns import Choice, choose_columns
-from fastgmm.io.features import FileTable, Reader
+from fastgmm.io.features import Reader, read_features
 from fastgmm.io.formats import blaming
 from fastgmm.io.source import Source
+from fastgmm.io.studies import name_files
 from fastgmm.io.writing import check_writable, replacing
 from fastgmm.posterior.notes import preparation_notes
 from fastgmm.posterior.posterior import posterior_behind
+from fastgmm.posterior.run import Run
 
 
-def _choose(options: argparse.Namespace, source: Source, posterior: fastgmm.Posterior) -> Choice:
+def _choose(
+    options: argparse.Namespace, source: Source, posterior: fastgmm.Posterior, by: str | None
+) -> Choice:
     """By name if both files have names, else by the places that the fit used, else all that hold numbers."""
     remembered = posterior.run.preparation
     columns, n_features = posterior.run.encoding.given_columns(posterior.n_features)
@@ -27,13 +35,25 @@ def _choose(options: argparse.Namespace, source: Source, posterior: fastgmm.Post
         wanted = list(columns)
     elif not wanted and remembered.get("width") == len(source.names):
         wanted = [source.labels[place] for place in remembered["places"]]
-    choice = choose_columns(source, wanted, [], not options.keep_last_row)
+    choice = choose_columns(source, wanted, [by] if by else [], not options.keep_last_row)
     if len(choice.names) != n_features:
         raise ValueError(
             f"found {len(choice.names)} columns ({', '.join(choice.names):.200}), but the model has "
             f"{n_features}; name them with --columns, in the order of the fit"
         )
     return choice
+
+
+def _levels(file: Input, by: str | None, n_rows: int, run: Run) -> Levels | None:
+    """After a study, a file with no column of samples is one sample."""
+    if by is not None:
+        return Levels.of(file.samples(by), n_rows, f"column {by!r}")
+    if not run.levels:
+        return None
+    (name,) = name_files([file.path])
+    # Another folder may hold another sample under the same name.
+    is_known = (name, n_rows) in zip(run.levels, run.level_rows, strict=True)
+    return Levels((name if is_known else f"{file.path.absolute()} (new)",), np.zeros(n_rows, np.int32))
 
 
 def run(options: argparse.Namespace, progress: Progress) -> None:
@@ -44,8 +64,9 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
     if not posterior.run.complete:
         print(f"fastgmm: warning: {path} is of a run that was cut short", file=sys.stderr)
     remembered = posterior.run.preparation
-    with blaming(options.file):
-        source = open_input(options)
+    file = Input.open(options.file, options)
+    source = file.source
+    by = options.by or (remembered.get("by") if remembered.get("by") in source.labels else None)
     suffix = (
         out.suffix.lower() if out else ".tsv" if source.layout and source.layout.delimiter == "\t" else ".csv"
     )
@@ -55,16 +76,17 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
         refuse_to_overwrite([out], options.overwrite)
         check_writable(out, options.file.stat().st_size)
     with blaming(options.file):
-        reader = Reader(_choose(options, source, posterior), source.decimal)
+        reader = Reader(_choose(options, source, posterior, by), source.decimal)
     print(
         *describe_input(source, reader.choice), *preparation_notes(posterior.run), sep="\n", file=sys.stderr
     )
     merge = remembered.get("merge") if options.merge is None else options.merge
     merged = merged_as_asked(fit, options.clusters or merge)
-    table = FileTable(source, reader)
+    table = read_features(source, reader)
+    table = table.with_levels(_levels(file, by, table.n_rows, posterior.run))
     with blaming(options.file):
         posterior.predictor.check_fit(posterior.predictor.table(table))
         labeller = Labeller.for_table(merged, table, merge is not None, options.probabilities)
     progress.stage("labelling")
-    with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as file:
-        write_rows(source, reader, labeller, suffix, file)
+    with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as rows:
+        write_rows(source, reader, labeller, suffix, rows)

@@ -1,38 +1,112 @@
-"""From the command line's options to an open file, and to outputs that are free."""
+"""From the command line's options to open files, and to the table that they make."""
 
 import argparse
-import itertools
-import os
-from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fastgmm.io.columns import Choice
-from fastgmm.io.formats import open_source
+import numpy as np
+
+from fastgmm.advice import Advice, Message
+from fastgmm.data.levels import Levels
+from fastgmm.data.table import JoinedTable, Table
+from fastgmm.io.columns import Choice, choose_columns
+from fastgmm.io.features import Reader, read_counts, read_features, read_labels
+from fastgmm.io.formats import blaming, open_source
 from fastgmm.io.source import Source
+from fastgmm.io.studies import differences_in_columns
+from fastgmm.kernels.layout import Array
 
 
-def open_input(options: argparse.Namespace) -> Source:
-    source = open_source(options.file, options.delimiter, options.decimal, options.header)
-    return source.without_rows(options.drop_rows) if options.drop_rows else source
+@dataclass(frozen=True)
+class Input:
+    path: Path
+    source: Source
+
+    @classmethod
+    def open(cls, path: Path, options: argparse.Namespace) -> "Input":
+        with blaming(path):
+            source = open_source(path, options.delimiter, options.decimal, options.header)
+            return cls(path, source.without_rows(options.drop_rows) if options.drop_rows else source)
+
+    def samples(self, column: str) -> Array:
+        """Each row's sample."""
+        with blaming(self.path):
+            labels = read_labels(self.source, column)
+            Levels.of(labels, len(labels), f"column {column!r}", first_row=1)  # Names any row that has none.
+        return labels
 
 
-def describe_input(source: Source, choice: Choice) -> list[str]:
-    lines = [f"Read {choice.rows:,} rows. Using: {', '.join(choice.names)}"]
+@dataclass(frozen=True)
+class Dataset:
+    """The rows of all the files of a fit, in order."""
+
+    readers: list[Reader]  # One for each file.
+    table: Table
+    counts: Array | None
+    labels: Array | None  # From --labels.
+
+    @property
+    def choice(self) -> Choice:
+        """The first file's columns, and all files' rows."""
+        return replace(self.readers[0].choice, rows=self.table.n_rows)
+
+
+def _choose(file: Input, options: argparse.Namespace, first: tuple[Path, Choice] | None) -> Choice:
+    """A file's features, in the order of the `first` file's."""
+    roles = {options.counts: "counts", options.by: "samples", options.labels: "labels"}
+    roles.pop(None, None)
+    excluded = [*options.exclude, *roles]
+    choice = choose_columns(file.source, options.columns, excluded, not options.keep_last_row)
+    choice.left_out.update(roles)
+    if first is None:
+        return choice
+    path, names = first[0], first[1].names
+    if cause := differences_in_columns(choice.names, names, path):
+        raise ValueError(Message(cause, Advice.CHOOSE_COLUMNS))
+    return replace(choice, places=[choice.places[choice.names.index(name)] for name in names], names=names)
+
+
+def _joined_labels(parts: list[Array]) -> Array:
+    """One file's labels may all look like numbers, where another's are text."""
+    kinds = {isinstance(label, str) for part in parts for label in set(part) if label is not None}
+    labels = np.concatenate(parts)
+    return (
+        labels
+        if len(kinds) < 2
+        else np.array([None if each is None else str(each) for each in labels], object)
+    )
+
+
+def read_dataset(files: dict[str, Input], options: argparse.Namespace, are_samples: bool) -> Dataset:
+    """`files` go by their names as samples, which they are if `are_samples` and no column says otherwise."""
+    readers: list[Reader] = []
+    tables = {}
+    counts = []
+    labels = []
+    first = None
+    for name, file in files.items():
+        with blaming(file.path):
+            choice = _choose(file, options, first)
+            first = first or (file.path, choice)
+            readers.append(Reader(choice, file.source.decimal))
+            tables[name] = read_features(file.source, readers[-1])
+            counts += [read_counts(file.source, options.counts)] if options.counts else []
+            labels += [read_labels(file.source, options.labels)] if options.labels else []
+    table = JoinedTable(tables) if are_samples else tables[name]
+    if options.by:
+        samples = _joined_labels([file.samples(options.by) for file in files.values()])
+        table = table.with_levels(Levels.of(samples, table.n_rows, f"column {options.by!r}"))
+    return Dataset(
+        readers, table, np.concatenate(counts) if counts else None, _joined_labels(labels) if labels else None
+    )
+
+
+def describe_input(source: Source, choice: Choice, n_files: int = 1) -> list[str]:
+    files = f" from {n_files:,} files" if n_files > 1 else ""
+    lines = [f"Read {choice.rows:,} rows{files}. Using: {', '.join(choice.names)}"]
     if source.layout and not source.named:
         lines.append("No header was found, so the first line is a row; see --header.")
     for reason in dict.fromkeys(choice.left_out.values()):
         names = [name for name, own in choice.left_out.items() if own == reason]
         lines.append(f"Left out ({reason}): {', '.join(names)}")
     return lines
-
-
-def refuse_to_overwrite(paths: Iterable[Path], overwrite: bool) -> None:
-    for path in paths:
-        if os.path.lexists(path) and not overwrite:
-            raise FileExistsError(f"{path} exists; pass --overwrite to replace it")
-
-
-def unused_path(path: Path) -> Path:
-    """The path itself if it is free, or else the first that is free with -2, -3 and so on after its stem."""
-    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
-    return next(option for option in itertools.chain([path], numbered) if not os.path.lexists(option))

@@ -12,10 +12,10 @@ from fastgmm import plots
 from fastgmm.data.table import Table
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
-from fastgmm.plots import densities, scatter
+from fastgmm.plots import densities, scatter, studies
 from fastgmm.plots.canvas import Sampled, colours, limits_of, sample_of
 from fastgmm.posterior import cluster_tables, summary
-from fastgmm.posterior.clustering import Clustering
+from fastgmm.posterior.clustering import Clustering, as_clustering
 from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 _STYLE = """
@@ -30,6 +30,7 @@ th, td { padding: .1rem .6rem; text-align: right; border-bottom: 1px solid #ddd;
 .sizes { max-height: 19rem; overflow-y: auto }
 """
 _MOST_COLUMNS = 100  # In a table of means.
+_MOST_LEVELS = 200
 
 Tables = dict[str, list[list[str]]]
 
@@ -53,14 +54,22 @@ def _paragraphs(lines: list[str]) -> str:
     return "".join(f"<p>{escape(line)}</p>" for line in lines)
 
 
-def _table(title: str, rows: list[list[str]], palette: Array) -> str:
+def _table(title: str, rows: list[list[str]], marks: dict[str, str]) -> str:
+    """`marks` has the coloured square of each cluster, which goes before its name in the first column."""
     lines = ["".join(f"<th>{escape(cell)}</th>" for cell in rows[0])]
-    for component, *cells in rows[1:]:
-        colour = bytes((255 * palette[int(component)]).astype("u1")).hex()
-        first = f'<td><span style="color:#{colour}">&#9632;</span> {component}</td>'
+    for name, *cells in rows[1:]:
+        first = f"<td>{marks.get(name, '')}{escape(name)}</td>"
         lines.append(first + "".join(f"<td>{escape(cell)}</td>" for cell in cells))
     body = "".join(f"<tr>{line}</tr>" for line in lines)
     return f'<h2>{title}</h2><div class="wide"><table>{body}</table></div>'
+
+
+def _marks(names: list[str]) -> dict[str, str]:
+    shades = (bytes((255 * colour).astype("u1")).hex() for colour in colours(len(names)))
+    return {
+        name: f'<span style="color:#{shade}">&#9632;</span> '
+        for name, shade in zip(names, shades, strict=True)
+    }
 
 
 def _picture(
@@ -96,6 +105,23 @@ def _answer(fit: Clustering | Posterior, sizes: str, rows: _Rows) -> str:
     return (
         f'<div class="answer"><div><div class="sizes">{sizes}</div>{heatmap}</div><div>{overview}</div></div>'
     )
+
+
+def _samples(clustering: Clustering) -> list[str]:
+    """A study's samples by clusters."""
+    levels = clustering.levels
+    if levels is None:
+        return []
+    title = "Percent of each sample, with 90% intervals"
+    if len(levels) > _MOST_LEVELS:
+        title += f" (first {_MOST_LEVELS})"
+    picture = _picture(
+        "Samples",
+        "Each cluster's share of each sample. Lines are 90% intervals, and are often shorter than the dots.",
+        *studies.layout(len(levels), clustering.n_clusters),
+        lambda ax: plots.proportions(clustering, ax=ax),
+    )
+    return [picture, _table(title, cluster_tables.levels_table(clustering, _MOST_LEVELS), {})]
 
 
 def _details(fit: Clustering | Posterior, rows: _Rows) -> list[str]:
@@ -160,8 +186,8 @@ def report(
 ) -> str:
     """`shown` are the columns that the user chose for the pictures of rows."""
     (first, judged, *notes), tables = _text(fit)
-    palette = colours(len(fit.verdict.filled))
-    sizes, *others = (_table(name, rows, palette) for name, rows in tables.items())
+    clustering = as_clustering(fit)
+    sizes, *others = (_table(name, rows, _marks(clustering.names)) for name, rows in tables.items())
     rows = _Rows(table, counts, Sampled(sample_of(posterior_behind(fit), table, counts)), shown)
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
@@ -170,6 +196,7 @@ def report(
         _paragraphs([first]),
         f'<p class="{"good" if fit.converged else "bad"}">{escape(judged)}</p>',
         _answer(fit, sizes, rows),
+        *_samples(clustering),
         "<h2>Notes</h2>",
         _paragraphs(about + notes),
         *others,

@@ -21,9 +21,9 @@ def merged_as_asked(fit: Clustering | Posterior, merge: int | None) -> Clusterin
 
 
 def _covariances(clustering: Clustering) -> Any:
-    """The clusters', in the shape that the components' have. Principal components give none."""
+    """The clusters', in the shape that the components' have. Principal components and divisions give none."""
     posterior = clustering.posterior
-    if posterior.run.encoding.projection is not None:
+    if posterior.run.encoding.projection is not None or clustering.grouping.divisions:
         return None
     family = posterior.predictor.component_type.family
     blocks = cluster_covariances(clustering)
@@ -44,6 +44,11 @@ def as_json(fit: Clustering | Posterior, merged: Clustering | Posterior, choice:
         sizes, draws = np.unique(fit.n_clusters.draws, return_counts=True)
         shares = dict(zip(sizes.tolist(), (draws / draws.sum()).tolist(), strict=True))
         parameters = fit.weights.mean().tolist(), fit.means.mean().tolist(), fit.covariances.mean().tolist()
+    extras: dict[str, Any] = (
+        {"levels": fit.levels, "proportions": fit.proportions.mean().tolist()} if fit.levels else {}
+    )
+    if isinstance(fit, Clustering) and fit.grouping.names:
+        extras["names"] = fit.names
     return {
         "rows": choice.rows,
         "columns": choice.names,
@@ -57,4 +62,5 @@ def as_json(fit: Clustering | Posterior, merged: Clustering | Posterior, choice:
         **dict(zip(("weights", "means", "covariances"), parameters, strict=True)),
         "merged": merged.groups if isinstance(merged, Clustering) else None,
         "converged": fit.converged,
+        **extras,
     }

@@ -1,0 +1,61 @@
+"""Writes tables as delimited text, in the input's own dialect, so that text stays text in a spreadsheet."""
+
+import itertools
+import sys
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastgmm.io.source import Source
+
+# What a spreadsheet would run, or work out. Signed numbers, and labels such as "-ve", are left alone.
+_FORMULA = r"^\s*(=|[-+@].*([(|!=&*^]|[^eE][-+]\d))"
+
+
+def _write_lines(columns: list[Any], names: list[str], dialect: tuple[str, str], file: BinaryIO) -> int:
+    """Write cells with this delimiter and decimal mark. Returns how many had to be marked as text."""
+    delimiter, decimal = dialect
+    cells = []
+    marked = 0
+    for column, name in zip(columns, names, strict=True):
+        try:
+            text = column.cast(pa.string()).fill_null("")
+        except pa.ArrowException:
+            raise ValueError(
+                f"column {name!r} ({column.type}) cannot be written as CSV; use Parquet"
+            ) from None
+        if pa.types.is_floating(column.type):
+            text = pc.replace_substring(text, ".", decimal)
+        elif found := pc.sum(formulas := pc.match_substring_regex(text, _FORMULA)).as_py():
+            text = pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
+            marked += found
+        # A spreadsheet may split on either separator, whichever this file uses.
+        special = rf'["\r\n\t;\x{{{ord(delimiter):x}}}]|,\s*[-+=@]'
+        if pc.any(needs_quotes := pc.match_substring_regex(text, special)).as_py():
+            quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+            text = pc.if_else(needs_quotes, quoted, text)
+        cells.append(text)
+    lines = pc.binary_join_element_wise(*cells, delimiter)
+    file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
+    file.write(b"\n")
+    return marked
+
+
+def write_text(batches: Iterator[Any], source: Source, suffix: str, file: BinaryIO) -> None:
+    """Write record batches under a header. `source` gives the dialect."""
+    first = next(batches)
+    names = first.schema.names
+    own = source.layout.delimiter if source.layout and source.layout.delimiter != "\t" else ","
+    dialect = "\t" if suffix == ".tsv" else own, source.decimal
+    marked = _write_lines([pa.array([name]) for name in names], names, dialect, file)
+    marked += sum(
+        _write_lines(batch.columns, names, dialect, file) for batch in itertools.chain([first], batches)
+    )
+    if marked:
+        print(
+            f"fastgmm: note: {marked:,} cells that a spreadsheet would run as formulas now begin with an "
+            "apostrophe; Parquet output keeps them as they are",
+            file=sys.stderr,
+        )
