@@ -18,7 +18,8 @@ import fastgmm
 
 from .workloads import timed
 
-SEEDS = range(3)
+PEER_SEEDS = range(3)
+OUR_SEEDS = range(2)
 
 
 def peers(n_labels, seed):
@@ -41,18 +42,20 @@ def measure(X, y):
     def score(labels):
         return adjusted_rand_score(y[known], np.asarray(labels)[known])
 
-    by_seed = [{name: score(peer.fit_predict(X)) for name, peer in peers(n_labels, s).items()} for s in SEEDS]
-    times, told = zip(*(timed(fastgmm.cluster, X, n_labels, rng=seed) for seed in SEEDS), strict=True)
+    by_seed = [
+        {name: score(peer.fit_predict(X)) for name, peer in peers(n_labels, s).items()} for s in PEER_SEEDS
+    ]
+    times, told = zip(*(timed(fastgmm.cluster, X, n_labels, rng=seed) for seed in OUR_SEEDS), strict=True)
     labellings = [clusters.predict(X) for clusters in told]
     untold = fastgmm.cluster(X, rng=0)
     return pd.DataFrame(by_seed).mean().to_dict() | {
         "told": np.mean(list(map(score, labellings))),
         "untold": score(untold.predict(X)),
         "found": untold.n_clusters,
-        "seeds agree": np.mean([adjusted_rand_score(labellings[s - 1], labellings[s]) for s in SEEDS]),
+        "seeds agree": adjusted_rand_score(*labellings),
         "converged": np.mean([clusters.converged for clusters in (*told, untold)]),
-        "seconds": np.median(times),
-        "fits": np.median(times) / timed(GaussianMixture(2 * n_labels, random_state=0).fit, X)[0],
+        "seconds": np.mean(times),
+        "fits": np.mean(times) / timed(GaussianMixture(2 * n_labels, random_state=0).fit, X)[0],
     }
 
 

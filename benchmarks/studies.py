@@ -1,0 +1,93 @@
+"""Speed and accuracy with `by`: `python -m benchmarks.studies [FILE.npz ...]`
+
+With no file it simulates studies. A file holds rows `X`, samples `by`, and gates `y`, which are negative
+where a row has none.
+"""
+
+import sys
+
+import numpy as np
+
+import fastgmm
+
+from .scaling import ratio, sweeper
+from .workloads import SHAPES, blobs, timed
+
+LABELLED_ROWS = 30  # Of each gate.
+
+
+def sweeps():
+    for shape in SHAPES:
+        X, mixture = blobs(shape, 1_000_000)
+        pooled = sweeper(X, mixture).update
+        by = {count: np.random.default_rng(0).integers(count, size=len(X)) for count in (200, 10_000)}
+        costs = {count: ratio(sweeper(X, mixture, by=by[count]).update, pooled) for count in by}
+        print(
+            f"{shape}: {costs[200]:.2f}x the pooled sweep with 200 samples, {costs[10_000]:.1f}x with 10,000"
+        )
+
+
+def coverage(samples, rows, components):
+    """Unit Gaussians on a grid, 2.5 apart. Pooled intervals are from labels drawn with pooled weights."""
+    rng = np.random.default_rng(0)
+    centres = 2.5 * np.c_[np.arange(components) % 3, np.arange(components) // 3]
+    truth = rng.dirichlet(np.ones(components), samples)
+    by = rng.permutation(np.arange(samples * rows) % samples)
+    labels = (rng.random((len(by), 1)) > truth.cumsum(axis=1)[by, :-1]).sum(axis=1)
+    X = centres[labels] + rng.normal(size=(len(by), 2))
+
+    elapsed, study = timed(fastgmm.sample, X, components, by=by, rng=0)
+    own = study.proportions.interval(0.9)[..., study.predict(centres)]
+    pooled = fastgmm.sample(X, components, rng=0)
+    running = pooled.predict_proba(X)[:, pooled.predict(centres)].cumsum(axis=1)[:, :-1]
+    draws = []
+    for _ in range(200):
+        drawn = (rng.random((len(by), 1)) > running).sum(axis=1)
+        gammas = rng.gamma(
+            1 + np.bincount(by * components + drawn, minlength=truth.size).reshape(truth.shape)
+        )
+        draws.append(gammas / gammas.sum(axis=1, keepdims=True))
+    covered = [
+        ((low < truth) & (truth < high)).mean()
+        for low, high in (own, np.quantile(draws, [0.05, 0.95], axis=0))
+    ]
+    print(
+        f"{samples:,} samples of {rows:,} rows, K = {components}: {elapsed:.0f} s, "
+        f"converged: {study.converged}; covered {covered[0]:.3f}, or {covered[1]:.3f} with pooled weights"
+    )
+
+
+def against_gates(X, y, by):
+    """How well the named clusters label the gated rows, and follow the gates' proportions across samples."""
+    elapsed, clusters = timed(fastgmm.cluster, X, by=by, rng=0)
+    gates = np.unique(y[y >= 0])
+    accuracies = []
+    for seed in reversed(range(10)):  # The proportions are those of seed 0.
+        rng = np.random.default_rng(seed)
+        few = np.concatenate([rng.choice(np.flatnonzero(y == gate), LABELLED_ROWS, False) for gate in gates])
+        named = clusters.annotate(X[few], y[few])
+        others = np.setdiff1d(np.flatnonzero(y >= 0), few)[:: 1 + len(y) // 100_000]
+        accuracies.append(
+            np.mean(np.array(named.names)[named.predict(X[others], by=by[others])] == y[others].astype(str))
+        )
+    print(
+        f"{elapsed:.0f} s, converged: {clusters.converged}; "
+        f"right: {np.min(accuracies):.3f} to {np.max(accuracies):.3f}"
+    )
+    for gate in gates[np.isin(gates.astype(str), named.names)]:
+        ours = named.proportions.mean()[:, named.names.index(str(gate))]
+        theirs = np.array([(y[by == level] == gate).mean() for level in named.levels])
+        print(
+            f"  gate {gate} ({theirs.mean():.1%}): correlation {np.corrcoef(ours, theirs)[0, 1]:.3f}, "
+            f"mean absolute difference {100 * np.abs(ours - theirs).mean():.1f} points"
+        )
+
+
+if __name__ == "__main__":
+    for path in sys.argv[1:]:
+        print(path, end=": ")
+        against_gates(**np.load(path))
+    if not sys.argv[1:]:
+        sweeps()
+        for size in ((30, 5000, 8), (200, 1000, 8), (10_000, 20, 3)):
+            coverage(*size)
