@@ -38,7 +38,7 @@ def coverage(samples, rows, components):
 
     elapsed, study = timed(fastgmm.sample, X, components, by=by, rng=0)
     own = study.proportions.interval(0.9)[..., study.predict(centres)]
-    pooled = fastgmm.sample(X, components, rng=0)
+    pooled = fastgmm.sample(X, components, init=study.mean(), rng=0)  # So that it is in the right mode.
     running = pooled.predict_proba(X)[:, pooled.predict(centres)].cumsum(axis=1)[:, :-1]
     draws = []
     for _ in range(200):
@@ -58,13 +58,18 @@ def coverage(samples, rows, components):
 
 
 def against_gates(X, y, by):
-    """How well the named clusters label the gated rows, and follow the gates' proportions across samples."""
+    """How well the named clusters label the gated rows, and follow the gates' proportions across samples.
+
+    Rows that have no gate are labelled too, as one more name. Otherwise the gates' names would take them.
+    """
     elapsed, clusters = timed(fastgmm.cluster, X, by=by, rng=0)
     gates = np.unique(y[y >= 0])
     accuracies = []
     for seed in reversed(range(10)):  # The proportions are those of seed 0.
         rng = np.random.default_rng(seed)
-        few = np.concatenate([rng.choice(np.flatnonzero(y == gate), LABELLED_ROWS, False) for gate in gates])
+        few = np.concatenate(
+            [rng.choice(np.flatnonzero(y == gate), LABELLED_ROWS, False) for gate in np.unique(y)]
+        )
         named = clusters.annotate(X[few], y[few])
         others = np.setdiff1d(np.flatnonzero(y >= 0), few)[:: 1 + len(y) // 100_000]
         accuracies.append(

@@ -30,6 +30,9 @@ WARM_UP = Stage(least_work=1.5e11, fits=2, timeout_share=0.8)
 SAMPLING = Stage(least_work=6e11, fits=12, timeout_share=1.0)
 
 
+_STUDY_FACTOR = 6  # On the least work. A study has far more weights, and slower moves for them.
+
+
 @dataclass(frozen=True)
 class Budget:
     began: float = 0.0  # On the clock of `time.monotonic`.
@@ -47,7 +50,8 @@ class Budget:
         features = len(problem.engine.units.scale)
         constant, linear, quadratic = _WITH_MATRICES if problem.model.family.correlated else _WITH_VARIANCES
         iteration = rows * components * (constant + linear * features + quadratic * features**2)
-        return max(self.least_work_factor * stage.least_work, stage.fits * _ITERATIONS_PER_FIT * iteration)
+        factor = max(self.least_work_factor, _STUDY_FACTOR if len(problem.level_rows) else 1)
+        return max(factor * stage.least_work, stage.fits * _ITERATIONS_PER_FIT * iteration)
 
     def begin(self, stage: Stage, problem: Problem) -> None:
         problem.engine.effort.allow(
