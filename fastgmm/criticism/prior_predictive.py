@@ -77,6 +77,7 @@ def prior_predictive(
     n_components: int | range | str,
     *,
     covariance: str = "full",
+    tails: float | None = None,
     prior: Prior | None = None,
     n_samples: int = 100,
     n_rows: int | None = None,
@@ -91,7 +92,7 @@ def prior_predictive(
     ----------
     X : array-like, table or path, shape (n_rows, n_features)
         It sets only the number of columns, and the fields that the prior leaves out.
-    n_components, covariance, prior, counts, transform, ties
+    n_components, covariance, tails, prior, counts, transform, ties
         As in `sample`.
     n_samples : int, default 100
         How many data sets.
@@ -112,7 +113,7 @@ def prior_predictive(
     >>> fastgmm.prior_predictive(X, 2, n_samples=3, rng=0).shape
     (3, 500, 2)
     """
-    component_type = component_type_named(covariance)
+    component_type = component_type_named(covariance, tails)
     sizes = Sizes.of(n_components)
     rng = as_generator(rng)
     table = as_table(X)

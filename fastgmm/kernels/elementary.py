@@ -31,7 +31,7 @@ def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
 
 @intrinsic
 def exp2(_: Any, x: Any, cutoff: Any) -> Any:
-    """2 ** x for x <= 0, and exactly 0 where x is NaN or not above `cutoff`.
+    """2 ** x for x that does not overflow, and exactly 0 where x is NaN or not above `cutoff`.
 
     The cutoff, a vector, must be within the exponent range of normal numbers.
     """

@@ -1,10 +1,13 @@
 """The stage that sums: adds a tile's rows to the sufficient statistics of their components."""
 
+import math
+from typing import Any
+
 from numpy import int32, uint64
 
 from fastgmm.kernels.jit import helper, kernel
-from fastgmm.kernels.layout import FIRST, SCALE, TILE, Array
-from fastgmm.kernels.scoring import LABEL
+from fastgmm.kernels.layout import COUNT, FIRST, SCALE, TILE, Array
+from fastgmm.kernels.scoring import LABEL, ROW_SCALE
 from fastgmm.kernels.squares import (
     SIDE,
     add_outer_products,
@@ -86,6 +89,7 @@ def add_labelled(
     tile: Array,
     n_rows: int,
     lines: Array,
+    radial: Any,
     centres: Array,
     members: Array,
     rows: Array,
@@ -96,6 +100,7 @@ def add_labelled(
 
     `padded[k]` holds the lines of the second moment and then the first, in whole vectors. Rows
     are grouped first, so that a component's sums stay in registers; `members[k, TILE]` counts them.
+    Under a `radial` function, each row counts by its scale.
     """
     parts = rows.shape[2] // NARROW
     last = padded.shape[1] - 1  # The line of the first moment.
@@ -115,21 +120,34 @@ def add_labelled(
         if count == 0:
             continue
         members[k, TILE] = 0
-        sums[k, SCALE] += count  # Only Gaussians are summed this way, and their rows' scales are all 1.
+        scale = float(count)  # A Gaussian's rows each have a scale of 1.
         for part in range(parts):
             j = part * NARROW
             centre = load_narrow(centres, (k, j))
             first = load_narrow(padded, (k, last, j))
             second = load_narrow(padded, (k, 0, j))
+            if radial is not None:
+                scale = 0.0
             for place in range(count):
                 offset = load_narrow(transposed, (item(members, (k, place)), j)) - centre
-                first += offset
+                if radial is None:
+                    first += offset
+                else:
+                    own = float(item(lines, (ROW_SCALE, item(members, (k, place)))))
+                    scale += own
+                    first = fma(offset, own, first)
+                    if diagonal:
+                        second = fma(offset * own, offset, second)
+                        continue
+                    offset = offset * math.sqrt(own)
                 if diagonal:
                     second = fma(offset, offset, second)
                 else:
                     store(offsets, (place, j), offset)
             store(padded, (k, last, j), first)
             store(padded, (k, 0, j), second)
+        sums[k, COUNT] += count
+        sums[k, SCALE] += scale
         for part in range(0 if diagonal else parts):
             for earlier in range(part + 1):
                 add_outer_products(offsets, offsets, count, padded, (k, part * NARROW, earlier * NARROW))

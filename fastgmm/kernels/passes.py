@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from numba import prange
-from numpy import int32, uint64
+from numpy import int32, int64, uint64
 
 from fastgmm.kernels import assignment, levels, moments, random, scoring, spreads
 from fastgmm.kernels.assignment import CUTOFF
@@ -11,7 +11,14 @@ from fastgmm.kernels.background import admit_background, expect_far_rows, label_
 from fastgmm.kernels.elementary import LN2, LOG2E
 from fastgmm.kernels.jit import helper, kernel, parallel_kernel
 from fastgmm.kernels.layout import CACHE_LINE, COUNT, FAR, LOG_LIKELIHOOD, PITCH, SCALE, TILE, Array
-from fastgmm.kernels.radial import count_shares, reshape_scores, scale_by_draws, scale_by_means
+from fastgmm.kernels.radial import (
+    Pool,
+    count_shares,
+    draw_scales,
+    reshape_scores,
+    scale_by_draws,
+    scale_by_means,
+)
 from fastgmm.kernels.random import STREAM_WORDS
 from fastgmm.kernels.scoring import LINES, LIVE, UNIFORM
 from fastgmm.kernels.scratch import zeros
@@ -22,7 +29,7 @@ from fastgmm.kernels.vector import NARROW, whole_vectors
 _FEW_SUMS = 100
 # Two of these places hold counts. The rest keep the components' lists in different cache sets.
 _MEMBERS_PADDING = 8
-# A tile's stream of scales starts at its index shifted by this, so that it never runs into the next tile's.
+# A stripe's stream of scales starts at its first tile's index shifted by this, so it never meets the next.
 _STREAM_BITS = 32
 
 
@@ -41,7 +48,7 @@ class Scratch(NamedTuple):
     scores: Array  # (K, rows): first scores, then masses, then shares.
     lines: Array  # See `scoring`.
     distances: Array  # Only for a radial function.
-    stream: Array  # Random numbers for its scales.
+    pool: Pool  # Random numbers for its scales.
     shift: Array  # (D,): what rounding took from one mean.
     spread_totals: Array  # (K, piled columns)
     # For `moments.add_shared`.
@@ -90,7 +97,12 @@ def _make_scratch(tiles: Array, means: Array, width: int, by_label: bool, gaussi
         scores=zeros((components, PITCH), tiles),
         lines=zeros((LINES + features, PITCH), tiles),
         distances=zeros((0 if gaussian else components, PITCH), tiles),
-        stream=zeros((STREAM_WORDS,), uint64(0)),
+        pool=Pool(
+            stream=zeros((STREAM_WORDS,), uint64(0)),
+            uniforms=zeros((0 if gaussian else 2, TILE), tiles),
+            draws=zeros((0 if gaussian else 2 * TILE,), tiles),
+            held=zeros((1,), int64(0)),
+        ),
         shift=zeros((features,), means),
         spread_totals=zeros((components, tiles.shape[1] - features), means),
         folded=zeros((folded_size, CACHE_LINE // tiles.itemsize), tiles),
@@ -169,7 +181,7 @@ def sum_stripes(
     width = precision_cholesky.shape[4]
     many_sums = components * scoring.packed_size(features, width) > _FEW_SUMS
     # Sum each row into its own component, or else whole vectors into every component by their shares.
-    by_label = drawing and many_sums and radial is None
+    by_label = drawing and many_sums and (radial is None or not len(piled))
     packed = _pack(tiles, log_weights, means, precision_cholesky, piled)
     scratch = _make_scratch(tiles, means, width, by_label, radial is None)
     scores = scratch.scores
@@ -186,6 +198,10 @@ def sum_stripes(
         stripe = task // chains
         chain = task % chains
         sums = out[stripe, chain]
+        if radial is not None and drawing:
+            index = (first_tile + stripe * stripe_tiles) << _STREAM_BITS
+            random.open_stream(scratch.pool.stream, keys[chain], index, clock, random.FOR_SCALES)
+            scratch.pool.held[0] = 0
         for t in range(stripe * stripe_tiles, (stripe + 1) * stripe_tiles):
             left = n_rows - t * TILE
             if left <= 0:
@@ -235,22 +251,18 @@ def sum_stripes(
             if is_mixed or (is_study and not by_label):
                 levels.count_runs(spans[runs], scores, lines, run_counts[chain, runs])
             if radial is not None:
-                count_shares(scores, sums)
                 if drawing:
-                    random.open_stream(
-                        scratch.stream,
-                        keys[chain],
-                        (first_tile + t) << _STREAM_BITS,
-                        clock,
-                        random.FOR_SCALES,
-                    )
-                    scale_by_draws(radial, features, live, scratch.distances, lines, scratch.stream, scores)
-                else:
-                    scale_by_means(radial, features, scratch.distances, scores)
+                    draw_scales(radial, features, scratch.distances, lines, scratch.pool)
+                if not by_label:
+                    count_shares(scores, sums)
+                    if drawing:
+                        scale_by_draws(lines, scores)
+                    else:
+                        scale_by_means(radial, features, scratch.distances, scores)
             if by_label:
                 centres = packed.padded_means[chain]
                 moments.add_labelled(
-                    tile, live, lines, centres, scratch.members, scratch.rows, scratch.padded, sums
+                    tile, live, lines, radial, centres, scratch.members, scratch.rows, scratch.padded, sums
                 )
                 for k in range(components if is_study and not is_mixed else 0):
                     run_counts[chain, runs.start, k] = scratch.members[k, moments.LATEST_COUNT]

@@ -7,16 +7,24 @@ Kernels take a `Radial`, or None for a Gaussian. Numba compiles them anew for ea
 stage out where it gets None.
 """
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numba.extending import overload
-from numpy import int32
 
 from fastgmm.kernels.elementary import LN2, LOG2E
 from fastgmm.kernels.jit import helper
 from fastgmm.kernels.layout import COUNT, TILE, Array
-from fastgmm.kernels.scoring import LABEL, TOP, lowest_score
-from fastgmm.kernels.vector import fill, fma, item, lanes, load, maximum, store, total
+from fastgmm.kernels.scoring import LABEL, ROW_SCALE, TOP, lowest_score
+from fastgmm.kernels.vector import fill, fma, item, lanes, load, maximum, store, total, where_less
+
+
+class Pool(NamedTuple):
+    """Room for a radial function's random numbers, which it may carry from one tile to the next."""
+
+    stream: Array
+    uniforms: Array  # Two lines.
+    draws: Array  # Twice a tile's worth.
+    held: Array  # One number: how many of the draws are unused. It is 0 as a stripe begins.
 
 
 class Radial(Protocol):
@@ -38,6 +46,9 @@ class Radial(Protocol):
     def draw_scale(self, distance: float, observed: int, repeats: float, stream: Array) -> float:
         """The sum of the scales of so many repeats of a row, drawn with `kernels.random`."""
 
+    def draw_tile_scales(self, line: Array, observed: int, pool: Pool) -> None:
+        """Replace each of a tile's squared distances by a draw of its row's scale."""
+
 
 def _compiled_method(name: str) -> Any:
     """Numba cannot call a NamedTuple's own methods, so each gets a function that stands for it."""
@@ -53,6 +64,7 @@ log_normaliser = _compiled_method("log_normaliser")
 log_profile = _compiled_method("log_profile")
 mean_scale = _compiled_method("mean_scale")
 draw_scale = _compiled_method("draw_scale")
+draw_tile_scales = _compiled_method("draw_tile_scales")
 
 
 @helper
@@ -97,10 +109,21 @@ def scale_by_means(radial: Any, features: int, distances: Array, shares: Array) 
 
 
 @helper
-def scale_by_draws(
-    radial: Any, features: int, n_rows: int, distances: Array, lines: Array, stream: Array, shares: Array
-) -> None:
-    for row in range(n_rows):
-        k = int32(lines[LABEL, row])
-        if k < len(shares):  # The background's rows have no scale.
-            shares[k, row] = draw_scale(radial, distances[k, row], features, 1.0, stream)
+def draw_scales(radial: Any, features: int, distances: Array, lines: Array, pool: Pool) -> None:
+    """Fill the line of each row's scale in the component that it was drawn to."""
+    for vector in range(TILE // lanes(lines)):
+        row = vector * lanes(lines)
+        label = load(lines, (LABEL, row))
+        distance = load(distances, (0, row))
+        for k in range(1, len(distances)):
+            distance = where_less(label, k - 0.5, distance, load(distances, (k, row)))
+        store(lines, (ROW_SCALE, row), distance)
+    draw_tile_scales(radial, lines[ROW_SCALE], features, pool)
+
+
+@helper
+def scale_by_draws(lines: Array, shares: Array) -> None:
+    for k in range(len(shares)):
+        for vector in range(TILE // lanes(shares)):
+            row = vector * lanes(shares)
+            store(shares, (k, row), load(shares, (k, row)) * load(lines, (ROW_SCALE, row)))

@@ -41,15 +41,27 @@ def philox(key: Any, index: Any, clock: Any, purpose: Any) -> tuple[Any, Any, An
     return a, b, c, d
 
 
-@helper
-def tile_uniforms(key: Any, clock: int, tile: int, out: Array) -> None:
-    """One uniform per row: the midpoint of one of 2 ** 32 cells, so never 0. float32 may round it up to 1."""
+@inlined
+def _fill_tile(key: Any, first: Any, clock: Any, purpose: Any, out: Array) -> None:
     for lane in range(_QUARTER):
-        a, b, c, d = philox(key, tile * _QUARTER + lane, clock, FOR_TILES)
+        a, b, c, d = philox(key, first + lane, clock, purpose)
         out[lane] = (np.int64(a) + 0.5) * 2.0**-32
         out[lane + _QUARTER] = (np.int64(b) + 0.5) * 2.0**-32
         out[lane + 2 * _QUARTER] = (np.int64(c) + 0.5) * 2.0**-32
         out[lane + 3 * _QUARTER] = (np.int64(d) + 0.5) * 2.0**-32
+
+
+@helper
+def tile_uniforms(key: Any, clock: int, tile: int, out: Array) -> None:
+    """One uniform per row: the midpoint of one of 2 ** 32 cells, so never 0. float32 may round it up to 1."""
+    _fill_tile(key, tile * _QUARTER, clock, FOR_TILES, out)
+
+
+@helper
+def fill_uniforms(stream: Array, out: Array) -> None:
+    """The same, from a stream."""
+    _fill_tile(stream[0], np.int64(stream[1]), stream[2], stream[3], out)
+    stream[1] += uint64(_QUARTER)
 
 
 @kernel

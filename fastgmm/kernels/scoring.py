@@ -31,7 +31,8 @@ UNIFORM = 3
 LABEL = 4
 LIVE = 5  # 1 for a row, and 0 for the padding of the last tile.
 PLACE = 6  # Each row's own place in the tile. Only `levels` needs it.
-LINES = 7  # A line for each feature follows.
+ROW_SCALE = 7  # Only `radial` needs it.
+LINES = 8  # A line for each feature follows.
 
 
 @helper

@@ -22,7 +22,7 @@ from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 MOST_FEATURES = 6
 _MOST_POINTS = 10_000
-_RADIUS = np.sqrt(-2 * np.log(0.05))  # Holds 95% of a Gaussian in two dimensions.
+_OUTSIDE = 0.05  # The share of a component that its ellipse leaves out.
 # As shares of the axes: the room that a name needs, and where one may go if its cluster's centre will not do.
 _NAME_ROOM = 0.06
 _ASIDE = 0.09 * np.array([[1, 1], [-1, 1], [1, -1], [-1, -1], [0, 1.5], [0, -1.5], [1.5, 0], [-1.5, 0]])
@@ -57,6 +57,11 @@ def _draw_rows(ax: Any, pair: Array, labels: Array, palette: Array, bins: int) -
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
 
 
+def _radius(tails: float | None) -> float:
+    """Of an ellipse in two dimensions, for a Gaussian or a Student-t."""
+    return float(np.sqrt(-2 * np.log(_OUTSIDE) if tails is None else tails * (_OUTSIDE ** (-2 / tails) - 1)))
+
+
 def _draw_ellipses(ax: Any, posterior: Posterior, pair: list[int]) -> None:
     _, means, blocks = posterior.predictor.typical
     angles = np.linspace(0, 2 * np.pi, 100)
@@ -64,7 +69,9 @@ def _draw_ellipses(ax: Any, posterior: Posterior, pair: list[int]) -> None:
     for k in np.flatnonzero(posterior.verdict.filled):
         covariance = each_block(blocks, len(means))[k, 0, pair[0], pair[1]] if blocks.shape[-1] > 1 else 0.0
         lag = np.arccos(np.clip(covariance / deviations[k].prod(), -1, 1))
-        outline = means[k, pair, None] + _RADIUS * deviations[k, :, None] * np.cos([angles, angles - lag])
+        outline = means[k, pair, None] + _radius(posterior.run.tails) * deviations[k, :, None] * np.cos(
+            [angles, angles - lag]
+        )
         ax.plot(*outline, color=colours(len(means))[k] * 0.6, linewidth=1)
 
 

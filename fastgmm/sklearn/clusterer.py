@@ -12,7 +12,7 @@ from fastgmm.model.prior import Prior
 from fastgmm.posterior.cluster_tables import mean_of_means
 from fastgmm.sklearn.base import Estimator
 
-_PASSED_ON = ("prior", "draws", "chains", "threads", "ties", "outliers", "timeout")
+_PASSED_ON = ("prior", "draws", "chains", "threads", "ties", "outliers", "tails", "timeout")
 
 
 class MixtureClustering(ClusterMixin, Estimator):
@@ -26,7 +26,7 @@ class MixtureClustering(ClusterMixin, Estimator):
     random_state : int, Generator, RandomState or None, default None
     verbose : int, default 0
         Any other value shows a progress bar.
-    prior, draws, chains, threads, ties, outliers, timeout
+    prior, draws, chains, threads, ties, outliers, tails, timeout
         As in `fastgmm.cluster`.
 
     Attributes
@@ -62,6 +62,7 @@ class MixtureClustering(ClusterMixin, Estimator):
         threads: int | None = None,
         ties: str | bool = "auto",
         outliers: str | bool = "auto",
+        tails: float | None = None,
         timeout: float | None = None,
     ) -> None:
         self.n_clusters = n_clusters
@@ -74,6 +75,7 @@ class MixtureClustering(ClusterMixin, Estimator):
         self.threads = threads
         self.ties = ties
         self.outliers = outliers
+        self.tails = tails
         self.timeout = timeout
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

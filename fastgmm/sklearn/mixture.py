@@ -61,7 +61,7 @@ class GaussianMixture(DensityMixin, Estimator):
         Any other value shows a progress bar.
     tol, max_iter, n_init, init_params, verbose_interval
         These tune EM alone. They are accepted, and have no effect.
-    prior, method, draws, warmup, chains, threads, precision, ties, outliers
+    prior, method, draws, warmup, chains, threads, precision, ties, outliers, tails
         As in `fastgmm.sample`.
 
     Attributes
@@ -116,6 +116,7 @@ class GaussianMixture(DensityMixin, Estimator):
         precision: str = "auto",
         ties: str | bool = "auto",
         outliers: str | bool = "auto",
+        tails: float | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -140,13 +141,14 @@ class GaussianMixture(DensityMixin, Estimator):
         self.precision = precision
         self.ties = ties
         self.outliers = outliers
+        self.tails = tails
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "ties" not in state:
             # Pickled by 0.1.0, whose default `reg_covar` of 1e-6 had no effect.
             bound = 0.0 if state["reg_covar"] == 1e-6 else state["reg_covar"]
             state = state | {"ties": "auto", "outliers": "auto", "reg_covar": bound}
-        super().__setstate__(state)
+        super().__setstate__({"tails": None} | state)
 
     def _prior(self) -> Prior | None:
         if not isinstance(self.reg_covar, numbers.Real) or not 0 <= self.reg_covar < math.inf:
@@ -195,7 +197,17 @@ class GaussianMixture(DensityMixin, Estimator):
         names = getattr(self, "feature_names_in_", None)
         options = {
             name: getattr(self, name)
-            for name in ("method", "draws", "warmup", "chains", "threads", "precision", "ties", "outliers")
+            for name in (
+                "method",
+                "draws",
+                "warmup",
+                "chains",
+                "threads",
+                "precision",
+                "ties",
+                "outliers",
+                "tails",
+            )
         }
         self.posterior_ = sample(
             ArrayTable(X, names),
@@ -249,7 +261,7 @@ class GaussianMixture(DensityMixin, Estimator):
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
     def _point(self) -> Mixture:
-        return Mixture(self.weights_, self.means_, self.covariances_, self.covariance_type)
+        return Mixture(self.weights_, self.means_, self.covariances_, self.covariance_type, self.tails)
 
     def _model(self) -> tuple[Posterior | Mixture, Array]:
         """The posterior and its components' order; or, if attributes were set by hand, their mixture."""
@@ -346,7 +358,13 @@ class GaussianMixture(DensityMixin, Estimator):
 
     def _n_parameters(self) -> int:
         family = component_type_named(self.covariance_type).family
-        return int(self.weights_.size - 1 + self.means_.size + family.free_entries(*self.means_.shape))
+        return int(
+            self.weights_.size
+            - 1
+            + (self.outliers is True)
+            + self.means_.size
+            + family.free_entries(*self.means_.shape)
+        )
 
     def _deviance(self, X: Any) -> tuple[float, int]:
         rows = self._rows(X)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,11 @@ class ComponentType(ABC):
     def name(self) -> str:
         """Its key in COMPONENT_TYPES."""
         return self.family.name
+
+    @property
+    def tails(self) -> float | None:
+        """The `tails` option that, with its name, gives this type."""
+        return None
 
     @property
     def radial(self) -> Radial | None:
@@ -70,3 +76,12 @@ class ComponentType(ABC):
     @abstractmethod
     def standard_cdf(self, z: Array) -> Array:
         """The distribution function of one feature, where its mean is 0 and its diagonal entry is 1."""
+
+
+def check_takes_errors(component_type: ComponentType, counts: Any = None) -> None:
+    if component_type.radial is not None:
+        raise ValueError(
+            "errors cannot be combined with tails: a Student-t plus a Gaussian has no closed form"
+        )
+    if counts is not None:
+        raise ValueError("errors cannot be combined with counts; write out the repeats of each row")
