@@ -15,7 +15,7 @@ from fastgmm.backends.cpu_nearby import inform_levels, inform_tiles, tally_level
 from fastgmm.backends.cpu_scorer import PARALLEL_FROM, CpuScorer
 from fastgmm.data.rows import lowest
 from fastgmm.data.shards import IRREGULAR_COST, Shard
-from fastgmm.kernels import irregular, passes
+from fastgmm.kernels import irregular, noisy, passes
 from fastgmm.kernels.layout import LOG_LIKELIHOOD, TILE, Array
 from fastgmm.kernels.levels import NO_RUNS, NO_TILTS, Runs, add_up_runs, rounded_tilts
 from fastgmm.kernels.neighbourhood import Proposals
@@ -96,7 +96,7 @@ class CpuBackend(Backend):
             return self._sums_of(complete, shard.first_tile, arguments, parameters)
 
         others = _Source(
-            kernels=irregular,
+            kernels=noisy if shard.has_errors else irregular,
             data=shard.irregular,
             entries_per_tile=TILE,
             n_rows=len(shard.irregular),
@@ -195,7 +195,7 @@ class CpuBackend(Backend):
             rows = shard.tiles[places // TILE, :, places % TILE]
             parts.append((rows.astype(np.float64), densities[places]))
         if len(shard.irregular):
-            densities = scorer.irregular_densities(shard.irregular)
+            densities = scorer.irregular_densities(shard.irregular, shard.has_errors)
             places = _lowest_places(densities, count)
             # A repeated row is listed as often as it occurs, up to `count` in all.
             ends = np.minimum(shard.irregular[places, -1].cumsum(), count).astype(int)

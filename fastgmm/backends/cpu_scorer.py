@@ -7,7 +7,7 @@ import numpy as np
 from fastgmm.backends.base import RowScorer, Scores
 from fastgmm.data.rows import Rows
 from fastgmm.data.units import as_tiles, by_pattern, tile_count
-from fastgmm.kernels import imputation, prediction, screening
+from fastgmm.kernels import imputation, noisy, prediction, screening
 from fastgmm.kernels.centre import pack_centre
 from fastgmm.kernels.envelope import Envelope, envelope_of
 from fastgmm.kernels.imputation import FILL_WITH_DRAWS, FILL_WITH_MEANS, LEAVE_GAPS
@@ -15,7 +15,7 @@ from fastgmm.kernels.layout import TILE, Array
 from fastgmm.kernels.levels import NO_RUNS, NO_TILTS, Runs
 from fastgmm.kernels.parameters import Parameters, Terms
 from fastgmm.kernels.prediction import LOG_DENSITY, LOG_MEAN, LOG_VARIANCE, MEMBERSHIP
-from fastgmm.kernels.threads import team
+from fastgmm.kernels.threads import share_out, team
 
 # Multiplications below which waking threads costs more than it saves. Those of a tile go 16 at a time.
 PARALLEL_FROM = 1 << 20
@@ -45,19 +45,27 @@ class CpuScorer(RowScorer):
 
     def score(self, rows: Rows, memberships: bool) -> Scores:
         lines = rows.lines
-        if np.isnan(lines.min()):
+        if rows.details.errors is not None:
+            results = self._score_noisy(lines.T, rows.details.levels, memberships)[0]
+        elif np.isnan(lines.min()):
             places, incomplete = _incomplete(lines)
-            results = self._score_complete(np.nan_to_num(lines), rows.levels, memberships)
-            results[:, places] = self._score_irregular(incomplete, rows[places].levels, memberships)[0]
+            results = self._score_complete(np.nan_to_num(lines), rows.details.levels, memberships)
+            results[:, places] = self._score_irregular(incomplete, rows[places].details.levels, memberships)[
+                0
+            ]
         else:
-            results = self._score_complete(lines, rows.levels, memberships)
+            results = self._score_complete(lines, rows.details.levels, memberships)
         shares = results[MEMBERSHIP:]
         if memberships:
             shares /= shares.sum(axis=0)
         return Scores(results[LOG_DENSITY], results[LOG_MEAN], results[LOG_VARIANCE], shares)
 
     def clear_labels(self, rows: Rows) -> Array:
-        if len(rows) < _FEWEST_SCREENED or rows.levels is not None or self._envelope is None:
+        if (
+            len(rows) < _FEWEST_SCREENED
+            or any(part is not None for part in rows.details)
+            or self._envelope is None
+        ):
             return super().clear_labels(rows)
         centre, *bounds = self._envelope
         packed = pack_centre(np.empty((0, 0, 0), self._dtype), *centre.arrays, self._terms.piled)
@@ -81,14 +89,17 @@ class CpuScorer(RowScorer):
         places, incomplete = _incomplete(rows.lines)
         if len(places):
             filling = FILL_WITH_MEANS if key is None else FILL_WITH_DRAWS
-            _, filled = self._score_irregular(incomplete, rows[places].levels, False, filling, key or 0)
+            score = self._score_irregular if rows.details.errors is None else self._score_noisy
+            _, filled = score(incomplete, rows[places].details.levels, False, filling, key or 0)
             values[:, places] = np.where(np.isnan(values[:, places]), filled.T, values[:, places])
         return values
 
     def tile_densities(self, tiles: Array) -> Array:
         return self._score_tiles(tiles, NO_RUNS, memberships=False)[LOG_DENSITY]
 
-    def irregular_densities(self, rows: Array) -> Array:
+    def irregular_densities(self, rows: Array, has_errors: bool) -> Array:
+        if has_errors:
+            return self._score_noisy(rows[:, :-1], None, memberships=False)[0][LOG_DENSITY]
         return self._score_irregular(rows, None, memberships=False)[0][LOG_DENSITY]
 
     def _result_lines(self, memberships: bool) -> int:
@@ -151,4 +162,24 @@ class CpuScorer(RowScorer):
                 imputation.score_rows(*arguments, 0, len(rows), out, filled)
             else:
                 imputation.score_rows_in_parallel(*arguments, workers, out, filled)
+        return out, filled
+
+    def _score_noisy(
+        self, rows: Array, levels: Array | None, memberships: bool, filling: int = LEAVE_GAPS, key: int = 0
+    ) -> tuple[Array, Array]:
+        """As `_score_irregular`, for rows that have errors."""
+        out = np.zeros((self._result_lines(memberships), len(rows)))
+        filled = np.zeros((0 if filling == LEAVE_GAPS else len(rows), self._draws.n_features))
+        study = (self._tilts, np.empty(0, np.int32) if levels is None else levels)
+        arguments = (
+            np.ascontiguousarray(rows),
+            *self._draws.arrays,
+            *study,
+            filling,
+            np.uint64(key),
+            out,
+            filled,
+        )
+        small = len(rows) * self._draws.means.size < PARALLEL_FROM
+        share_out(functools.partial(noisy.score_rows, *arguments), len(rows), 1 if small else self._threads)
         return out, filled

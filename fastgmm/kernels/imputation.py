@@ -18,11 +18,11 @@ from fastgmm.kernels.vector import NARROW
 
 # What becomes of the gaps.
 LEAVE_GAPS, FILL_WITH_MEANS, FILL_WITH_DRAWS = range(3)
-_CUTOFF = -1000.0  # In powers of 2: as small a probability as float64 holds.
+SCORING_CUTOFF = -1000.0  # In powers of 2: as small a probability as float64 holds.
 
 
 @helper
-def _add_density(density: float, draw: int, draws: int, row: int, out: Array) -> None:
+def add_density(density: float, draw: int, draws: int, row: int, out: Array) -> None:
     """Update a row's log mean density, and the mean and variance of its log density (Welford 1962)."""
     before = out[LOG_DENSITY, row] if draw else -math.inf
     out[LOG_DENSITY, row] = max(density, before) + math.log1p(math.exp(-abs(density - before)))
@@ -99,9 +99,9 @@ def score_rows(
             if len(levels):
                 marginals.set_level(work, tilts[draw], levels[row])
             top, mass, _ = marginals.score_row(
-                work, rows, row, missing, components, radial, -math.inf, _CUTOFF
+                work, rows, row, missing, components, radial, -math.inf, SCORING_CUTOFF
             )
-            _add_density(top + math.log(mass), draw, draws, row, out)
+            add_density(top + math.log(mass), draw, draws, row, out)
             for k in range(len(out) - MEMBERSHIP):
                 out[MEMBERSHIP + k, row] += work.lines[SHARES, k] / (mass * draws)
             if filling == FILL_WITH_DRAWS:
