@@ -54,10 +54,14 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
-def check_switch(name: str, value: Any) -> bool:
-    """Whether an option that is "auto" or False is on."""
-    if value is not False and not (isinstance(value, str) and value == "auto"):
-        raise ValueError(f"{name} must be 'auto' or False, not {value!r}")
+def check_switch(name: str, value: Any, may_insist: bool = False) -> bool:
+    """Whether an option that is "auto" or False is on. If the user `may_insist`, it may be True too."""
+    if (
+        value is not False
+        and not (isinstance(value, str) and value == "auto")
+        and not (may_insist and value is True)
+    ):
+        raise ValueError(f"{name} must be 'auto'{', True' * may_insist} or False, not {value!r}")
     return value is not False
 
 

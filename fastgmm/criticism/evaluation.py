@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.observations import check_repeats
-from fastgmm.data.table import ByLevel, Table
+from fastgmm.data.rows import Details
+from fastgmm.data.table import Table, WithDetails
 from fastgmm.errors import check_choice, check_count
 from fastgmm.kernels.layout import Array
 from fastgmm.posterior.posterior import Posterior, check_posterior
@@ -75,7 +76,7 @@ def _checked(metric: Metric) -> Metric:
     return _ALIASES.get(name, name)
 
 
-def _measure(posterior: Posterior, metric: Metric, draws: int | None, table: Table) -> ByLevel:
+def _measure(posterior: Posterior, metric: Metric, draws: int | None, table: Table) -> WithDetails:
     """From the table's feature-major values to the metric of each row."""
     default = _WAIC_DRAWS if metric == "waic" else PREDICTION_DRAWS
     draws = default if draws is None else check_count("draws", draws, 2)
@@ -84,8 +85,8 @@ def _measure(posterior: Posterior, metric: Metric, draws: int | None, table: Tab
     scorer = (predictor.density_scorer if densities else predictor.membership_scorer)(draws, table)
     means = posterior.means.mean()
 
-    def measure(values: Array, levels: Array | None) -> Array:
-        scores = scorer.score(values.copy(), levels, memberships=not densities)
+    def measure(values: Array, details: Details) -> Array:
+        scores = scorer.score(values.copy(), details, memberships=not densities)
         if metric == "waic":
             return scores.log_density - scores.log_density_variance
         if metric == "log_density":
@@ -102,7 +103,13 @@ def _measure(posterior: Posterior, metric: Metric, draws: int | None, table: Tab
 
 
 def _measured(
-    posteriors: Sequence[Posterior], X: Any, metric: Metric, counts: Any, by: Any, draws: int | None
+    posteriors: Sequence[Posterior],
+    X: Any,
+    metric: Metric,
+    counts: Any,
+    by: Any,
+    errors: Any,
+    draws: int | None,
 ) -> Iterator[tuple[list[Array], Array]]:
     """For each chunk, every posterior's values and the rows' counts. Rows that say nothing are left out."""
     first, *_ = map(check_posterior, posteriors)
@@ -118,14 +125,14 @@ def _measured(
         raise ValueError(
             "a fit that spreads piled-up values cannot be compared with one that does not; see ties"
         )
-    table = first.predictor.table(X, by)
+    table = first.predictor.table(X, by, errors)
     measures = [_measure(posterior, metric, draws, table) for posterior in posteriors]
     counts = check_repeats(counts, table.n_rows)
     for rows, values in table.chunks(max(posterior.whole.weights.shape[2] for posterior in posteriors)):
         repeats = np.where(np.isnan(values).all(axis=0), 0.0, 1.0 if counts is None else counts[rows])
         if repeats.any():
-            levels = None if table.levels is None else table.levels.codes[rows][repeats > 0]
-            found = [measure(values[:, repeats > 0], levels) for measure in measures]
+            details = table.details_of(rows).at(repeats > 0)
+            found = [measure(values[:, repeats > 0], details) for measure in measures]
             if counts is not None and not found[0].ndim:
                 raise ValueError("with counts, metric must return one number for each row")
             yield found, repeats[repeats > 0]
@@ -138,6 +145,7 @@ def evaluate(
     *,
     counts: Any = None,
     by: Any = None,
+    errors: Any = None,
     draws: int | None = None,
 ) -> Score:
     """Score a fit, as the mean of a metric over rows.
@@ -157,6 +165,8 @@ def evaluate(
     by : array-like of shape (n_rows,) or str, optional
         Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
         sample, as its rows here show. Without it they get the weights of all samples together.
+    errors : array-like or list of str, optional
+        The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
     draws : int, optional
         How many evenly spaced draws to average over. By default 48, or 200 for "waic".
 
@@ -174,7 +184,7 @@ def evaluate(
     -1.2
     """
     running = _RunningMean()
-    for (values,), repeats in _measured([posterior], X, _checked(metric), counts, by, draws):
+    for (values,), repeats in _measured([posterior], X, _checked(metric), counts, by, errors, draws):
         running.add(values, repeats)
     return running.score()
 
@@ -195,6 +205,7 @@ def compare(
     *,
     counts: Any = None,
     by: Any = None,
+    errors: Any = None,
     draws: int | None = None,
 ) -> Comparison:
     """Rank fits on the same rows.
@@ -212,6 +223,8 @@ def compare(
     by : array-like of shape (n_rows,) or str, optional
         Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
         sample, as its rows here show. Without it they get the weights of all samples together.
+    errors : array-like or list of str, optional
+        The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
     draws : int, optional
         As in `evaluate`.
 
@@ -234,7 +247,7 @@ def compare(
     metric = _checked(metric)
     places = range(len(named))
     running = {(a, b): _RunningMean() for a in places for b in (None, *places)}
-    for values, repeats in _measured(list(named.values()), X, metric, counts, by, draws):
+    for values, repeats in _measured(list(named.values()), X, metric, counts, by, errors, draws):
         for (a, b), mean in running.items():
             mean.add(values[a] if b is None else values[a] - values[b], repeats)
     order = sorted(places, key=lambda a: running[a, None].score(), reverse=metric in ("log_density", "waic"))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.measurement import draw_errors
 from fastgmm.data.observations import Observations, check_repeats
 from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable
@@ -14,6 +15,7 @@ from fastgmm.errors import as_generator, check_count
 from fastgmm.kernels.layout import Array
 from fastgmm.model.prediction import draw_labels, simulate_given
 from fastgmm.posterior.posterior import Posterior, check_not_reduced, check_posterior
+from fastgmm.posterior.predictor import weighed
 
 _COUNTED_ROWS = 1_000_000
 _CHUNK_CELLS = 1 << 19
@@ -54,6 +56,7 @@ def ppc(
     *,
     counts: Any = None,
     by: Any = None,
+    errors: Any = None,
     max_rows: int | None = None,
 ) -> Check:
     """A posterior predictive check: compare a statistic of X with that of data sets simulated from the fit.
@@ -78,6 +81,8 @@ def ppc(
     by : array-like of shape (n_rows,) or str, optional
         Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
         sample, as its rows here show. Without it they get the weights of all samples together.
+    errors : array-like or list of str, optional
+        The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
     max_rows : int, optional
         Check a random sample of at most this many rows.
 
@@ -102,14 +107,16 @@ def ppc(
     n_samples = check_count("n_samples", n_samples)
     # The statistic sees the user's own units, with NaN for a number that stands for a missing cell.
     predictor = posterior.predictor
-    cells = predictor.cells(X, by)
+    cells = predictor.cells(X, by, errors)
     table = transformed(cells, Transform(missing=encoding.transform.missing))
-    levels = table.codes_of(slice(None))
+    fitted = predictor.table(cells)
+    details = fitted.details_of(slice(None))
     if counts is not None or max_rows is not None:
         size = _COUNTED_ROWS if max_rows is None else check_count("max_rows", max_rows)
         picked, places = Observations(table, check_repeats(counts, table.n_rows)).sample_and_places(size, rng)
         table = ArrayTable(picked.T)
-        levels = None if levels is None else levels[places]
+        details = details.at(places)
+    levels = details.levels
     rows = spool((table.n_rows, table.n_features), np.float64)
     gaps = []
     for place, values in table.chunks():
@@ -129,9 +136,7 @@ def ppc(
     observed = measure()[()]
     replicated = []
     some = predictor.shuffled_draws(n_samples, rng, cells)
-    level_weights = (
-        some.weights[..., None] if levels is None else predictor.level_weights(some, predictor.table(cells))
-    )
+    level_weights = some.weights[..., None] if levels is None else predictor.level_weights(some, fitted)
     step = max(1, _CHUNK_CELLS // max(table.n_features, some.weights.shape[1]))
     for draw, weights in enumerate(level_weights):
         for start in range(0, len(rows), step):
@@ -140,7 +145,14 @@ def ppc(
                 labels = rng.choice(len(weights), len(part), p=weights[:, 0])
             else:
                 labels = draw_labels(weights[:, levels[start : start + step]], rng)
-            simulated = simulate_given(predictor.component_type, encoding, some.at(draw).values, labels, rng)
+            simulated = simulate_given(
+                predictor.component_type, weighed(encoding, some.at(draw)), some.at(draw).values, labels, rng
+            )
+            if details.errors is not None:
+                simulated += (
+                    draw_errors(details.errors[:, start : start + step], table.n_features, rng)
+                    * (labels >= 0)[:, None]
+                )
             part[:] = predictor.as_recorded(simulated, rng)
         for place, packed in gaps:
             chunk = rows[place]

@@ -1,7 +1,7 @@
-"""A flat density of tiny weight, which takes the rows that no component explains."""
+"""A flat density, which takes the rows that no component explains."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ class Background:
     low: tuple[float, ...]
     high: tuple[float, ...]
     log_widths: tuple[float, ...]
+    # If so, `log_weight` is only a reference during a run (see `model.clutter`). In predictions it is the log
+    # of the posterior mean, and the components share what that leaves.
+    is_learnt: bool = False
 
     @classmethod
     def over(cls, low: Array, high: Array, n_rows: int) -> "Background":
@@ -31,11 +34,16 @@ class Background:
     @classmethod
     def of_fields(cls, fields: dict[str, Any]) -> "Background":
         """From the lists that JSON made of it."""
-        return cls(fields["log_weight"], *(tuple(fields[name]) for name in ("low", "high", "log_widths")))
+        ranges = (fields[name] for name in ("low", "high", "log_widths"))
+        return replace(
+            cls._of_arrays(fields["log_weight"], *map(np.array, ranges)),
+            is_learnt=fields.get("is_learnt", False),
+        )
 
     @classmethod
     def _of_arrays(cls, log_weight: float, *arrays: Array) -> "Background":
-        return cls(log_weight, *(tuple(array.tolist()) for array in arrays))
+        low, high, log_widths = (tuple(array.tolist()) for array in arrays)
+        return cls(log_weight, low, high, log_widths)
 
     def among(self, places: Array, log_widths: Array) -> "Background":
         """The same, where these columns stand at `places` among unbounded ones of these widths."""
@@ -45,7 +53,15 @@ class Background:
         low[places] = self.low
         high[places] = self.high
         log_widths[places] = self.log_widths
-        return self._of_arrays(self.log_weight, low, high, log_widths)
+        return replace(self._of_arrays(self.log_weight, low, high, log_widths), is_learnt=self.is_learnt)
+
+    def simulate_among(self, rows: Array, labels: Array, weight: float, rng: np.random.Generator) -> None:
+        """Replace this share of simulated rows by its own, labelled -1. A column with no bounds stays."""
+        places = np.flatnonzero(rng.random(len(rows)) < weight)
+        labels[places] = -1
+        for feature, (low, high) in enumerate(zip(self.low, self.high, strict=True)):
+            if high < LARGEST_VALUE:
+                rows[places, feature] = rng.uniform(low, high, len(places))
 
     def covers(self, values: Array) -> Array:
         """Whether each row of feature-major values lies within the range."""

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.data.levels import Levels
-from fastgmm.data.table import ArrayTable, ByLevel, Result, Table, frame_columns
+from fastgmm.data.table import ArrayTable, Result, Table, WithDetails, frame_columns
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 
@@ -31,8 +30,10 @@ def _on_block(job: Any, make_part: Callable[[Array], ArrayTable], block: Array) 
     return job(make_part(block))
 
 
-def _per_row(function: ByLevel, cells_per_row: int, levels: Levels | None, part: ArrayTable) -> Any:
-    return part.with_levels(levels).per_row_and_level(function, cells_per_row)
+def _per_row(
+    function: WithDetails, cells_per_row: int, detail: Callable[[ArrayTable], ArrayTable], part: ArrayTable
+) -> Any:
+    return detail(part).per_row_with_details(function, cells_per_row)
 
 
 class DaskTable(Table):
@@ -69,15 +70,13 @@ class DaskTable(Table):
         tasks = [self._task(job_for(start, end), start, block) for start, end, block in self._blocks]
         return list(import_extra("dask", "dask").compute(*tasks))
 
-    def per_row_and_level(self, function: ByLevel, cells_per_row: int = 0) -> Any:
+    def per_row_with_details(self, function: WithDetails, cells_per_row: int = 0) -> Any:
         """A lazy Dask array."""
         arrays = import_extra("dask.array", "dask")
-        example = function(np.zeros((self.n_features, 1)), self.codes_of(slice(1)))
+        example = function(np.zeros((self.n_features, 1)), self.details_of(slice(1)))
         pieces = []
         for start, end, block in self._blocks:
-            work = functools.partial(
-                _per_row, function, cells_per_row, self.levels and self.levels.between(start, end)
-            )
+            work = functools.partial(_per_row, function, cells_per_row, self.detailer(slice(start, end)))
             shape = (end - start, *example.shape[1:])
             pieces.append(arrays.from_delayed(self._task(work, start, block), shape, example.dtype))
         return arrays.concatenate(pieces)

@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.background import Background
+from fastgmm.data.measurement import entries
 from fastgmm.data.projection import Projection
 from fastgmm.data.relations import Relation, recover
-from fastgmm.data.rows import Rows
+from fastgmm.data.rows import NO_DETAILS, Details, Rows
 from fastgmm.data.ties import Ties
 from fastgmm.data.transform import NO_TRANSFORM, Transform, apply_transform, untransformed
 from fastgmm.data.units import Units
@@ -70,15 +71,15 @@ class Encoding:
             projection=Projection.of_fields(fields["projection"]) if fields.get("projection") else None,
         )
 
-    def spread(self, values: Array) -> Rows:
+    def spread(self, values: Array, details: Details = NO_DETAILS) -> Rows:
         """Rows in fitted units, from transformed feature-major values, which are overwritten."""
         if self.ties is None or not len(self.piled):
-            return Rows.exact(values)
+            return dataclasses.replace(Rows.exact(values), details=details)
         if self.relations:
             # A total would not match parts that move to the centres of their piles. Use it, and leave it out.
             self._recover(values)
             values[[relation.column for relation in self.relations]] = np.nan
-        return self.ties.spread(values)
+        return dataclasses.replace(self.ties.spread(values), details=details)
 
     def scored_blocks(self, blocks: Array) -> Array:
         """Covariances in which the columns that `spread` leaves out have no say in the others' precision."""
@@ -121,14 +122,19 @@ class Encoding:
         return np.ascontiguousarray(self._in_users_units(rows.T).T)
 
     def standardised(self, rows: Rows, units: Units) -> Rows:
-        """Convert rows in place."""
+        """Convert rows in place, but for their errors, which the table keeps."""
         units.standardise(rows.values)
         rows.spreads[:] /= units.scale[self.piled, None] ** 2
-        return rows
+        errors = rows.details.errors
+        if errors is None:
+            return rows
+        down, across = entries(len(units.scale), len(errors))
+        errors = errors / (units.scale[down] * units.scale[across])[:, None]
+        return dataclasses.replace(rows, details=rows.details._replace(errors=errors))
 
-    def rows(self, values: Array, units: Units) -> Rows:
+    def rows(self, values: Array, units: Units, details: Details = NO_DETAILS) -> Rows:
         """Standardised rows, from transformed feature-major values, which are overwritten."""
-        return self.standardised(self.spread(values), units)
+        return self.standardised(self.spread(values, details), units)
 
     def terms(self, units: Units, radial: Radial | None = None) -> Terms:
         """What kernels that work in these units need to know of it."""

@@ -37,9 +37,6 @@ class Levels(NamedTuple):
         places |= {level: place for place, level in enumerate(known)}
         return np.array([places.get(value, places.get(str(value), -1)) for value in self.values])
 
-    def between(self, start: int, stop: int) -> "Levels":
-        return Levels(self.values, self.codes[start:stop])
-
 
 def as_level(value: Any) -> Level | None:
     """As JSON can hold it, so that a date becomes text. None if it is missing."""

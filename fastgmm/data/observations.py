@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.data.rows import NO_DETAILS, Details
 from fastgmm.data.table import ArrayTable, Result, Table, filled
 from fastgmm.kernels.layout import Array
 
@@ -131,7 +132,7 @@ def _fold(measure: Any, join: Any, repeats: Array | None, _: int, part: ArrayTab
 
 
 class Observations:
-    """Making one reads the table once. Irregular rows are those that are incomplete or repeated."""
+    """Making one reads the table once. Irregular rows are those that are incomplete, repeated or noisy."""
 
     def __init__(self, table: Table, repeats: Array | None = None) -> None:
         self.table = table
@@ -144,6 +145,8 @@ class Observations:
         self.n_irregular = tally.n_irregular
         self._dropped = tally.dropped
         self.n_kept = table.n_rows - len(self._dropped)
+        if table.errors is not None:
+            self.n_irregular = self.n_kept
         self.total = self.n_kept  # With repeats.
         if repeats is not None:
             self._running_repeats = np.delete(repeats, self._dropped).cumsum()
@@ -161,6 +164,12 @@ class Observations:
             return np.empty(0)
         repeats = None if self.repeats is None else np.delete(self.repeats, self._dropped)
         return np.bincount(self.levels, repeats, len(self.table.levels.values)).astype(np.float64)
+
+    def errors_of(self, start: int, stop: int) -> Details:
+        """Those of the kept rows from `start` to `stop`, without their levels."""
+        if self.table.errors is None:
+            return NO_DETAILS
+        return Details(errors=self.table.errors[:, self.places(np.arange(start, stop))])
 
     def repeats_between(self, start: int, stop: int) -> Array | None:
         return None if self.repeats is None else self.repeats[start:stop]

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations
+from fastgmm.data.rows import Details
 from fastgmm.data.scratch import scratch_array
 from fastgmm.data.units import Units, as_tiles, by_pattern, tile_count, write_tiles
 from fastgmm.kernels.layout import TILE, Array, empty_tiles
@@ -33,6 +34,7 @@ class Shard(NamedTuple):
     # In a study, both kinds of rows are sorted by level, and these say where each level lies.
     runs: Runs = NO_RUNS
     irregular_runs: Runs = NO_RUNS
+    has_errors: bool = False  # If so, all its rows are irregular, and have errors in place of spreads.
 
     def tiles_by_level(self) -> Iterator[tuple[int, "Shard"]]:
         """Each level that has rows in the tiles, and a plain shard with a copy of those."""
@@ -57,6 +59,7 @@ class Shard(NamedTuple):
 class _Piece(NamedTuple):
     values: Array
     repeats: Array
+    details: Details
     ends_shard: bool
 
 
@@ -69,13 +72,19 @@ def _pieces(observations: Observations) -> Iterator[_Piece]:
             size = min(len(repeats) - start, SHARD_ROWS - seen % SHARD_ROWS)
             seen += size
             ends_shard = seen % SHARD_ROWS == 0 or seen == observations.n_kept
-            yield _Piece(values[:, start : start + size], repeats[start : start + size], ends_shard)
+            yield _Piece(
+                values[:, start : start + size],
+                repeats[start : start + size],
+                observations.errors_of(seen - size, seen),
+                ends_shard,
+            )
             start += size
 
 
 def _shapes(observations: Observations, encoding: Encoding) -> tuple[tuple[int, int, int], tuple[int, int]]:
     """Of all shards' tiles, and of all their irregular rows. Each shard may end in a partial tile."""
-    lines = observations.table.n_features + len(encoding.piled)
+    table = observations.table
+    lines = table.n_features + len(encoding.piled if table.errors is None else table.errors)
     tiles = tile_count(observations.n_kept - observations.n_irregular) + observations.n_kept // SHARD_ROWS
     return (tiles, lines, TILE), (observations.n_irregular, lines + 1)
 
@@ -138,11 +147,11 @@ def build_shards(
     n_tiled = 0
     n_irregular = 0
     flags = []  # Of the shard's rows so far: whether each is irregular.
-    for values, repeats, ends_shard in _pieces(observations):
-        lines = encoding.rows(values, units).lines
+    for values, repeats, details, ends_shard in _pieces(observations):
+        lines = encoding.rows(values, units, details).lines
         is_irregular = np.zeros(len(repeats), bool)
         if observations.n_irregular:
-            is_irregular = np.isnan(lines).any(axis=0) | (repeats > 1)
+            is_irregular = np.isnan(lines).any(axis=0) | (repeats > 1) | (details.errors is not None)
             found = np.vstack([lines[:, is_irregular], repeats[is_irregular]]).T
             irregular[n_irregular : n_irregular + len(found)] = found
             n_irregular += len(found)
@@ -160,7 +169,7 @@ def build_shards(
                     levels=None if observations.levels is None else observations.levels[own],
                     first_tile=(first_shard + len(shards)) * SHARD_TILES,
                     units=units,
-                )
+                )._replace(has_errors=details.errors is not None)
             )
             flags = []
             tiles = tiles[tile_count(n_tiled) :]

@@ -22,6 +22,7 @@ class Survey:
     low: Array
     high: Array
     sample: Array  # (features, rows), in random order
+    places: Array  # Of those rows in the table.
     step: Array  # The least gap between the values of a column that has ties; else 0.
     dependent: Array  # Whether each column is a linear function of earlier ones.
 
@@ -129,5 +130,5 @@ def survey(observations: Observations) -> Survey:
         raise ValueError(f"{table.column_label(feature)} spans less than {1 / LARGEST_VALUE:g}; rescale it")
     # The model follows from the sample, so the sample must not follow from the user's seed.
     size = min(_SAMPLE_ROWS, max(1024, _SAMPLE_CELLS // table.n_features))
-    sample = observations.sample(size, np.random.default_rng(0))
-    return Survey(low, high, sample, _steps(observations, sample), _dependent(sample))
+    sample, places = observations.sample_and_places(size, np.random.default_rng(0))
+    return Survey(low, high, sample, places, _steps(observations, sample), _dependent(sample))

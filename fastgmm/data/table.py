@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from fastgmm.data.levels import Levels
+from fastgmm.data.rows import Details
 from fastgmm.data.scratch import spool
 from fastgmm.kernels.layout import TILE, Array
 
@@ -19,7 +20,7 @@ _CHUNK_CELLS = 1 << 18
 Result = TypeVar("Result")
 # Changes feature-major values as they are read. It travels to Dask workers, so it must pickle.
 Step = Callable[[Array], Array]
-ByLevel = Callable[[Array, Array | None], Array]
+WithDetails = Callable[[Array, Details], Array]
 
 
 class CellError(ValueError):
@@ -38,6 +39,7 @@ class Table:
     first_row = 0  # What messages call the first row.
     steps: tuple[Step, ...] = ()
     levels: Levels | None = None  # Only in a study.
+    errors: Array | None = None  # Of measurement, as `data.measurement` packs them.
 
     def __init__(self, n_rows: int, n_features: int, columns: Sequence[str] | None) -> None:
         if n_features == 0:
@@ -72,9 +74,19 @@ class Table:
         table.levels = levels
         return table
 
-    def codes_of(self, rows: slice) -> Array | None:
-        """The place of each of these rows' levels, if they have any."""
-        return None if self.levels is None else self.levels.codes[rows]
+    def with_errors(self, errors: Array | None) -> Self:
+        table = copy.copy(self)
+        table.errors = errors
+        return table
+
+    def details_of(self, rows: slice | Array) -> Details:
+        return Details(None if self.levels is None else self.levels.codes, self.errors).at(rows)
+
+    def detailer(self, rows: slice | Array) -> Callable[["ArrayTable"], "ArrayTable"]:
+        """Gives a table of just these rows their levels and errors. It travels to Dask workers."""
+        codes, errors = self.details_of(rows)
+        levels = None if self.levels is None or codes is None else Levels(self.levels.values, codes)
+        return functools.partial(_detailed, levels, errors)
 
     def remade(self, step: Step, columns: tuple[str, ...]) -> Self:
         """This table with one more step on reading, which returns these new columns."""
@@ -114,13 +126,13 @@ class Table:
 
     def per_row(self, function: Callable[[Array], Array], cells_per_row: int = 0) -> Any:
         """Join, along the first axis, what a function makes of each chunk."""
-        return self.per_row_and_level(functools.partial(_ignoring_levels, function), cells_per_row)
+        return self.per_row_with_details(functools.partial(_ignoring_details, function), cells_per_row)
 
-    def per_row_and_level(self, function: ByLevel, cells_per_row: int = 0) -> Any:
-        """The same, for a function that also takes the chunk's `codes_of`."""
+    def per_row_with_details(self, function: WithDetails, cells_per_row: int = 0) -> Any:
+        """The same, for a function that also takes the chunk's `details_of`."""
         out = np.empty(0)
         for rows, values in self.chunks(cells_per_row):
-            results = function(values, self.codes_of(rows))
+            results = function(values, self.details_of(rows))
             if rows.start == 0:
                 out = (np.empty if self.in_memory else spool)(
                     (self.n_rows, *results.shape[1:]), results.dtype
@@ -187,7 +199,11 @@ class JoinedTable(Table):
             before += table.n_rows
 
 
-def _ignoring_levels(function: Callable[[Array], Array], values: Array, _: Array | None) -> Array:
+def _detailed(levels: Levels | None, errors: Array | None, part: ArrayTable) -> ArrayTable:
+    return part.with_levels(levels).with_errors(errors)
+
+
+def _ignoring_details(function: Callable[[Array], Array], values: Array, _: Details) -> Array:
     return function(values)
 
 

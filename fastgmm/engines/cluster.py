@@ -14,7 +14,6 @@ import numpy as np
 
 from fastgmm.backends.base import Backend
 from fastgmm.data.encoding import Encoding
-from fastgmm.data.levels import Levels
 from fastgmm.data.observations import Observations
 from fastgmm.data.shards import SHARD_ROWS, Shard, build_shards
 from fastgmm.data.table import ArrayTable, Result
@@ -35,7 +34,7 @@ def current_client() -> Any:
 def _build(
     make_part: Callable[[Array], ArrayTable],
     repeats: Array | None,
-    levels: Levels | None,
+    detail: Callable[[ArrayTable], ArrayTable],
     encoding: Encoding,
     units: Units,
     dtype: str,
@@ -43,9 +42,7 @@ def _build(
     place: int,
     rows: Array,
 ) -> Shard:
-    (shard,) = build_shards(
-        Observations(make_part(rows).with_levels(levels), repeats), encoding, units, dtype, place
-    )
+    (shard,) = build_shards(Observations(detail(make_part(rows)), repeats), encoding, units, dtype, place)
     return backend.place(shard)
 
 
@@ -64,9 +61,9 @@ class ClusterEngine(Engine):
         for place, partition in enumerate(partitions):
             make_part = table.part_maker(edges[place])
             repeats = observations.repeats_between(edges[place], edges[place + 1])
-            levels = table.levels and table.levels.between(edges[place], edges[place + 1])
+            detail = table.detailer(slice(edges[place], edges[place + 1]))
             build = functools.partial(
-                _build, make_part, repeats, levels, self.encoding, self.units, self.dtype, self.backend, place
+                _build, make_part, repeats, detail, self.encoding, self.units, self.dtype, self.backend, place
             )
             task = import_extra("dask", "dask").delayed(build, name=f"build-{name}-{place}")
             tasks.append(task(partition, dask_key_name=(f"shard-{name}", place)))

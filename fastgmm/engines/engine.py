@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from fastgmm.backends.base import Backend, RowScorer
+from fastgmm.data.background import Background
 from fastgmm.data.encoding import PLAIN, Encoding
 from fastgmm.data.observations import Observations
 from fastgmm.data.rows import Rows, lowest
@@ -16,7 +17,7 @@ from fastgmm.data.shards import IRREGULAR_COST, Shard, build_shards
 from fastgmm.data.table import ArrayTable, Result
 from fastgmm.data.units import Units, as_tiles
 from fastgmm.engines.effort import Costs, Effort
-from fastgmm.kernels.layout import Array
+from fastgmm.kernels.layout import LOG_LIKELIHOOD, Array
 from fastgmm.kernels.neighbourhood import Changes, Neighbourhood, Proposals
 from fastgmm.kernels.parameters import Parameters, Randomness, Terms
 from fastgmm.kernels.radial import Radial
@@ -80,6 +81,8 @@ class Engine:
         self.encoding = encoding
         self.terms = encoding.terms(units, radial)
         self.n_rows = observations.total  # With repeats, and without rows that have nothing observed.
+        self.has_errors = observations.table.errors is not None
+        self.learns_background = encoding.background is not None and encoding.background.is_learnt
         self.n_regular = observations.n_kept - observations.n_irregular
         # A pass costs as much as one over this many complete rows.
         self.workload = observations.n_kept + (IRREGULAR_COST - 1) * observations.n_irregular
@@ -136,7 +139,14 @@ class Engine:
 
     def _pass(self, parameters: Parameters, randomness: Randomness | None) -> Sums:
         by_shard = self._read(functools.partial(_sums, parameters, self.terms, randomness), parameters.batch)
-        return functools.reduce(operator.add, by_shard)
+        return self._normalised(functools.reduce(operator.add, by_shard), parameters)
+
+    def _normalised(self, sums: Sums, parameters: Parameters) -> Sums:
+        """With a learnt background, the weights do not add up to 1. See `model.clutter`."""
+        if self.learns_background:
+            log_totals = np.logaddexp.reduce(parameters.log_weights, axis=1, initial=self.terms.background[0])
+            sums.packed[:, 0, LOG_LIKELIHOOD] -= self.n_rows * log_totals
+        return sums
 
     def tally(self, mixtures: Parameters, neighbourhood: Neighbourhood) -> Sums:
         """The counts and log likelihoods of many mixtures. It is quick for those in the neighbourhood."""
@@ -146,7 +156,7 @@ class Engine:
         near = Proposals(mixtures.take(inside), changes.coefficients[inside], neighbourhood, allowance)
         job = functools.partial(_tallies, near, mixtures.take(~inside), self.terms)
         tallies = functools.reduce(operator.add, self._read(job, mixtures.batch))
-        return tallies[np.argsort(~inside, kind="stable").argsort()]
+        return self._normalised(tallies[np.argsort(~inside, kind="stable").argsort()], mixtures)
 
     def missing_information(self, centre: Parameters) -> Array:
         """See `Backend.missing_information`. Irregular rows are taken to be like the others."""
@@ -165,7 +175,7 @@ class Engine:
         """The standardised rows that the components explain worst; worst first."""
         by_shard = self._read(functools.partial(_least_likely, parameters, self.terms, count), 1)
         rows, _ = functools.reduce(lambda worst, part: lowest([worst, part], count), by_shard)
-        return Rows.of_lines(np.ascontiguousarray(rows.T), parameters.n_features)
+        return Rows.of_lines(np.ascontiguousarray(rows.T), parameters.n_features, self.has_errors)
 
     def scorer(self, parameters: Parameters, dtype: str | None = None) -> RowScorer:
         """Scores other standardised rows as the passes would."""
@@ -180,12 +190,20 @@ class Engine:
 
     def over(self, rows: Rows, precision: str = "auto") -> "Engine":
         """An engine for the same likelihood over other standardised rows, in memory."""
-        lines = rows.lines
-        engine = Engine(Observations(ArrayTable(lines.T)), Units.plain(len(lines)), precision, self.backend)
+        errors = rows.details.errors
+        lines = rows.lines if errors is None else rows.values
+        observations = Observations(ArrayTable(lines.T).with_errors(errors))
+        engine = Engine(observations, Units.plain(len(lines)), precision, self.backend)
         engine.terms = self.terms
+        engine.learns_background = self.learns_background
         engine.effort = self.effort
         engine.on_pass = self.on_pass
         return engine
+
+    def rows_at(self, values: Array, places: Array) -> Rows:
+        """Standardised and pooled, from the values at these places in its table. They are overwritten."""
+        details = self.observations.table.details_of(places)._replace(levels=None)
+        return self.encoding.rows(values, self.units, details)
 
     def local_tiles(self) -> Array:
         """All of a few complete rows, repeats written out, in this process. It has a leading axis of 1."""
@@ -194,10 +212,14 @@ class Engine:
             self._local_tiles = as_tiles(self.encoding.rows(values, self.units).lines, self.dtype)[None]
         return self._local_tiles
 
-    def drop_background(self) -> None:
-        """From now on, every row belongs to a component."""
-        self.encoding = dataclasses.replace(self.encoding, background=None)
+    def set_background(self, background: Background | None) -> None:
+        """With None, every row belongs to a component from now on."""
+        self.encoding = dataclasses.replace(self.encoding, background=background)
         self.terms = self.encoding.terms(self.units, self.terms.radial)
+
+    def weigh_background(self, log_weight: float) -> None:
+        assert self.encoding.background is not None
+        self.set_background(dataclasses.replace(self.encoding.background, log_weight=log_weight))
 
     def digest(self) -> str:
         """Identifies the rows, as the passes see them."""

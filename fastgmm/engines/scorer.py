@@ -1,6 +1,5 @@
 """Scores the user's rows under the whole fitted model: ties, units and background included."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ from scipy.special import expit
 
 from fastgmm.backends.base import RowScorer, Scores
 from fastgmm.data.encoding import Encoding
-from fastgmm.data.rows import Rows
+from fastgmm.data.rows import NO_DETAILS, Details, Rows
 from fastgmm.data.table import Table
 from fastgmm.data.units import Units
 from fastgmm.kernels.layout import Array
@@ -20,7 +19,7 @@ from fastgmm.kernels.screening import UNCLEAR
 class Scorer:
     """Its methods take the feature-major values that a table gives, and overwrite them.
 
-    If its draws have tilts, they also take the place of each row's level among those.
+    They also take the rows' details: any errors, and each row's level if its draws have tilts.
 
     `row_scorer` works in `units`. Memberships are given that a row is not in the background. `weights` are
     those of a row with nothing observed.
@@ -35,15 +34,15 @@ class Scorer:
     def collect(self, table: Table, pick: Callable[[Scores], Array], *, memberships: bool) -> Any:
         """Join, along the first axis, what `pick` makes of each chunk's scores."""
         function = functools.partial(self._picked, pick, memberships)
-        return table.per_row_and_level(function, len(self._weights) if memberships else 0)
+        return table.per_row_with_details(function, len(self._weights) if memberships else 0)
 
     def _picked(
-        self, pick: Callable[[Scores], Array], memberships: bool, values: Array, levels: Array | None
+        self, pick: Callable[[Scores], Array], memberships: bool, values: Array, details: Details
     ) -> Array:
-        return pick(self.score(values, levels, memberships=memberships))
+        return pick(self.score(values, details, memberships=memberships))
 
-    def score(self, values: Array, levels: Array | None = None, *, memberships: bool) -> Scores:
-        scores, far_scores, within_range = self._score_apart(values, levels, memberships)
+    def score(self, values: Array, details: Details = NO_DETAILS, *, memberships: bool) -> Scores:
+        scores, far_scores, within_range = self.score_apart(values, details, memberships)
         if self._encoding.background is None:
             return scores
         far_scores = np.where(within_range, far_scores, -np.inf)
@@ -53,9 +52,9 @@ class Scorer:
         variance = np.where(varying > 0, scores.log_density_variance, 0) * varying**2
         return scores._replace(log_density=log_density, log_density_variance=variance)
 
-    def labels(self, values: Array, levels: Array | None) -> Array:
+    def labels(self, values: Array, details: Details) -> Array:
         """Each row's most probable component. Only the rows that are in doubt are scored under every draw."""
-        rows = self._standardised(values, levels)
+        rows = self._standardised(values, details)
         labels = self._row_scorer.clear_labels(rows)
         unclear = np.flatnonzero(labels == UNCLEAR)
         if len(unclear):
@@ -64,23 +63,26 @@ class Scorer:
             )
         return labels
 
-    def far_proba(self, values: Array, levels: Array | None) -> Array:
+    def far_proba(self, values: Array, details: Details) -> Array:
         """Each row's probability of belonging to the background, as if that reached as far as the row."""
-        scores, far_scores, _ = self._score_apart(values, levels, memberships=False)
+        scores, far_scores, _ = self.score_apart(values, details, memberships=False)
         return expit(far_scores - scores.log_density)
 
-    def _standardised(self, values: Array, levels: Array | None) -> Rows:
-        return dataclasses.replace(self._encoding.rows(values, self._units), levels=levels)
+    def _standardised(self, values: Array, details: Details) -> Rows:
+        return self._encoding.rows(values, self._units, details)
 
-    def _score_apart(
-        self, values: Array, levels: Array | None, memberships: bool
+    def score_apart(
+        self, values: Array, details: Details, memberships: bool
     ) -> tuple[Scores, Array | float, Array | bool]:
         """The components' scores, the background's, and whether each row is in the background's range."""
-        rows = dataclasses.replace(self._encoding.spread(values), levels=levels)
+        rows = self._encoding.spread(values, details)
         background = self._encoding.background
         far_scores = -np.inf if background is None else background.log_density(rows.values)
         within_range = background is not None and background.covers(rows.values)
         scores = self._score_standardised(self._encoding.standardised(rows, self._units), memberships)
+        if background is not None and background.is_learnt:
+            for log_density in (scores.log_density, scores.mean_log_density):
+                log_density += np.log1p(-np.exp(background.log_weight))
         return scores, far_scores, within_range
 
     def _score_standardised(self, rows: Rows, memberships: bool) -> Scores:
@@ -91,18 +93,18 @@ class Scorer:
             if gaps is not None:  # A missing cell has no units to convert.
                 log_density += np.einsum("d,dn->n", np.log(self._units.scale), gaps)
             log_density -= self._units.log_volume
-        if memberships and gaps is not None and rows.levels is None:
+        if memberships and gaps is not None and rows.details.levels is None:
             scores.memberships[:, gaps.all(axis=0)] = self._weights[:, None]
         return scores
 
-    def points(self, values: Array, levels: Array | None) -> Array:
+    def points(self, values: Array, details: Details) -> Array:
         """Where the model takes rows to be: piled cells at their piles' centres, and gaps at their means."""
         if np.isnan(values.min()):
-            values = self.impute(values, levels)
+            values = self.impute(values, details)
         return self._encoding.spread(values).values
 
-    def impute(self, values: Array, levels: Array | None, key: int | None = None) -> Array:
+    def impute(self, values: Array, details: Details, key: int | None = None) -> Array:
         """The values with each gap filled: by a draw from this `key`, or by its mean if None."""
-        filled = self._row_scorer.impute(self._standardised(values.copy(), levels), key)
+        filled = self._row_scorer.impute(self._standardised(values.copy(), details), key)
         centre, scale = self._units
         return np.where(np.isnan(values), centre[:, None] + scale[:, None] * filled, values)

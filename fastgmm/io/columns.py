@@ -19,7 +19,8 @@ _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|row\.?names",
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)")
 _ADDED = re.compile(
     r"(,cluster(_\d+)?,probability(_\d+)?(,component(_\d+)?)?"
-    r"((,probability_[^,]+)+,log_density(_\d+)?)?(,nothing_observed(_\d+)?)?)+$"
+    r"((,probability_[^,]+)+,log_density(_\d+)?)?"
+    r"(,outlier_probability(_\d+)?)?(,nothing_observed(_\d+)?)?)+$"
 )
 _TOTAL_TOLERANCE = 1e-4  # A total may have been rounded.
 _TOTAL_WORD = re.compile(r"\s*(grand )?(totals?|sum|average|mean)\W*", re.IGNORECASE)
@@ -125,7 +126,7 @@ def _check_last_row(last: list[Any], chosen: list[_Census], rows: int) -> None:
         )
 
 
-def _split_names(lists: list[str], labels: list[str]) -> list[str]:
+def split_names(lists: list[str], labels: list[str]) -> list[str]:
     """Split at commas, except in what is one column's whole name."""
     return [
         name for text in lists for name in ([text] if text in labels else map(str.strip, text.split(",")))
@@ -138,8 +139,8 @@ def choose_columns(
     """The wanted columns, or else every column of numbers that is not an index or an identifier."""
     labels = source.labels
     decimal = source.decimal
-    wanted = wanted and _split_names(wanted, labels)
-    excluded = _split_names(excluded, labels)
+    wanted = wanted and split_names(wanted, labels)
+    excluded = split_names(excluded, labels)
     for name in (wanted or []) + excluded:
         if name not in labels:
             raise ValueError(f"no column named {name!r}; the columns are {', '.join(labels):.300}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastgmm.data.dask_table import DaskTable
 from fastgmm.data.encoding import Encoding
+from fastgmm.data.measurement import settle_errors
 from fastgmm.data.projection import projected
 from fastgmm.data.table import ArrayTable, Table, choose_named, frame_columns
 from fastgmm.data.transform import transformed
@@ -144,4 +145,9 @@ def as_table(X: Any, columns: Sequence[str] | None = None, n_features: int | Non
 
 def as_fitted_table(cells: Table, encoding: Encoding) -> Table:
     """Cells in the columns of a fit, prepared as its own were."""
-    return projected(transformed(cells, encoding.transform), encoding.projection)
+    if cells.errors is not None and (len(encoding.piled) or encoding.projection):
+        raise ValueError(
+            "rows with errors need a fit with errors, or one with no piles or principal components"
+        )
+    table = projected(transformed(cells, encoding.transform), encoding.projection)
+    return settle_errors(table, encoding.transform.function)

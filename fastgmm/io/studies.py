@@ -1,4 +1,4 @@
-"""Turns X and `by` into a table whose rows know their sample."""
+"""Turns X, `by` and `errors` into a table whose rows know their sample and their errors."""
 
 import os
 from collections import Counter
@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from fastgmm.data.levels import Level, Levels, as_level
+from fastgmm.data.measurement import pack_errors
 from fastgmm.data.table import JoinedTable, Table
 from fastgmm.errors import import_extra
 from fastgmm.io.formats import blaming, open_source
 from fastgmm.io.inputs import as_table, column_names
 from fastgmm.io.parquet import ParquetTable
+from fastgmm.kernels.layout import Array
 
 # A folder's other files are not samples.
 _DATA_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".fcs", ".npy", ".parquet", ".pq")
@@ -71,7 +73,25 @@ def _samples_in(X: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def _joined(samples: Mapping[Any, Any], columns: Sequence[str] | None, n_features: int | None) -> Table:
+def _features(
+    X: Any, columns: Sequence[str] | None, n_features: int | None, excluded: Sequence[str]
+) -> Table:
+    """As `as_table`. By default the `excluded` columns are left out."""
+    if excluded and not columns:
+        if isinstance(X, str | os.PathLike):
+            import_extra("pyarrow", "cli")
+            from fastgmm.io.features import read_file  # It needs Arrow, which is optional.
+
+            X = read_file(Path(X), None, excluded)
+        else:
+            names = X.columns or () if isinstance(X, ParquetTable) else column_names(X)
+            columns = [name for name in names if name not in excluded] or None
+    return as_table(X, columns, n_features)
+
+
+def _joined(
+    samples: Mapping[Any, Any], columns: Sequence[str] | None, n_features: int | None, excluded: Sequence[str]
+) -> Table:
     if not samples:
         raise ValueError("X has no samples")
     tables: dict[Level, Table] = {}
@@ -85,7 +105,7 @@ def _joined(samples: Mapping[Any, Any], columns: Sequence[str] | None, n_feature
                 raise ValueError(
                     "it has one dimension; give it the shape (n, 1), or pass a frame if it is a column"
                 )
-            table = as_table(X, columns, n_features)
+            table = _features(X, columns, n_features, excluded)
             first_level, first = next(iter(tables.items()), (level, table))
             if table.columns != first.columns or table.n_features != first.n_features:
                 named = table.columns and first.columns
@@ -98,32 +118,62 @@ def _joined(samples: Mapping[Any, Any], columns: Sequence[str] | None, n_feature
     return JoinedTable(tables)
 
 
-def _with_column(X: Any, name: str, columns: Sequence[str] | None, n_features: int | None) -> Table:
-    if isinstance(X, str | os.PathLike | ParquetTable):
-        import_extra("pyarrow", "cli")
-        from fastgmm.io.features import read_file, read_labels  # They need Arrow, which is optional.
+def _levels_in_column(X: Any, name: str, table: Table) -> Levels:
+    if not isinstance(X, str | os.PathLike | ParquetTable):
+        return Levels.of(X[name], table.n_rows, f"column {name!r}")
+    import_extra("pyarrow", "cli")
+    from fastgmm.io.features import read_labels  # It needs Arrow, which is optional.
 
-        path = X.path if isinstance(X, ParquetTable) else Path(X)
-        if isinstance(X, ParquetTable):
-            columns = columns or [column for column in X.columns or () if column != name]
-        table = as_table(read_file(path, columns, [name]), None, n_features)
-        with blaming(path):
-            labels = read_labels(open_source(path), name)
-            return table.with_levels(Levels.of(labels, table.n_rows, f"column {name!r}", table.first_row))
-    names = column_names(X)
-    if name not in names:
-        raise ValueError(f"by is {name!r}, but X has no column of that name")
-    table = as_table(X, columns or [column for column in names if column != name], n_features)
-    return table.with_levels(Levels.of(X[name], table.n_rows, f"column {name!r}"))
+    path = X.path if isinstance(X, ParquetTable) else Path(X)
+    with blaming(path):
+        return Levels.of(
+            read_labels(open_source(path), name), table.n_rows, f"column {name!r}", table.first_row
+        )
 
 
-def as_study(X: Any, by: Any, columns: Sequence[str] | None = None, n_features: int | None = None) -> Table:
+def _check_has_columns(X: Any, names: Sequence[str], option: str) -> None:
+    """A file's reader makes its own check."""
+    if not isinstance(X, str | os.PathLike | ParquetTable):
+        for name in set(names) - set(column_names(X)):
+            raise ValueError(f"{option} names {name!r}, but X has no column of that name")
+
+
+def error_names(errors: Any) -> list[str]:
+    names = [errors] if isinstance(errors, str) else errors
+    is_names = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    return list(names) if is_names else []
+
+
+def _packed_errors(X: Any, errors: Any, table: Table) -> Array:
+    order = np.arange(table.n_features)
+    if names := error_names(errors):
+        if len(names) != table.n_features:
+            raise ValueError(f"errors names {len(names)} columns, but there are {table.n_features} features")
+        errors = as_study(X, None, None, names).per_row(np.transpose)
+    elif table.columns and (own := column_names(X)):
+        # An array follows the columns of X, which may not be in the order of the fit.
+        order = np.argsort(np.argsort([own.index(name) for name in table.columns]))
+    return pack_errors(errors, table, order)
+
+
+def as_study(
+    X: Any, by: Any, errors: Any, columns: Sequence[str] | None = None, n_features: int | None = None
+) -> Table:
     """As `as_table`, with the levels that `by` gives, or that X has by being several tables or files."""
+    excluded = error_names(errors)
     if (samples := _samples_in(X)) is not None:
         if by is not None:
             raise ValueError("each table or file of X is a sample already, so leave out by")
-        return _joined(samples, columns, n_features)
-    if isinstance(by, str):
-        return _with_column(X, by, columns, n_features)
-    table = as_table(X, columns, n_features)
-    return table if by is None else table.with_levels(Levels.of(by, table.n_rows))
+        for each in samples.values():
+            _check_has_columns(each, excluded, "errors")
+        table = _joined(samples, columns, n_features, excluded)
+    else:
+        _check_has_columns(X, excluded, "errors")
+        if isinstance(by, str):
+            _check_has_columns(X, [by], "by")
+            table = _features(X, columns, n_features, [*excluded, by])
+            table = table.with_levels(_levels_in_column(X, by, table))
+        else:
+            table = _features(X, columns, n_features, excluded)
+            table = table if by is None else table.with_levels(Levels.of(by, table.n_rows))
+    return table if errors is None else table.with_errors(_packed_errors(X, errors, table))

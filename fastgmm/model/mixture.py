@@ -11,11 +11,13 @@ from fastgmm.data.table import Table
 from fastgmm.data.units import Units
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import as_generator, check_count, finite_array
-from fastgmm.io.inputs import as_fitted_table, as_table
+from fastgmm.io.inputs import as_fitted_table
+from fastgmm.io.studies import as_study
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import diagonals
 from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.components import component_type_named
+from fastgmm.model.components.base import ComponentType, check_takes_errors
 from fastgmm.model.prediction import Values, as_recorded, make_scorer, simulate
 
 
@@ -47,10 +49,12 @@ class Mixture:
         Shaped as in scikit-learn: (K, n_features, n_features) for "full", (K, n_features) for "diag", (K,)
         for "spherical" and (n_features, n_features) for "tied".
     covariance : {"full", "diag", "spherical", "tied"}, default "full"
+    tails : float, optional
+        The degrees of freedom of Student-t components, whose `covariances` are then scale matrices.
 
     Attributes
     ----------
-    weights, means, covariances, covariance
+    weights, means, covariances, covariance, tails
         As above.
 
     Examples
@@ -64,13 +68,20 @@ class Mixture:
     __module__ = "fastgmm"  # Pickles name it by its public path, so that this file can move.
 
     def __init__(
-        self, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike, covariance: str = "full"
+        self,
+        weights: ArrayLike,
+        means: ArrayLike,
+        covariances: ArrayLike,
+        covariance: str = "full",
+        tails: float | None = None,
     ) -> None:
-        family = component_type_named(covariance).family
+        component_type = component_type_named(covariance, tails)
+        family = component_type.family
         self.weights = finite_array("weights", weights)
         self.means = finite_array("means", means)
         self.covariances = finite_array("covariances", covariances)
         self.covariance = covariance
+        self.tails = component_type.tails
         self.encoding = PLAIN
         if self.weights.ndim != 1 or (self.weights < 0).any() or abs(self.weights.sum() - 1) > 1e-6:
             raise ValueError("weights must be a list of non-negative numbers that sum to 1")
@@ -95,10 +106,13 @@ class Mixture:
         """The number of columns."""
         return int(self.means.shape[1])
 
-    def _table(self, X: Any) -> Table:
-        return as_fitted_table(as_table(X, *self.encoding.given_columns(self.n_features)), self.encoding)
+    def _table(self, X: Any, errors: Any) -> Table:
+        if errors is not None:
+            check_takes_errors(component_type_named(self.covariance, self.tails))
+        cells = as_study(X, None, errors, *self.encoding.given_columns(self.n_features))
+        return as_fitted_table(cells.with_levels(None), self.encoding)
 
-    def log_prob(self, X: Any) -> Array:
+    def log_prob(self, X: Any, *, errors: Any = None) -> Array:
         """Each row's log density.
 
         Parameters
@@ -106,15 +120,17 @@ class Mixture:
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
 
         Returns
         -------
         ndarray of shape (n_rows,)
         """
-        table = self._table(X)
+        table = self._table(X, errors)
         return scorer_of(self).collect(table, lambda scores: scores.log_density, memberships=False)
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, *, errors: Any = None) -> Array:
         """Each row's probability of belonging to each component.
 
         Parameters
@@ -122,12 +138,14 @@ class Mixture:
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
 
         Returns
         -------
         ndarray of shape (n_rows, K)
         """
-        table = self._table(X)
+        table = self._table(X, errors)
         return scorer_of(self).collect(table, lambda scores: scores.memberships.T, memberships=True)
 
     def sample(self, n: int, rng: Any = None) -> tuple[Array, Array]:
@@ -147,7 +165,7 @@ class Mixture:
             The component that each row came from.
         """
         rng = as_generator(rng)
-        component_type = component_type_named(self.covariance)
+        component_type = component_type_named(self.covariance, self.tails)
         rows, labels = simulate(component_type, self.encoding, values_of(self), check_count("n", n, 0), rng)
         return as_recorded(component_type, self.encoding, values_of(self), rows, rng), labels
 
@@ -157,20 +175,21 @@ class Mixture:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "family" in state:  # Pickled by 0.1.0.
             state["covariance"] = state.pop("family").name
-        vars(self).update(state, encoding=Encoding.of_fields(state.get("encoding", {})))
+        vars(self).update({"tails": None} | state, encoding=Encoding.of_fields(state.get("encoding", {})))
 
     def __repr__(self) -> str:
         return f"<Mixture of {self.n_components} {self.covariance} components in {self.n_features} features>"
 
 
-def unchecked_mixture(values: Values, covariance: str, encoding: Encoding = PLAIN) -> Mixture:
+def unchecked_mixture(values: Values, component_type: ComponentType, encoding: Encoding = PLAIN) -> Mixture:
     """A copy of values that the sampler made. An empty component's may be too wild for the checks."""
     mixture = Mixture.__new__(Mixture)
-    shape = component_type_named(covariance).family.public_shape(*values.means.shape)
+    shape = component_type.family.public_shape(*values.means.shape)
     mixture.weights = values.weights.copy()
     mixture.means = values.means.copy()
     mixture.covariances = values.blocks.reshape(shape).copy()
-    mixture.covariance = covariance
+    mixture.covariance = component_type.name
+    mixture.tails = component_type.tails
     mixture.encoding = encoding
     return mixture
 
@@ -189,6 +208,6 @@ def parameters_of(mixture: Mixture, units: Units) -> Parameters:
 
 
 def scorer_of(mixture: Mixture) -> Scorer:
-    component_type = component_type_named(mixture.covariance)
+    component_type = component_type_named(mixture.covariance, mixture.tails)
     draws = _batch_of_one(mixture)
     return make_scorer(component_type, mixture.encoding, draws, "float64", backend_named(), mixture.weights)

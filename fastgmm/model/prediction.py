@@ -80,7 +80,7 @@ def simulate_given(
     labels: Array,
     rng: np.random.Generator,
 ) -> Array:
-    """A row from each of these components."""
+    """A row from each of these components. A learnt background takes some, and their labels become -1."""
     rows = component_type.simulate(mixture.means, mixture.blocks, labels, rng)
     spacings = np.array([column.support.spacing for column in encoding.ties.columns] if encoding.ties else [])
     if spacings.any():
@@ -88,6 +88,9 @@ def simulate_given(
         kept_share = np.maximum(1 - spacings**2 / 12 / mixture.variances, 0)
         centres = mixture.means[labels]
         rows = centres + (rows - centres) * np.sqrt(kept_share)[labels]
+    background = encoding.background
+    if background is not None and background.is_learnt:
+        background.simulate_among(rows, labels, np.exp(background.log_weight), rng)
     return rows
 
 

@@ -1,5 +1,6 @@
 """Looks over the rows to settle what is to be fitted: which columns, in which units, under which model."""
 
+import dataclasses
 import functools
 import warnings
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from fastgmm.advice import Advice, Message
 from fastgmm.data.background import Background
 from fastgmm.data.encoding import Encoding
+from fastgmm.data.measurement import settle_errors
 from fastgmm.data.observations import Observations, check_repeats
 from fastgmm.data.piles import find_ties
 from fastgmm.data.projection import Projection, projected
@@ -19,7 +21,7 @@ from fastgmm.data.ties import Ties
 from fastgmm.data.transform import Transform, as_transform, transformed
 from fastgmm.data.units import Units
 from fastgmm.errors import DataWarning, check_switch
-from fastgmm.model.components.base import ComponentType
+from fastgmm.model.components.base import ComponentType, check_takes_errors
 from fastgmm.model.idle import Idle, find_idle
 from fastgmm.model.model import Model
 from fastgmm.model.prior import RANGE_FLOOR, Prior, build_model, follows_data, for_features
@@ -110,10 +112,15 @@ def prepare(
         raise TypeError(f"prior must be a Prior, not {type(prior).__name__}")
     prior = prior or Prior()
     family = component_type.family
-    with_ties = check_switch("ties", ties)
-    with_background = check_switch("outliers", outliers)
+    has_errors = table.errors is not None
+    if has_errors:
+        check_takes_errors(component_type, counts)
+    with_ties = (
+        check_switch("ties", ties) and not has_errors
+    )  # Errors already say what each value stands for.
+    with_background = check_switch("outliers", outliers, may_insist=True)
     transform = as_transform(transform)
-    table = projected(transformed(table, transform), projection)
+    table = settle_errors(projected(transformed(table, transform), projection), transform.function)
 
     given = Observations(table, check_repeats(counts, table.n_rows))
     found = survey(given)
@@ -123,7 +130,7 @@ def prepare(
     idle = None
     if follows_data(prior):
         _refuse_sentinels(table, found)
-        idle = find_idle(given, found, family)
+        idle = None if has_errors else find_idle(given, found, family)
     notes = _notes(given, found, idle)
 
     observations = given
@@ -138,6 +145,8 @@ def prepare(
         idle = idle.in_units(units).no_finer_than(0 if prior.variance_floor is None else prior.variance_floor)
     found_ties = find_ties(observations, found) if with_ties else None
     background = _background(found, found_ties, observations.total) if with_background else None
+    if background is not None and outliers is True:
+        background = dataclasses.replace(background, is_learnt=True)
     return Prepared(
         given=given,
         prior=prior,
