@@ -9,6 +9,7 @@ of its factors as the probability. What is kept is then a draw from that model's
 """
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -24,7 +25,8 @@ from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.kernels.layout import empty_tiles
 from fastgmm.kernels.parameters import PLAIN_TERMS, Parameters, Terms
 from fastgmm.kernels.sums import Sums
-from fastgmm.model.components import COMPONENT_TYPES
+from fastgmm.model.clutter import ClutteredWeights
+from fastgmm.model.components import component_type_named
 from fastgmm.model.level_weights import LevelWeights
 from fastgmm.model.prior import build_model, for_features
 from fastgmm.model.sizes import Sizes
@@ -36,8 +38,24 @@ LEARNT = fastgmm.Prior(0.8, [0.3, -0.2, 0.1], [1.0, 1.5, 0.8], 2.5, fastgmm.Gamm
 # Each is far stronger than real data would make it, so that a mistake in it shows.
 SPREADS = np.array([[0, 1.0, 0], [0, 0.6, 0.8], [0, 0, 0.4], *np.zeros((N - 3, 3))])
 STEPS = np.array([2.0, 0.0, 1.5])
+# Of each row: none, one that is singular, and some that dwarf the components.
+_ROOTS = np.random.default_rng(5).normal(size=(N, 3, 3)) * np.array([0, 0.3, 0.6, 1, 0.5, 0.2])[:, None, None]
+_ROOTS[2, :, 1:] = 0
+ERRORS = _ROOTS @ _ROOTS.swapaxes(1, 2)
 LEVELS = np.array([2, 0, 2, 0, 1, 2])  # Of each row, in a study.
 BACKGROUND_WEIGHT, BACKGROUND_REACH = 0.3, 5.0
+
+
+class Extras(NamedTuple):
+    """What the model has beyond its terms."""
+
+    study: bool = False
+    tails: float | None = None
+    errors: bool = False
+    clutter: bool = False  # A background whose weight is learnt.
+
+
+NO_EXTRAS = Extras()
 
 
 def all_terms(features):
@@ -71,15 +89,22 @@ def with_prior(model, **changes):
     return dataclasses.replace(model, prior=dataclasses.replace(model.prior, **changes))
 
 
-def model_of(prior, covariance, floor, features=2, terms=PLAIN_TERMS):
+def model_of(prior, covariance, floor, features=2, terms=PLAIN_TERMS, tails=None):
     model = build_model(
-        for_features(prior, np.arange(features)), COMPONENT_TYPES[covariance], Units.plain(features)
+        for_features(prior, np.arange(features)),
+        component_type_named(covariance, tails),
+        Units.plain(features),
     )
     return with_prior(model, floor=np.full_like(model.prior.floor, floor), steps=terms.steps)
 
 
-def per_level(model):
-    return dataclasses.replace(model, weights=LevelWeights(model.weights.concentration, np.bincount(LEVELS)))
+def in_full(model, extras):
+    weights = model.weights
+    if extras.study:
+        weights = LevelWeights(weights.concentration, np.bincount(LEVELS))
+    if extras.clutter:
+        weights = ClutteredWeights(weights.concentration, weights, np.log(BACKGROUND_WEIGHT))
+    return dataclasses.replace(model, weights=weights)
 
 
 def draw_from(chains, sums):
@@ -92,7 +117,7 @@ def sweep(chains):
     GibbsSweep().step(chains)
 
 
-def draw_joint(prior, covariance, floor, count, rng, components, features, terms, hide, study=False):
+def draw_joint(prior, covariance, floor, count, rng, components, features, terms, hide, extras=NO_EXTRAS):
     """Parameters as the library holds them, and rows shaped (replicate, row, feature)."""
     prior = for_features(prior, np.arange(features))
     family = family_of(covariance)
@@ -102,7 +127,7 @@ def draw_joint(prior, covariance, floor, count, rng, components, features, terms
     count, full = len(covariances), matrices(covariances, covariance, components, features)
     weights = rng.dirichlet(np.full(components, prior.concentration), count)
     row_weights = weights[:, None]
-    if study:
+    if extras.study:
         level_weights = rng.dirichlet(np.full(components, prior.concentration), (count, LEVELS.max() + 1))
         row_weights = level_weights[:, LEVELS]
         weights = row_weights.mean(axis=1)
@@ -112,16 +137,24 @@ def draw_joint(prior, covariance, floor, count, rng, components, features, terms
     offsets = (np.linalg.cholesky(full)[chosen] @ rng.normal(size=(count, N, features, 1)))[..., 0]
     if terms.radial is not None:
         offsets *= np.sqrt(terms.radial.degrees / rng.chisquare(terms.radial.degrees, (count, N, 1)))
+    if extras.errors:
+        offsets += (_ROOTS @ rng.normal(size=(count, N, 3, 1)))[..., 0]
     X = means[chosen] + offsets
     blocks = covariances.reshape(count, *family.block_shape(components, features))
     parameters = family.standardised(weights, means, blocks, Units.plain(features))
-    if study:
+    if extras.study:
         parameters = parameters.with_tilts(np.log(level_weights / weights[:, None]).swapaxes(1, 2)).copy()
     if not terms.has_background:
         return parameters, np.where(hide(X), np.nan, X) if hide else X
-    far = rng.random((count, N)) < BACKGROUND_WEIGHT / (1 + BACKGROUND_WEIGHT)
+    far_share = BACKGROUND_WEIGHT / (1 + BACKGROUND_WEIGHT)
+    if extras.clutter:
+        far_share = rng.uniform(size=(count, 1))
+        parameters.log_weights[:] += np.log(BACKGROUND_WEIGHT * (1 - far_share) / far_share)
+    far = rng.random((count, N)) < far_share
     X[far] = rng.uniform(-BACKGROUND_REACH, BACKGROUND_REACH, (far.sum(), features))
     X = np.where(hide(X), np.nan, X) if hide else X
+    if not len(terms.steps):
+        return parameters, X
     grid_losses = np.einsum("rnd,rkd->rnk", ~np.isnan(X), naive.log_grid_masses(full, terms.steps))
     losses = naive.charges(full, SPREADS[:, :features]) + grid_losses
     loss = (np.take_along_axis(losses, labels[..., None], 2)[..., 0] * ~far).sum(1)
@@ -129,15 +162,16 @@ def draw_joint(prior, covariance, floor, count, rng, components, features, terms
     return parameters.take(kept), X[kept]
 
 
-def shard_of(rows, spreads, levels):
+def shard_of(rows, spreads, levels, has_errors):
     """As an engine would hold a few rows. Building thousands of engines would take most of the time."""
     lines = np.concatenate([rows, spreads, np.ones((len(rows), 1))], axis=1)
-    incomplete = np.isnan(rows).any(axis=1)
+    incomplete = np.isnan(rows).any(axis=1) | has_errors
     complete = lines[~incomplete, :-1]
     tiles = empty_tiles(min(1, len(complete)), complete.shape[1], np.float32)
     tiles[:] = 0
     tiles[:, :, : len(complete)] = complete.T
-    return make_shard(tiles, incomplete, lines[incomplete], levels, 0, Units.plain(rows.shape[1]))
+    shard = make_shard(tiles, incomplete, lines[incomplete], levels, 0, Units.plain(rows.shape[1]))
+    return shard._replace(has_errors=has_errors)
 
 
 class OwnRows:
@@ -147,10 +181,16 @@ class OwnRows:
     n_rows = N
     passes = reads = 0
     spreads = SPREADS
+    errors = ERRORS
+    _normalised = Engine._normalised
 
-    def __init__(self, X, keys, terms, levels=None):
-        spreads = self.spreads[:, terms.piled]
-        self._shards = {key: shard_of(rows, spreads, levels) for key, rows in zip(keys, X, strict=True)}
+    def __init__(self, X, keys, terms, extras=NO_EXTRAS):
+        spreads = self.errors[:, *np.tril_indices(3)] if extras.errors else self.spreads[:, terms.piled]
+        levels = LEVELS if extras.study else None
+        self.learns_background = extras.clutter
+        self._shards = {
+            key: shard_of(rows, spreads, levels, extras.errors) for key, rows in zip(keys, X, strict=True)
+        }
         self._backend = backend_named(threads=1)
         self.keys = keys  # Of the chains that are being moved.
         self.terms = terms
@@ -162,7 +202,7 @@ class OwnRows:
             own_randomness = None if randomness is None else randomness.of_chain(n)
             sums.append(self._backend.sums(self._shards[key], own, self.terms, own_randomness).state)
         packed, *level_counts = map(np.concatenate, zip(*sums, strict=True))
-        return Sums(packed, parameters.n_features, *level_counts)
+        return self._normalised(Sums(packed, parameters.n_features, *level_counts), parameters)
 
     def expect(self, parameters):
         return self.draw(parameters, None)
@@ -199,7 +239,8 @@ def whole_choleskys(parameters):
 
 def statistics(parameters, X):
     """They use observed cells alone, and give padding no say."""
-    log_weights, means, _ = parameters.arrays
+    log_weights, means, _ = parameters.normalised().arrays
+    log_total = np.logaddexp.reduce(parameters.log_weights, axis=1).round(9)  # 0 unless there is clutter.
     features = X.shape[2]
     precision_cholesky, seen = whole_choleskys(parameters), ~np.isnan(X)[:, :, None]
     covariances = np.linalg.inv(precision_cholesky.swapaxes(2, 3) @ precision_cholesky)[:, None]
@@ -212,7 +253,7 @@ def statistics(parameters, X):
         pooled = np.logaddexp.reduce(scores, axis=2)
         scores += parameters.tilts[..., LEVELS].swapaxes(1, 2)
         gain = (np.logaddexp.reduce(scores, axis=2) - pooled).sum(1)
-        level_weights = np.exp(parameters.level_log_weights)
+        level_weights = np.exp(parameters.normalised().level_log_weights)
         alike = (level_weights[..., 0] * level_weights[..., 2]).sum(1)
         by_level = [*level_weights[:, 0].T, *np.square(level_weights).sum(1).T, alike, gain]
     density = np.logaddexp.reduce(scores, axis=2)
@@ -231,6 +272,9 @@ def statistics(parameters, X):
         density.sum(1),
         (shares * np.where(present[:, None], scores + distance / 2, 0)).sum((1, 2)),
         weights[:, 0],
+        log_total,
+        np.square(log_total),
+        np.tanh(log_total) * np.tanh(density).sum(1),
         np.square(weights).sum(1),
         present.sum(1),
         *(weights[:, None] * log_diagonal).sum(2).T,
@@ -249,12 +293,14 @@ def worst_z(changes):
     return np.abs(changes.mean(axis=0)[error > 0] / error[error > 0]).max()
 
 
-def replicates(prior, covariance, floor, count, sizes, features, terms, hide, study):
+def replicates(prior, covariance, floor, count, sizes, features, terms, hide, extras):
     """Parameters, rows and keys. The seed is fixed, so tests with the same setting can share them."""
     rng = np.random.default_rng(0)
-    each = count // len(sizes.values) * (40 if terms.has_background else 1)  # Most are rejected.
+    # With piles and rounding most are rejected, and with a background some are.
+    each = count // len(sizes.values) * (40 if len(terms.steps) else 1 + 2 * terms.has_background)
     drawn = [
-        draw_joint(prior, covariance, floor, each, rng, k, features, terms, hide, study) for k in sizes.values
+        draw_joint(prior, covariance, floor, each, rng, k, features, terms, hide, extras)
+        for k in sizes.values
     ]
     X = np.concatenate([X for _, X in drawn])
     kept = np.arange(len(X))
@@ -284,22 +330,26 @@ def geweke(
     features=3,
     plain=True,
     least_moved=0.5,
-    study=False,
+    **extras,
 ):
     """The largest z-score among the changes that `move(chains)` makes in the statistics.
 
     With three features, the indexing of a triangle first matters.
-    Unless `plain`, the model has piles, rounding and a background.
+    Unless `plain`, the model has piles, rounding and a background. `extras` are the fields of `Extras`.
     """
     sizes = Sizes.of(sizes)
-    terms = Terms(radial=COMPONENT_TYPES[covariance].radial) if plain else all_terms(features)
-    setting = (covariance, repr(prior), floor, count, hide, sizes.name, features, plain, study)
+    extras = Extras(**extras)
+    terms = all_terms(features)
+    if plain:
+        terms = Terms(background=terms.background) if extras.clutter else PLAIN_TERMS
+    terms = terms._replace(radial=component_type_named(covariance, extras.tails).radial)
+    setting = (covariance, repr(prior), floor, count, hide, sizes.name, features, plain, extras)
     if setting not in _DRAWN:
-        _DRAWN[setting] = replicates(prior, covariance, floor, count, sizes, features, terms, hide, study)
+        _DRAWN[setting] = replicates(prior, covariance, floor, count, sizes, features, terms, hide, extras)
     parameters, X, keys = _DRAWN[setting]
-    model = model_of(prior, covariance, floor, features, terms)
-    engine = OwnRows(X, keys, terms, LEVELS if study else None)
-    chains = Chains(engine, per_level(model) if study else model, parameters.copy(), keys, sizes)
+    model = model_of(prior, covariance, floor, features, terms, extras.tails)
+    engine = OwnRows(X, keys, terms, extras)
+    chains = Chains(engine, in_full(model, extras), parameters.copy(), keys, sizes)
     for _ in range(moves):
         move(chains)
     moved = (chains.parameters.means[:, 0] != parameters.means[:, 0]).any(axis=1)

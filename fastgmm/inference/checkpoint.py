@@ -23,7 +23,7 @@ from fastgmm.posterior import storage
 LEAST_SECONDS = 1.0  # Between two writes.
 _WORK_PER_WRITE = 50  # So writing takes at most a fiftieth of the time.
 # Settings that are kept as digests, which mean nothing to a reader.
-_OPAQUE = ("rng", "init", "counts", "by", "data", "idle columns")
+_OPAQUE = ("rng", "init", "counts", "by", "errors", "data", "idle columns")
 
 
 def fingerprint(*arrays: Any) -> str:
@@ -38,6 +38,8 @@ def _settings_of(problem: Problem) -> dict[str, Any]:
     return {
         "n_components": problem.sizes.name,
         "covariance": problem.model.component_type.name,
+        "tails": problem.model.component_type.tails,
+        "errors": None if table.errors is None else fingerprint(table.errors),
         "prior": fields_given(problem.data.prior),
         "init": None if problem.init is None else fingerprint(*problem.init.arrays),
         "counts": None if repeats is None else fingerprint(repeats),
@@ -111,11 +113,14 @@ class Checkpoint(Saver):
         remove_partials(self._path)
 
         engine.passes = stored.run.passes
-        if stored.run.encoding.background is None:
-            engine.drop_background()
+        background = stored.run.encoding.background
+        if background is None:
+            engine.set_background(None)
+        else:
+            engine.weigh_background(background.log_weight)
         state = stored.state
         parameters = Parameters.of_named(state, "chains", problem.model.family.tied)
-        problem = problem.per_level(parameters.n_components)
+        problem = problem.in_full(parameters.n_components)
         model = problem.model
         chains = Chains(engine, model, parameters, state["keys"], problem.sizes, saved["clock"])
         kinds = MOVES | HELPERS

@@ -46,6 +46,14 @@ class _ClusterGoal(Goal):
     n_clusters: int | None
     choices: Choices
 
+    def first_guess(self, problem: Problem) -> Problem:
+        if not self.choices.n_components:
+            return problem
+        most = most_components(
+            problem.model.family, len(problem.engine.units.scale), problem.engine.n_rows, 1
+        )
+        return replace(problem, sizes=Sizes.of(range(1, most + 1)))
+
     def choose(
         self, problem: Problem, rng: np.random.Generator, budget: Budget
     ) -> tuple[Problem, Start | None]:
@@ -162,7 +170,7 @@ def cluster(
         As in `sample`. By default it is chosen from the rows, or is that of `init`.
     covariance : {"auto", "full", "diag", "spherical", "tied"}, default "auto"
         "auto" is "full" where the rows support that. Otherwise it reduces wide rows to principal components,
-        and may be "tied". With a `prior` or an `init`, which speak of your own columns, they are kept.
+        and may be "tied". A `prior`, an `init` or `errors` keep your own columns, of which they speak.
     options
         Any other keyword of `sample`, such as `rng`, `transform`, `counts` or `checkpoint`.
 
@@ -196,6 +204,7 @@ def cluster(
     n_clusters = None if n_clusters is None else check_count("n_clusters", n_clusters)
     check_choice("covariance", covariance, ["auto", *COMPONENT_TYPES])
     options = _options_of_sample(options)
+    tails = options.pop("tails")
     init = options["init"]
     if init is not None:
         check_is_mixture(init)
@@ -211,12 +220,12 @@ def cluster(
         table = transformed(job.table, as_transform(options["transform"]))
         repeats = check_repeats(options["counts"], table.n_rows)
         family, projection = choose_model(
-            table, repeats, n_clusters or 1, may_reduce=options["prior"] is None
+            table, repeats, n_clusters or 1, may_reduce=options["prior"] is None and table.errors is None
         )
         covariance = family.name
 
     goal = _ClusterGoal(n_clusters, choices)
-    posterior, problem = job.run(sizes, component_type_named(covariance), goal, projection)
+    posterior, problem = job.run(sizes, component_type_named(covariance, tails), goal, projection)
     clustering = goal.cut(posterior)
     if not clustering.converged:
         message = why_not_converged(posterior, clustering.verdict, problem, job.method, job.draws)

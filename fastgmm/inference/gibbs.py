@@ -9,7 +9,7 @@ from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
 from fastgmm.inference.start.modes import choose_background, find_modes, with_empty_components
-from fastgmm.inference.start.study import start_per_level, untilted
+from fastgmm.inference.start.whole_model import start_in_full, untilted, weigh_background
 from fastgmm.io.studies import as_study
 from fastgmm.kernels.sums import Sums
 from fastgmm.model.components import component_type_named
@@ -18,6 +18,7 @@ from fastgmm.model.prior import Prior
 from fastgmm.model.sizes import Sizes
 from fastgmm.posterior.assessment import Assessment
 from fastgmm.posterior.posterior import Posterior, posterior_of
+from fastgmm.posterior.predictor import weighed
 
 _FIRST_ROOM = 16  # Draws. The trace doubles whenever it is full.
 
@@ -60,14 +61,20 @@ class Gibbs:
     by : array-like of shape (n_rows,) or str, optional
         Each row's sample (a patient, a site, a day), or the name of the column that holds it. Each sample
         then has its own weights, over components that all share. An unknown K is then chosen by the search.
+    tails : float, optional
+        The degrees of freedom of Student-t components, from 1 to 1000. Covariances are then scale matrices.
+    errors : array-like or list of str, optional
+        Each row's measurement error: standard deviations shaped like X, covariance matrices shaped (n_rows,
+        n_features, n_features), or the names of the columns that hold the standard deviations, in the order
+        of the features. The components then describe the values without it.
     transform : {"log1p", "arcsinh"} or Transform, optional
         Applied to every cell first. The posterior keeps it, and applies it to every later X.
     ties : "auto" or False, default "auto"
         Repeated values, as rounding or a detector's limit leaves, stand for a spread of values. False fits
         them as exact numbers.
-    outliers : "auto" or False, default "auto"
-        Rows that lie far from every component go to a uniform background. False gives every row to a
-        component.
+    outliers : "auto", True or False, default "auto"
+        Rows that lie far from every component go to a uniform background of tiny weight. True learns its
+        weight, for clutter; an unknown K is then chosen by the search. False gives every row to a component.
     rng : int, numpy.random.Generator or None, default None
         On one kind of CPU a seed fixes the draws, whatever the threads and wherever the rows are.
     threads : int, optional
@@ -98,6 +105,8 @@ class Gibbs:
         init: Mixture | None = None,
         counts: Any = None,
         by: Any = None,
+        tails: float | None = None,
+        errors: Any = None,
         transform: str | Transform | None = None,
         ties: str | bool = "auto",
         outliers: str | bool = "auto",
@@ -106,8 +115,8 @@ class Gibbs:
         device: str = "cpu",
         precision: str = "auto",
     ) -> None:
-        table = as_study(X, by)
-        component_type = component_type_named(covariance)
+        table = as_study(X, by, errors)
+        component_type = component_type_named(covariance, tails)
         sizes = Sizes.of(n_components)
         rng = as_generator(rng)
         check_trace_fits(
@@ -129,15 +138,16 @@ class Gibbs:
         )
         problem.data.warn(stacklevel=2)
         keys = chain_keys(rng, 1)
+        weigh_background(problem, rng, Budget())
         if problem.init is None:
             Budget().begin(SEARCH, problem)
-            problem, start = start_per_level(problem, find_modes(problem, rng))
+            problem, start = start_in_full(problem, find_modes(problem, rng))
             parameters = with_empty_components(problem, start.modes[0])
             self._report = start.report
         else:
             parameters = untilted(problem, problem.init)
             self._report = choose_background(problem, problem.init)
-            problem = problem.per_level(parameters.n_components)
+            problem = problem.in_full(parameters.n_components)
         self._problem = problem
         self._covariance = covariance
         self._sweep = GibbsSweep()
@@ -163,7 +173,11 @@ class Gibbs:
         # A trace is what converts from standardised units.
         trace = self._problem.new_trace(1, parameters.n_components, 1)
         trace.add(parameters, Sums.zeros(parameters))
-        return unchecked_mixture(trace.draws.at(0, 0).values, self._covariance, self._problem.encoding)
+        return unchecked_mixture(
+            trace.draws.at(0, 0).values,
+            self._problem.model.component_type,
+            weighed(self._problem.encoding, trace.draws),
+        )
 
     def posterior(self, warmup: int = 0) -> Posterior:
         """The draws so far.

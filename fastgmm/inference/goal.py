@@ -13,6 +13,10 @@ from fastgmm.posterior.convergence import Verdict
 class Goal:
     """This base class is that of `sample`: the user's own model, with every component judged."""
 
+    def first_guess(self, problem: Problem) -> Problem:
+        """One that will do for a rough search, before `choose`."""
+        return problem
+
     def choose(
         self, problem: Problem, rng: np.random.Generator, budget: Budget
     ) -> tuple[Problem, Start | None]:

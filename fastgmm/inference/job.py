@@ -18,6 +18,7 @@ from fastgmm.inference.problem import Problem, chain_keys, check_trace_fits, set
 from fastgmm.inference.progress import Progress, progress_for
 from fastgmm.inference.sampler import Sampler
 from fastgmm.inference.start.modes import Start
+from fastgmm.inference.start.whole_model import weigh_background
 from fastgmm.inference.stopping import first_length, next_length, trial_lengths
 from fastgmm.inference.warmup import warm_up
 from fastgmm.io.studies import as_study
@@ -68,6 +69,7 @@ class Job:
         checkpoint: PathLike | None,
         timeout: float | None,
         by: Any,
+        errors: Any,
         **for_set_up: Any,
     ) -> "Job":
         return cls(
@@ -78,7 +80,7 @@ class Job:
             warmup=None if warmup is None else check_count("warmup", warmup, 0),
             rng=as_generator(rng),
             is_seeded=rng is not None,
-            table=as_study(X, by),
+            table=as_study(X, by, errors),
             progress=progress,
             checkpoint=checkpoint,
             for_set_up=for_set_up,
@@ -102,6 +104,7 @@ class Job:
             keys = chain_keys(self.rng, self.chains)
             sampler = saver.resume(problem, self._settings(keys) | switches)
             if sampler is None:
+                weigh_background(goal.first_guess(problem), self.rng, self.budget)
                 sampler = self._sampler(*goal.choose(problem, self.rng, self.budget), keys, self.rng, bar)
             posterior = self._sample(problem, sampler, goal, saver, bar)
 

@@ -120,7 +120,7 @@ class Pilot:
     @functools.cached_property
     def _crowding(self) -> Crowding:
         engine = self.problem.engine
-        rows = engine.encoding.rows(self.problem.data.survey.sample[:, :_CROWDING_ROWS].copy(), engine.units)
+        rows = self.problem.sample_rows()[:_CROWDING_ROWS]
         return Crowding.of(shares_of(engine, self.coordinates.mode.pooled(), rows), engine.n_rows)
 
     @property

@@ -16,6 +16,7 @@ from fastgmm.engines.engine import PRECISIONS, Engine
 from fastgmm.errors import check_choice, check_fits_in_memory
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.parameters import Parameters
+from fastgmm.model.clutter import ClutteredWeights
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.family import Family
 from fastgmm.model.level_weights import LevelWeights
@@ -69,11 +70,21 @@ class Problem:
         """Of each level. It is empty unless this is a study."""
         return self.engine.observations.level_rows
 
-    def per_level(self, n_components: int) -> "Problem":
-        """A study's search pools its rows. Here each level has its own weights, and K is the search's."""
-        if not len(self.level_rows):
+    @property
+    def search_is_simpler(self) -> bool:
+        """Whether the search's model is not the whole: it pools a study, or fixes the background's weight."""
+        return len(self.level_rows) > 0 or self.engine.learns_background
+
+    def in_full(self, n_components: int) -> "Problem":
+        """With the whole model of the weights. If that is more than the search's, K is the search's too."""
+        if not self.search_is_simpler:
             return self
-        model = replace(self.model, weights=LevelWeights(self.model.weights.concentration, self.level_rows))
+        weights = self.model.weights
+        if len(self.level_rows):
+            weights = LevelWeights(weights.concentration, self.level_rows)
+        if self.engine.learns_background:
+            weights = ClutteredWeights(weights.concentration, weights, self.engine.terms.background[0])
+        model = replace(self.model, weights=weights)
         choices = self.choices if self.sizes.fixed else replace(self.choices or Choices(), n_components=True)
         return replace(
             self, data=replace(self.data, model=model), sizes=Sizes.of(n_components), choices=choices
@@ -81,11 +92,14 @@ class Problem:
 
     def sample_rows(self) -> Rows:
         """The survey's sample, standardised."""
-        return self.engine.encoding.rows(self.data.survey.sample.copy(), self.engine.units)
+        return self.engine.rows_at(self.data.survey.sample.copy(), self.data.survey.places)
 
     def new_trace(self, chains: int, components: int, room: int) -> Trace:
         levels = len(self.level_rows)
-        return Trace(self.model.family, self.engine.units, chains, components, levels, room, self.data.idle)
+        reference = self.engine.terms.background[0] if self.engine.learns_background else None
+        return Trace(
+            self.model.family, self.engine.units, chains, components, levels, room, self.data.idle, reference
+        )
 
     def describe(self, method: str, warmup: int, start: StartReport) -> Run:
         """The record that the posterior will keep."""
@@ -113,6 +127,8 @@ class Problem:
             notes=self.data.notes + ([self.data.shortfall.cause] if self.data.shortfall else []),
             preparation=given.table.preparation,
             choices=self.choices,
+            tails=self.model.component_type.tails,
+            has_errors=given.table.errors is not None,
             levels=list(given.table.levels.values) if given.table.levels else [],
             level_rows=self.level_rows.astype(int).tolist(),
         )

@@ -29,6 +29,8 @@ def sample(
     init: Mixture | None = None,
     counts: Any = None,
     by: Any = None,
+    tails: float | None = None,
+    errors: Any = None,
     transform: str | Transform | None = None,
     ties: str | bool = "auto",
     outliers: str | bool = "auto",
@@ -75,14 +77,20 @@ def sample(
     by : array-like of shape (n_rows,) or str, optional
         Each row's sample (a patient, a site, a day), or the name of the column that holds it. Each sample
         then has its own weights, over components that all share. An unknown K is then chosen by the search.
+    tails : float, optional
+        The degrees of freedom of Student-t components, from 1 to 1000. Covariances are then scale matrices.
+    errors : array-like or list of str, optional
+        Each row's measurement error: standard deviations shaped like X, covariance matrices shaped (n_rows,
+        n_features, n_features), or the names of the columns that hold the standard deviations, in the order
+        of the features. The components then describe the values without it.
     transform : {"log1p", "arcsinh"} or Transform, optional
         Applied to every cell first. The posterior keeps it, and applies it to every later X.
     ties : "auto" or False, default "auto"
         Repeated values, as rounding or a detector's limit leaves, stand for a spread of values. False fits
         them as exact numbers.
-    outliers : "auto" or False, default "auto"
-        Rows that lie far from every component go to a uniform background. False gives every row to a
-        component.
+    outliers : "auto", True or False, default "auto"
+        Rows that lie far from every component go to a uniform background of tiny weight. True learns its
+        weight, for clutter; an unknown K is then chosen by the search. False gives every row to a component.
     rng : int, numpy.random.Generator or None, default None
         On one kind of CPU a seed fixes the draws, whatever the threads and wherever the rows are.
     threads : int, optional
@@ -128,7 +136,7 @@ def sample(
     >>> posterior.predict([[0.9, 1.2]]).tolist()
     [1]
     """
-    component_type = component_type_named(covariance)
+    component_type = component_type_named(covariance, tails)
     sizes = Sizes.of(n_components)
     job = Job.checked(
         X,
@@ -144,6 +152,7 @@ def sample(
         init=init,
         counts=counts,
         by=by,
+        errors=errors,
         transform=transform,
         ties=ties,
         outliers=outliers,

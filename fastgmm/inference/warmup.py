@@ -24,7 +24,7 @@ from fastgmm.inference.start.modes import (
     mode_from_init,
     with_empty_components,
 )
-from fastgmm.inference.start.study import start_per_level, untilted
+from fastgmm.inference.start.whole_model import start_in_full, untilted
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.parameters import Parameters
 from fastgmm.posterior.run import Run
@@ -113,7 +113,7 @@ def _from_modes(
 def _sweeps_from_init(problem: Problem, init: Parameters, burn_in: int | None, keys: Array) -> Warm:
     """Plain sweeps from exactly the user's mixture, as in the tutorial."""
     report = choose_background(problem, init)
-    problem = problem.per_level(init.n_components)
+    problem = problem.in_full(init.n_components)
     chains = Chains(
         problem.engine, problem.model, untilted(problem, init).repeat(len(keys)), keys, problem.sizes
     )
@@ -141,5 +141,5 @@ def warm_up(
         start = find_modes(problem, rng) if problem.init is None else mode_from_init(problem, problem.init)
     progress.stage("warming up")
     budget.begin(WARM_UP, problem)
-    problem, start = start_per_level(problem, start)
+    problem, start = start_in_full(problem, start)
     return _from_modes(problem, start, method, burn_in, keys, rng, budget)

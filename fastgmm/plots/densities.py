@@ -34,7 +34,16 @@ def _densities(posterior: Posterior, draws: Draws, feature: int, edges: Array) -
     masses = np.diff(
         posterior.predictor.component_type.standard_cdf((edges - some.means[..., feature, None]) / deviations)
     )
-    return some.weights[..., None] * masses / np.diff(edges)
+    return (some.weights * (1 - some.far_weights[:, None]))[..., None] * masses / np.diff(edges)
+
+
+def _clutter(posterior: Posterior, feature: int, places: Array) -> Array | float:
+    """A learnt background's density."""
+    background = posterior.predictor.encoding.background
+    if background is None or not background.is_learnt:
+        return 0.0
+    is_inside = (background.low[feature] <= places) & (places <= background.high[feature])
+    return np.exp(background.log_weight - background.log_widths[feature]) * is_inside
 
 
 def draw_marginal(
@@ -45,7 +54,10 @@ def draw_marginal(
     bins = bin_edges(body(column, shown.labels, _REACH), int(np.clip(1.5 * np.sqrt(len(column)), 15, 100)))
     edges = np.linspace(bins[0], bins[-1], 301)
     middles = (edges[1:] + edges[:-1]) / 2
-    total = Empirical(_densities(posterior, posterior.whole, feature, edges).sum(axis=1)[None])
+    total = Empirical(
+        _densities(posterior, posterior.whole, feature, edges).sum(axis=1)[None]
+        + _clutter(posterior, feature, middles)
+    )
     ax.fill_between(
         middles, *total.interval(prob), color="0.3", alpha=0.35, linewidth=0, label=f"{prob:.0%} band"
     )

@@ -63,7 +63,7 @@ class Labelled(NamedTuple):
 
 def _labels(clustering: Clustering, rows: Array) -> Array:
     label = functools.partial(clustering.grouping.labels, clustering.predictor.membership_scorer(_DRAWS))
-    return ArrayTable(rows.T).per_row_and_level(label, clustering.hierarchy.n_components)
+    return ArrayTable(rows.T).per_row_with_details(label, clustering.hierarchy.n_components)
 
 
 def _centre_and_spread(rows: Array) -> tuple[Array, Array]:

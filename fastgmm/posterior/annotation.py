@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgmm.data.levels import Levels, factorise
+from fastgmm.data.levels import factorise
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.errors import DataWarning
 from fastgmm.kernels.layout import HALF_A_ROW, Array
@@ -44,12 +44,11 @@ class _Labelled(NamedTuple):
         places = places[is_seen]
         if not len(places):
             raise ValueError("no row has both a label and something observed")
-        levels = table.levels and Levels(table.levels.values, table.levels.codes[places])
-        rows = ArrayTable(values[:, is_seen].T).with_levels(levels)
+        rows = table.detailer(places)(ArrayTable(values[:, is_seen].T))
         predictor.check_fit(rows)
         scorer = predictor.membership_scorer(table=table)
         return cls(
-            points=rows.per_row_and_level(lambda values, levels: scorer.points(values, levels).T),
+            points=rows.per_row_with_details(lambda values, details: scorer.points(values, details).T),
             memberships=scorer.collect(rows, lambda scores: scores.memberships.T, memberships=True),
             names=np.eye(n_names)[codes[places]],
         )

@@ -170,14 +170,16 @@ def has_nothing_observed(values: Array) -> Array:
     return np.asarray(np.isnan(values).all(axis=0))
 
 
-def rows_frame(clustering: "Clustering", X: Any, by: Any) -> Any:
+def rows_frame(clustering: "Clustering", X: Any, by: Any, errors: Any) -> Any:
     pandas = import_extra("pandas", "pandas")
     posterior = clustering.posterior
-    cells = posterior.predictor.cells(X, by)  # A file is parsed once.
+    cells = posterior.predictor.cells(X, by, errors)  # A file is parsed once.
     keys = cluster_keys(clustering)
     probabilities = np.asarray(clustering.predict_proba(cells))
     columns = {} if cells.levels is None else {"sample": np.array(cells.levels.values)[cells.levels.codes]}
     columns |= {"cluster": keys[probabilities.argmax(axis=1)], "probability": probabilities.max(axis=1)}
     columns |= detailed_columns(keys, probabilities, np.asarray(posterior.log_prob(cells)))
+    if posterior.run.learns_background:
+        columns["outlier_probability"] = np.asarray(posterior.outlier_proba(cells))
     columns["nothing_observed"] = np.asarray(posterior.predictor.table(cells).per_row(has_nothing_observed))
     return pandas.DataFrame(columns, X.index if isinstance(X, pandas.DataFrame | pandas.Series) else None)

@@ -134,7 +134,7 @@ class Clustering(Proportions):
         """
         return cut_hierarchy(self.posterior, self.hierarchy, n_clusters)
 
-    def annotate(self, X: Any, labels: Any, *, by: Any = None) -> "Clustering":
+    def annotate(self, X: Any, labels: Any, *, by: Any = None, errors: Any = None) -> "Clustering":
         """Regroup the components under the names that a few labelled rows give. Nothing is fitted again.
 
         Each component takes the name that most of its rows would have. One that plainly holds several names
@@ -150,6 +150,8 @@ class Clustering(Proportions):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
 
         Returns
         -------
@@ -161,10 +163,10 @@ class Clustering(Proportions):
         DataWarning
             If some name has too few rows to get a cluster.
         """
-        grouping = annotated(self.predictor, self.grouping, self.predictor.table(X, by), labels)
+        grouping = annotated(self.predictor, self.grouping, self.predictor.table(X, by, errors), labels)
         return Clustering(self.posterior, self.hierarchy, grouping)
 
-    def predict_proba(self, X: Any, *, by: Any = None) -> Array:
+    def predict_proba(self, X: Any, *, by: Any = None, errors: Any = None) -> Array:
         """Each row's probability of belonging to each cluster.
 
         Parameters
@@ -175,14 +177,16 @@ class Clustering(Proportions):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
 
         Returns
         -------
         ndarray of shape (n_rows, n_clusters)
         """
-        return self.predictor.per_row(X, by, self.grouping.probabilities)
+        return self.predictor.per_row(X, by, errors, self.grouping.probabilities)
 
-    def predict(self, X: Any, *, by: Any = None) -> Array:
+    def predict(self, X: Any, *, by: Any = None, errors: Any = None) -> Array:
         """Each row's most probable cluster.
 
         Parameters
@@ -193,12 +197,14 @@ class Clustering(Proportions):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
 
         Returns
         -------
         ndarray of shape (n_rows,)
         """
-        return self.predictor.per_row(X, by, self.grouping.labels)
+        return self.predictor.per_row(X, by, errors, self.grouping.labels)
 
     def summary(self) -> Summary:
         """Describe what was chosen, the verdict and each cluster.
@@ -241,7 +247,7 @@ class Clustering(Proportions):
         """
         return cluster_tables.means_frame(self, prob)
 
-    def rows_frame(self, X: Any, *, by: Any = None) -> Any:
+    def rows_frame(self, X: Any, *, by: Any = None, errors: Any = None) -> Any:
         """A table of what is known of each row, in memory. This needs pandas.
 
         Parameters
@@ -252,6 +258,8 @@ class Clustering(Proportions):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
 
         Returns
         -------
@@ -259,7 +267,7 @@ class Clustering(Proportions):
             It has the index of X, if that is a pandas frame. Its columns are `cluster`, its `probability`,
             `probability_0` and so on for every cluster, `log_density` and `nothing_observed`.
         """
-        return cluster_tables.rows_frame(self, X, by)
+        return cluster_tables.rows_frame(self, X, by, errors)
 
     def to_arviz(self) -> Any:
         """The clusters' `proportions` and `means` in the format of ArviZ. This needs the "arviz" extra.

@@ -10,13 +10,14 @@ from fastgmm.kernels.layout import HALF_A_ROW, Array
 from fastgmm.model.family import Family
 from fastgmm.model.prediction import Values
 
-ARRAY_NAMES = ("weights", "means", "blocks", "counts", "log_likelihood", "sizes", "level_weights")
+OPTIONAL_NAMES = ("level_weights", "far_weights")  # Most fits have no use for them.
+ARRAY_NAMES = ("weights", "means", "blocks", "counts", "log_likelihood", "sizes", *OPTIONAL_NAMES)
 
 
 def shapes_of_one_draw(family: Family, components: int, features: int, levels: int) -> list[tuple[int, ...]]:
     """In the order of ARRAY_NAMES."""
     blocks = family.block_shape(components, features)
-    return [(components,), (components, features), blocks, (components,), (), (), (components, levels)]
+    return [(components,), (components, features), blocks, (components,), (), (), (components, levels), ()]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Draws:
     log_likelihood: Array  # After a Gibbs sweep, that of the state from which it began.
     sizes: Array  # How many of the places are components; the rest have no weight.
     level_weights: Array  # Its last axis is the level, and is empty unless this is a study.
+    far_weights: Array  # The background's, if it is learnt; else 0. `weights` are of the other rows.
     tied: bool  # Whether all components share one covariance.
 
     @property
@@ -42,13 +44,14 @@ class Draws:
             self.log_likelihood,
             self.sizes,
             self.level_weights,
+            self.far_weights,
         )
 
     @classmethod
     def of_named(cls, arrays: dict[str, Array], tied: bool) -> "Draws":
-        """`level_weights` may be left out."""
-        no_levels = np.empty((*arrays["weights"].shape, 0))
-        return cls(**{"level_weights": no_levels} | arrays, tied=tied)
+        """Those in OPTIONAL_NAMES may be left out."""
+        defaults = np.empty((*arrays["weights"].shape, 0)), np.zeros_like(arrays["sizes"])
+        return cls(**dict(zip(OPTIONAL_NAMES, defaults, strict=True)) | arrays, tied=tied)
 
     def _of_arrays(self, arrays: Iterable[Array]) -> "Draws":
         return Draws(**dict(zip(ARRAY_NAMES, arrays, strict=True)), tied=self.tied)

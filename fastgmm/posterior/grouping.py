@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from fastgmm.data.rows import Details
 from fastgmm.engines.scorer import Scorer
 from fastgmm.kernels.layout import Array
 
@@ -73,18 +74,18 @@ class Grouping:
             moments[division.clusters] += weights[division.component] * shifts[:, None, None]
         return np.moveaxis(moments / self.add_up(weights), 0, 2)
 
-    def probabilities(self, scorer: Scorer, values: Array, levels: Array | None) -> Array:
+    def probabilities(self, scorer: Scorer, values: Array, details: Details) -> Array:
         """Shaped (rows, cluster), for feature-major values, which may be overwritten."""
         if not self.divisions:
-            return self._add_whole(scorer.score(values, levels, memberships=True).memberships).T
-        memberships = scorer.score(values.copy(), levels, memberships=True).memberships
+            return self._add_whole(scorer.score(values, details, memberships=True).memberships).T
+        memberships = scorer.score(values.copy(), details, memberships=True).memberships
         is_blank = np.isnan(values).all(axis=0)
-        points = scorer.points(values, levels)
+        points = scorer.points(values, details)
         totals = self._add_whole(memberships)
         for division in self.divisions:
             chances = np.where(is_blank, np.array(division.shares)[:, None], division.chances(points))
             totals[division.clusters] += memberships[division.component] * chances
         return totals.T
 
-    def labels(self, scorer: Scorer, values: Array, levels: Array | None) -> Array:
-        return self.probabilities(scorer, values, levels).argmax(axis=1)
+    def labels(self, scorer: Scorer, values: Array, details: Details) -> Array:
+        return self.probabilities(scorer, values, details).argmax(axis=1)

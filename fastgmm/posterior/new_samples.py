@@ -53,13 +53,18 @@ class NewSamples:
     ) -> "NewSamples":
         """`table` has levels, and is in fitted units."""
         components, units = for_scoring(component_type, encoding, draws)
-        n_lines = table.n_features + len(encoding.piled)
-        lines = table.remade(functools.partial(_lines, encoding, units), tuple(map(str, range(n_lines))))
-        observations = Observations(lines, repeats)
+        if table.errors is None:
+            # The engine is given finished lines, since an encoding may make gaps that it would not expect.
+            names = tuple(map(str, range(table.n_features + len(encoding.piled))))
+            table = table.remade(functools.partial(_lines, encoding, units), names)
+        observations = Observations(table, repeats)
         if not observations.total:
             raise ValueError("a new sample's weights need some row with something observed")
-        engine = engine_type(observations, PLAIN, "auto")(observations, Units.plain(n_lines), "auto", backend)
+        own_units = Units.plain(table.n_features) if table.errors is None else units
+        engine = engine_type(observations, PLAIN, "auto")(observations, own_units, "auto", backend)
         engine.terms = encoding.terms(units, component_type.radial)
+        if encoding.background is not None and encoding.background.is_learnt:
+            engine.terms.background[0] -= np.log1p(-np.exp(encoding.background.log_weight))
         engine.ensure_precision(components.coarseness().max())
         return cls(engine, LevelWeights(concentration, observations.level_rows), components)
 

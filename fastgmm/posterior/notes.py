@@ -169,6 +169,23 @@ def study_notes(run: Run) -> list[str]:
     return [f"Study: {several(len(run.levels), 'sample')} of {sizes}, each with proportions of its own."]
 
 
+def noise_notes(draws: Draws, run: Run) -> list[str]:
+    notes = []
+    if run.tails is not None:
+        notes.append(
+            f"Components are Student-t with {run.tails:g} degrees of freedom, so their sds are scales."
+        )
+    if run.has_errors:
+        notes.append("Rows have measurement errors. The components describe the values without them.")
+    if run.learns_background:
+        low, high = np.quantile(draws.far_weights, [0.05, 0.95])
+        notes.append(
+            f"A uniform background holds {draws.far_weights.mean():#.3g} of the rows "
+            f"(90% interval {low:#.3g} to {high:#.3g}). The other shares are of the rest."
+        )
+    return notes
+
+
 def run_notes(run: Run) -> list[str]:
     notes = preparation_notes(run) + [f"Note: {note}." for note in run.notes]
     if run.n_incomplete:
@@ -184,7 +201,12 @@ def run_notes(run: Run) -> list[str]:
 
 def notes_on(aligned: Draws, whole: Draws, run: Run) -> list[str]:
     """All that the summary says between its verdict and its tables."""
-    of_model = [*study_notes(run), *choice_notes(aligned, run), *size_notes(whole, run)]
+    of_model = [
+        *study_notes(run),
+        *noise_notes(aligned, run),
+        *choice_notes(aligned, run),
+        *size_notes(whole, run),
+    ]
     return [*of_model, *run_notes(run), *tie_notes(aligned, run), *start_notes(run)]
 
 

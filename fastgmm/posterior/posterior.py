@@ -11,6 +11,7 @@ from fastgmm.backends.base import Backend
 from fastgmm.data.transform import Transform
 from fastgmm.errors import as_generator, check_count
 from fastgmm.io.inputs import column_names
+from fastgmm.io.targets import place_of, with_blank_column
 from fastgmm.io.writing import PathLike
 from fastgmm.kernels.layout import Array
 from fastgmm.model.components import component_type_named
@@ -18,6 +19,7 @@ from fastgmm.model.mixture import Mixture, unchecked_mixture
 from fastgmm.posterior import migration, storage
 from fastgmm.posterior.assessment import Assessment
 from fastgmm.posterior.clustering import Clustering, as_clustering, cut_hierarchy
+from fastgmm.posterior.conditional import Conditional
 from fastgmm.posterior.convergence import Verdict, judge
 from fastgmm.posterior.diagnostics import Diagnostics, diagnose
 from fastgmm.posterior.draws import Draws
@@ -64,7 +66,7 @@ class Posterior(Proportions):
         self.whole = whole  # Every draw. Where K is fixed, it is `aligned` itself.
         self.covariance = covariance
         self.run = run
-        self.predictor = Predictor(aligned, whole, component_type_named(covariance), run, backend)
+        self.predictor = Predictor(aligned, whole, component_type_named(covariance, run.tails), run, backend)
 
     def _grouped(self, by_component: Array) -> Array:
         return by_component
@@ -96,10 +98,18 @@ class Posterior(Proportions):
 
     @property
     def covariances(self) -> Empirical:
-        """Draws of the covariances. After (chain, draw), they are shaped as in `Mixture`."""
+        """Draws of the covariances. After (chain, draw), they are shaped as in `Mixture`.
+
+        With `tails` they are scale matrices.
+        """
         chains, draws, components, features = self.aligned.means.shape
         shape = self.predictor.component_type.family.public_shape(components, features)
         return Empirical(self.aligned.blocks.reshape(chains, draws, *shape))
+
+    @property
+    def outlier_weight(self) -> Empirical:
+        """Draws of the background's share with `outliers=True`; else 0. `weights` are of the rest."""
+        return Empirical(self.aligned.far_weights)
 
     @property
     def n_components(self) -> Empirical:
@@ -171,9 +181,11 @@ class Posterior(Proportions):
         -------
         Mixture
         """
-        return unchecked_mixture(self.predictor.typical, self.covariance, self.run.encoding)
+        return unchecked_mixture(
+            self.predictor.typical, self.predictor.component_type, self.predictor.encoding
+        )
 
-    def log_prob(self, X: Any, *, by: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
+    def log_prob(self, X: Any, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's log posterior predictive density, in the units that `transform` gives.
 
         Parameters
@@ -184,6 +196,8 @@ class Posterior(Proportions):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -191,11 +205,13 @@ class Posterior(Proportions):
         -------
         ndarray of shape (n_rows,)
         """
-        table = self.predictor.table(X, by)
+        table = self.predictor.table(X, by, errors)
         scorer = self.predictor.density_scorer(draws, table)
         return scorer.collect(table, lambda scores: scores.log_density, memberships=False)
 
-    def predict_proba(self, X: Any, *, by: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
+    def predict_proba(
+        self, X: Any, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
+    ) -> Array:
         """Each row's probability of belonging to each component, given that it is not in the background.
 
         Parameters
@@ -206,6 +222,8 @@ class Posterior(Proportions):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -218,9 +236,9 @@ class Posterior(Proportions):
         DataWarning
             If the rows as a whole fit far worse than the fit's own, as rows in other units do.
         """
-        return self.predictor.per_row(X, by, memberships_of, draws)
+        return self.predictor.per_row(X, by, errors, memberships_of, draws)
 
-    def predict(self, X: Any, *, by: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
+    def predict(self, X: Any, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
         """Each row's most probable component. It warns as `predict_proba` does.
 
         Parameters
@@ -231,6 +249,8 @@ class Posterior(Proportions):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -238,9 +258,11 @@ class Posterior(Proportions):
         -------
         ndarray of shape (n_rows,)
         """
-        return self.predictor.labels(X, by, draws)
+        return self.predictor.labels(X, by, errors, draws)
 
-    def uncertainty(self, X: Any, *, by: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
+    def uncertainty(
+        self, X: Any, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
+    ) -> Array:
         """Each row's probability of not belonging to the component that `predict` gives it.
 
         Parameters
@@ -251,6 +273,8 @@ class Posterior(Proportions):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -258,9 +282,11 @@ class Posterior(Proportions):
         -------
         ndarray of shape (n_rows,)
         """
-        return self.predictor.per_row(X, by, uncertainties_of, draws)
+        return self.predictor.per_row(X, by, errors, uncertainties_of, draws)
 
-    def outlier_proba(self, X: Any, *, by: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
+    def outlier_proba(
+        self, X: Any, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
+    ) -> Array:
         """Each row's probability of belonging to the background.
 
         Parameters
@@ -271,6 +297,8 @@ class Posterior(Proportions):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -279,8 +307,8 @@ class Posterior(Proportions):
         ndarray of shape (n_rows,)
             All 0 if the fit needed no background.
         """
-        table = self.predictor.table(X, by)
-        return table.per_row_and_level(self.predictor.density_scorer(draws, table).far_proba)
+        table = self.predictor.table(X, by, errors)
+        return table.per_row_with_details(self.predictor.density_scorer(draws, table).far_proba)
 
     def impute(
         self,
@@ -289,6 +317,7 @@ class Posterior(Proportions):
         rng: Any = None,
         *,
         by: Any = None,
+        errors: Any = None,
         draws: int = PREDICTION_DRAWS,
     ) -> Array:
         """Fill in missing cells.
@@ -301,6 +330,8 @@ class Posterior(Proportions):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
         n_samples : int, optional
             How many copies to make, each with a draw from the posterior in its gaps. By default there is one
             copy, with posterior means in its gaps.
@@ -315,7 +346,7 @@ class Posterior(Proportions):
             In the units of X, and with its order of columns.
         """
         check_not_reduced(self, "impute")
-        table = self.predictor.cells(X, by)
+        table = self.predictor.cells(X, by, errors)
         rng = as_generator(rng)
         order = np.arange(table.n_features)
         if table.columns and (names := column_names(X)):
@@ -323,6 +354,36 @@ class Posterior(Proportions):
         if n_samples is not None:
             return self.predictor.imputed_copies(table, check_count("n_samples", n_samples), rng, order)
         return self.predictor.imputed(table, draws, order)
+
+    def conditional(
+        self, X: Any, column: int | str, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
+    ) -> Conditional:
+        """The distribution of one column given the others, for each row.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features) or (n_rows, n_features - 1)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Other cells may be missing. If
+            it has the column, that is ignored.
+        column : int or str
+            One of the fit's, by place or by name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. Without it they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+        draws : int, default 48
+            How many evenly spaced draws to average over. They are always the same ones.
+
+        Returns
+        -------
+        Conditional
+            It has `mean`, `quantile`, `log_prob` and `sample`.
+        """
+        check_not_reduced(self, "conditional")
+        place = place_of(column, self.columns, self.n_features)
+        cells = with_blank_column(X, by, errors, place, self.columns, self.n_features)
+        return Conditional(self.predictor, self.predictor.table(cells), place, draws)
 
     @functools.cached_property
     def hierarchy(self) -> Hierarchy:
@@ -347,7 +408,7 @@ class Posterior(Proportions):
         """
         return cut_hierarchy(self, self.hierarchy, n_clusters)
 
-    def assignments(self, X: Any, rng: Any = None, *, by: Any = None) -> Empirical:
+    def assignments(self, X: Any, rng: Any = None, *, by: Any = None, errors: Any = None) -> Empirical:
         """Draw every row's component once for each draw of the parameters.
 
         Parameters
@@ -358,6 +419,8 @@ class Posterior(Proportions):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
         rng : int, numpy.random.Generator or None, default None
             A seed makes the result repeatable.
 
@@ -366,7 +429,7 @@ class Posterior(Proportions):
         Empirical
             Its draws are shaped (chain, draw, n_rows).
         """
-        return Empirical(self.predictor.assignments(self.predictor.table(X, by), as_generator(rng)))
+        return Empirical(self.predictor.assignments(self.predictor.table(X, by, errors), as_generator(rng)))
 
     def sample(self, n: int, rng: Any = None) -> tuple[Array, Array]:
         """Simulate rows from the posterior predictive, in your own units.
@@ -382,7 +445,7 @@ class Posterior(Proportions):
         -------
         rows : ndarray of shape (n, n_features)
         labels : ndarray of shape (n,)
-            The component of each row.
+            The component of each row; -1 for a learnt background.
         """
         return self.predictor.simulate(check_count("n", n, 0), as_generator(rng))
 

@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from fastgmm.advice import Advice
 from fastgmm.backends.base import Backend
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.levels import Levels
+from fastgmm.data.rows import Details
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_count, check_fits_in_memory
 from fastgmm.io.inputs import as_fitted_table
 from fastgmm.io.studies import as_study
 from fastgmm.kernels.layout import Array
-from fastgmm.model.components.base import ComponentType
+from fastgmm.model.components.base import ComponentType, check_takes_errors
 from fastgmm.model.prediction import Values, as_recorded, draw_labels, make_scorer, simulate
 from fastgmm.model.prior import CONCENTRATION
 from fastgmm.posterior import misfit
@@ -32,6 +34,14 @@ PREDICTION_DRAWS = 48
 _LEAST_POOLED_WEIGHT = 1e-12
 
 
+def weighed(encoding: Encoding, draws: Draws) -> Encoding:
+    """With a learnt background's weight at its mean over these draws."""
+    if encoding.background is None or not encoding.background.is_learnt:
+        return encoding
+    background = replace(encoding.background, log_weight=math.log(draws.far_weights.mean()))
+    return replace(encoding, background=background)
+
+
 @dataclass(frozen=True)
 class Predictor:
     """Whatever names a component uses the `aligned` draws, and the rest uses the `whole` run."""
@@ -42,9 +52,9 @@ class Predictor:
     run: Run
     backend: Backend
 
-    @property
+    @functools.cached_property
     def encoding(self) -> Encoding:
-        return self.run.encoding
+        return weighed(self.run.encoding, self.whole)
 
     @functools.cached_property
     def typical(self) -> Values:
@@ -54,13 +64,16 @@ class Predictor:
     def typical_density(self) -> Density:
         return Density(self.typical, self.component_type, self.backend)
 
-    def table(self, X: Any, by: Any = None) -> Table:
+    def table(self, X: Any, by: Any = None, errors: Any = None) -> Table:
         """X, checked, matched to the columns of the fit and prepared as they were."""
-        return as_fitted_table(self.cells(X, by), self.encoding)
+        return as_fitted_table(self.cells(X, by, errors), self.encoding)
 
-    def cells(self, X: Any, by: Any = None) -> Table:
+    def cells(self, X: Any, by: Any = None, errors: Any = None) -> Table:
         """X, checked and matched to the columns of the fit."""
-        return as_study(X, by, *self.encoding.given_columns(self.aligned.means.shape[3]))
+        cells = as_study(X, by, errors, *self.encoding.given_columns(self.aligned.means.shape[3]))
+        if cells.errors is not None:
+            check_takes_errors(self.component_type)
+        return cells
 
     def scorer(self, draws: Values, weights: Array | None = None, tilts: Array | None = None) -> Scorer:
         """One that averages over a batch. `weights` are the memberships of a row with nothing observed."""
@@ -102,7 +115,7 @@ class Predictor:
         tilts = np.log((level_weights + 1e-300) / pooled[..., None])
         return self.scorer(draws._replace(weights=pooled), tilts=tilts)
 
-    def _scorers_of_each(self, some: Draws, table: Table) -> Iterator[Scorer]:
+    def scorers_of_each(self, some: Draws, table: Table) -> Iterator[Scorer]:
         """One for each draw of a batch."""
         level_weights = None if table.levels is None else self.level_weights(some, table)
         for draw in range(len(some.weights)):
@@ -137,20 +150,21 @@ class Predictor:
         self,
         X: Any,
         by: Any,
-        function: Callable[[Scorer, Array, Array | None], Array],
+        errors: Any,
+        function: Callable[[Scorer, Array, Details], Array],
         draws: int = PREDICTION_DRAWS,
     ) -> Any:
         """Join what a function makes of a scorer of memberships, each chunk of X, and its rows' levels."""
-        table = self.table(X, by)
+        table = self.table(X, by, errors)
         self.check_fit(table)
         with_scorer = functools.partial(function, self.membership_scorer(draws, table))
-        return table.per_row_and_level(with_scorer, self.aligned.weights.shape[2])
+        return table.per_row_with_details(with_scorer, self.aligned.weights.shape[2])
 
-    def labels(self, X: Any, by: Any, draws: int = PREDICTION_DRAWS) -> Any:
-        table = self.table(X, by)
+    def labels(self, X: Any, by: Any, errors: Any, draws: int = PREDICTION_DRAWS) -> Any:
+        table = self.table(X, by, errors)
         self.check_fit(table)
         # Memberships are found for the rows in doubt, which are seldom a quarter of them.
-        return table.per_row_and_level(
+        return table.per_row_with_details(
             self.membership_scorer(draws, table).labels, self.aligned.weights.shape[2] // 4
         )
 
@@ -169,7 +183,9 @@ class Predictor:
 
     def check_fit(self, table: Table) -> None:
         """Warn if the rows of `table`, as a whole, fit far worse than the model's own."""
-        if table.n_rows >= misfit.FEWEST_ROWS:
+        # Clutter and errors put rows where the components alone would not.
+        is_plain = not (self.run.learns_background or self.run.has_errors or table.errors is not None)
+        if is_plain and table.n_rows >= misfit.FEWEST_ROWS:
             self._misfit_check.warn(table)
 
     def shuffled_draws(self, count: int, rng: np.random.Generator, table: Table) -> Draws:
@@ -180,8 +196,10 @@ class Predictor:
 
     def imputed(self, cells: Table, draws: int, order: Array) -> Any:
         """The user's cells with posterior means in their gaps, and with columns in this `order`."""
-        scorer = self.density_scorer(draws, self.table(cells))
-        return cells.per_row_and_level(functools.partial(_completed, self.encoding, scorer, order, None))
+        table = self.table(cells)
+        scorer = self.density_scorer(draws, table)
+        cells = cells.with_errors(table.errors)
+        return cells.per_row_with_details(functools.partial(_completed, self.encoding, scorer, order, None))
 
     def imputed_copies(self, table: Table, n_samples: int, rng: np.random.Generator, order: Array) -> Array:
         """Copies of the user's cells, each completed under its own draw, with columns in this `order`."""
@@ -190,11 +208,12 @@ class Predictor:
             8 * int(np.prod(shape, dtype=float)), f"an array of shape {shape}", Advice.FEWER_SAMPLES
         )
         copies = np.empty(shape)
-        scorers = self._scorers_of_each(self.shuffled_draws(n_samples, rng, table), self.table(table))
+        fitted = self.table(table)
+        scorers = self.scorers_of_each(self.shuffled_draws(n_samples, rng, table), fitted)
         for copy, scorer in zip(copies, scorers, strict=True):
             for rows, cells in table.chunks():
                 key = int(rng.integers(2**64, dtype=np.uint64))
-                copy[rows] = _completed(self.encoding, scorer, order, key, cells, table.codes_of(rows))
+                copy[rows] = _completed(self.encoding, scorer, order, key, cells, fitted.details_of(rows))
         return copies
 
     def assignments(self, table: Table, rng: np.random.Generator) -> Array:
@@ -206,10 +225,10 @@ class Predictor:
         )
         labels = np.empty((chains, length, table.n_rows), dtype)
         for chain in range(chains):
-            scorers = list(self._scorers_of_each(self.aligned.at(chain), table))
+            scorers = list(self.scorers_of_each(self.aligned.at(chain), table))
             for rows, values in table.chunks(components):
                 for draw, scorer in enumerate(scorers):
-                    scores = scorer.score(values.copy(), table.codes_of(rows), memberships=True)
+                    scores = scorer.score(values.copy(), table.details_of(rows), memberships=True)
                     labels[chain, draw, rows] = draw_labels(scores.memberships, rng)
         return labels
 
@@ -229,7 +248,11 @@ class Predictor:
             mixture = self.whole.at(*divmod(place, length)).values
             members = order[ends[place] - rows_of_draw[place] : ends[place]]
             rows[members], labels[members] = simulate(
-                self.component_type, self.encoding, mixture, len(members), rng
+                self.component_type,
+                weighed(self.encoding, self.whole.at(*divmod(place, length))),
+                mixture,
+                len(members),
+                rng,
             )
         if n_rows and not self.run.fixed_k:
             # The labels of the whole run are not aligned, so draw ones that are.
@@ -240,16 +263,16 @@ class Predictor:
         return self.as_recorded(rows, rng), labels
 
 
-def memberships_of(scorer: Scorer, values: Array, levels: Array | None) -> Array:
+def memberships_of(scorer: Scorer, values: Array, details: Details) -> Array:
     """Shaped (rows, K)."""
-    return scorer.score(values, levels, memberships=True).memberships.T
+    return scorer.score(values, details, memberships=True).memberships.T
 
 
-def uncertainties_of(scorer: Scorer, values: Array, levels: Array | None) -> Array:
-    return 1 - memberships_of(scorer, values, levels).max(axis=1)
+def uncertainties_of(scorer: Scorer, values: Array, details: Details) -> Array:
+    return 1 - memberships_of(scorer, values, details).max(axis=1)
 
 
 def _completed(
-    encoding: Encoding, scorer: Scorer, order: Array, key: int | None, cells: Array, levels: Array | None
+    encoding: Encoding, scorer: Scorer, order: Array, key: int | None, cells: Array, details: Details
 ) -> Array:
-    return encoding.complete(functools.partial(scorer.impute, levels=levels, key=key), cells)[order].T
+    return encoding.complete(functools.partial(scorer.impute, details=details, key=key), cells)[order].T

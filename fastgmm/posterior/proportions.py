@@ -9,6 +9,7 @@ from fastgmm.data.levels import Levels
 from fastgmm.data.observations import check_repeats
 from fastgmm.errors import as_generator, check_count
 from fastgmm.kernels.layout import Array
+from fastgmm.model.components.base import check_takes_errors
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.predictor import PREDICTION_DRAWS, Predictor
 
@@ -76,7 +77,14 @@ class Proportions(ABC):
         return Empirical(self._of_level(first) / np.maximum(self._of_level(second), 1e-300))
 
     def proportions_in(
-        self, X: Any, rng: Any = None, *, by: Any = None, counts: Any = None, draws: int = PREDICTION_DRAWS
+        self,
+        X: Any,
+        rng: Any = None,
+        *,
+        by: Any = None,
+        errors: Any = None,
+        counts: Any = None,
+        draws: int = PREDICTION_DRAWS,
     ) -> Empirical:
         """Draw the proportions in a sample that was not in the fit, with the components as they were fitted.
 
@@ -89,6 +97,8 @@ class Proportions(ABC):
             A seed makes the result repeatable.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column, if X holds several. All are taken as new.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
         counts : array-like of shape (n_rows,), optional
             How often each row occurs.
         draws : int, default 48
@@ -99,7 +109,9 @@ class Proportions(ABC):
         Empirical
             Shaped (chain, draw, K); for several samples, (chain, draw, level, K), in their sorted order.
         """
-        table = self.predictor.table(X, by)
+        table = self.predictor.table(X, by, errors)
+        if table.errors is not None:
+            check_takes_errors(self.predictor.component_type, counts)
         self.predictor.check_fit(table)
         components = self.predictor.aligned.spread_evenly(check_count("draws", draws)).values
         levels = table.levels or Levels((0,), np.zeros(table.n_rows, np.int32))

@@ -69,9 +69,15 @@ class Run:
     preparation: dict[str, Any] = field(default_factory=dict)
     choices: Choices | None = None  # Those of `cluster`.
     merges_by_overlap: bool = False  # As posteriors from format version 1 do.
+    tails: float | None = None  # The degrees of freedom of Student-t components.
+    has_errors: bool = False  # Whether rows came with measurement errors.
     # Of a study: its samples, sorted, and how many rows of each say something, with repeats.
     levels: list[Any] = field(default_factory=list)
     level_rows: list[int] = field(default_factory=list)
+
+    @property
+    def learns_background(self) -> bool:
+        return self.encoding.background is not None and self.encoding.background.is_learnt
 
     @property
     def fixed_k(self) -> bool:

@@ -14,7 +14,7 @@ from fastgmm.kernels.layout import Array
 from fastgmm.model.components import component_type_named
 from fastgmm.model.family import Family
 from fastgmm.posterior import migration
-from fastgmm.posterior.draws import ARRAY_NAMES, Draws, shapes_of_one_draw
+from fastgmm.posterior.draws import ARRAY_NAMES, OPTIONAL_NAMES, Draws, shapes_of_one_draw
 from fastgmm.posterior.run import Run
 
 VERSION = 2
@@ -45,9 +45,8 @@ def write(file: BinaryIO, stored: Stored) -> None:
     arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     for group, draws in (("aligned", stored.aligned), ("whole", stored.whole)):
         if draws is not None:
-            arrays |= {f"{group}/{name}": getattr(draws, name) for name in ARRAY_NAMES}
-            if not draws.n_levels:
-                del arrays[f"{group}/level_weights"]
+            names = [name for name in ARRAY_NAMES if name not in OPTIONAL_NAMES or getattr(draws, name).any()]
+            arrays |= {f"{group}/{name}": getattr(draws, name) for name in names}
     arrays |= {f"state/{name}": array for name, array in stored.state.items()}
     np.savez(file, **arrays)
 
@@ -71,6 +70,8 @@ def _array(archive: zipfile.ZipFile, name: str) -> Array:
 def _draws(arrays: dict[str, Array], family: Family, levels: int) -> Draws:
     """Kernels do not check their indices, so the shapes must agree."""
     floats = {name: np.ascontiguousarray(array, np.float64) for name, array in arrays.items()}
+    if not floats["sizes"].size:  # A checkpoint with no draws yet has left out its empty arrays.
+        floats["level_weights"] = np.empty((*floats["weights"].shape, levels))
     draws = Draws.of_named(floats, family.tied)
     chains, length, components, features = draws.means.shape
     expected = [

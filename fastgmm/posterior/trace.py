@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from fastgmm.advice import Advice
 from fastgmm.data.units import Units
@@ -11,6 +12,7 @@ from fastgmm.errors import check_fits_in_memory
 from fastgmm.kernels.draws import record
 from fastgmm.kernels.parameters import Parameters
 from fastgmm.kernels.sums import Sums
+from fastgmm.model.clutter import log_total
 from fastgmm.model.family import Family
 from fastgmm.model.idle import Idle
 from fastgmm.posterior import draws as kept
@@ -34,7 +36,10 @@ class Trace:
         levels: int,
         room: int,
         idle: Idle | None,
+        log_reference: float | None = None,
     ) -> None:
+        """`log_reference` is that of a learnt background. See `model.clutter`."""
+        self._log_reference = log_reference
         self._family = family
         self._units = units if idle is None else idle.units
         self._idle = idle
@@ -66,7 +71,11 @@ class Trace:
         if parameters.n_components > places:
             # K has outgrown the store. Leave some to spare, so that this is rare.
             self.refill(self.draws, parameters.n_components + places // 8, 2 * self.length + 16)
-        *common, level_weights = self._store.arrays
+        *common, level_weights, far_weights = self._store.arrays
+        far_weights[:, self.length] = 0
+        if self._log_reference is not None:
+            far_weights[:, self.length] = expit(self._log_reference - log_total(parameters))
+            parameters = parameters.normalised()
         if self._levels:
             level_weights[:, self.length] = np.exp(parameters.level_log_weights)
         if self._idle is not None:
@@ -84,6 +93,7 @@ class Trace:
         filled = store.at(slice(None), slice(length))
         filled.log_likelihood[:] = draws.log_likelihood
         filled.sizes[:] = draws.sizes
+        filled.far_weights[:] = draws.far_weights
         if draws.tied:
             filled.blocks[:] = draws.blocks
         for target, array in zip(filled.by_component, draws.by_component, strict=True):

@@ -51,6 +51,7 @@ class ThinnedSweeps(Move):
             and problem.sizes.most <= _MOST_SIZES
             and problem.engine.n_rows <= _MOST_ROWS
             and not problem.engine.observations.n_incomplete
+            and not problem.engine.has_errors
             and type(problem.model.component_type) is Gaussian  # The kernel has no other's updates.
             and type(problem.engine.backend) is CpuBackend
             and sweeps >= _FEWEST_SWEEPS

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from fastgmm.data.rows import Details
 from fastgmm.data.table import ArrayTable
 from fastgmm.engines.engine import Engine
 from fastgmm.engines.scorer import Scorer
@@ -13,11 +14,14 @@ from fastgmm.kernels.parameters import Parameters
 _MOST_NAMED = 10
 
 
-def _far_in(scorer: Scorer, repeats: Array | None, _: int, part: ArrayTable) -> tuple[int, list[int]]:
+def _far_in(
+    scorer: Scorer, errors: Array | None, repeats: Array | None, first: int, part: ArrayTable
+) -> tuple[int, list[int]]:
     total = 0
     named: list[int] = []
     for rows, values in part.chunks():
-        is_far = scorer.far_proba(values, None) > 0.5
+        details = Details(errors=errors).at(slice(first + rows.start, first + rows.stop))
+        is_far = scorer.far_proba(values, details) > 0.5
         if repeats is not None:
             is_far &= repeats[rows] > 0
         places = part.first_row + rows.start + np.flatnonzero(is_far)
@@ -30,6 +34,8 @@ def _far_in(scorer: Scorer, repeats: Array | None, _: int, part: ArrayTable) -> 
 def far_rows(engine: Engine, mode: Parameters) -> tuple[int, tuple[int, ...]]:
     """How many rows are more likely in the background than not, and the numbers of the first few."""
     scorer = Scorer(engine.scorer(mode), engine.units, engine.encoding, np.exp(mode.log_weights[0]))
-    parts = engine.observations.map_parts(functools.partial(_far_in, scorer))
+    parts = engine.observations.map_parts(
+        functools.partial(_far_in, scorer, engine.observations.table.errors)
+    )
     named = [row for _, rows in parts for row in rows]
     return sum(total for total, _ in parts), tuple(named[:_MOST_NAMED])

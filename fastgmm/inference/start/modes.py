@@ -106,8 +106,10 @@ def run_starts(search: Search) -> list[Mode]:
 
 def finish_start(problem: Problem, modes: list[Mode], report: StartReport) -> Start:
     """Keep the background only if some row needs it, so that clean data gets the plain model."""
+    if problem.engine.learns_background:
+        return Start(modes, report)
     if modes[0].far < HALF_A_ROW:
-        problem.engine.drop_background()
+        problem.engine.set_background(None)
     else:
         n_far, named = far_rows(problem.engine, modes[0].parameters)
         report = dataclasses.replace(report, n_far=n_far, far_rows=named)
@@ -170,7 +172,7 @@ def mode_from_init(problem: Problem, init: Parameters) -> Start:
     engine = problem.engine
     model = problem.model
     mode = run_em(engine, model, init, _STEPS_FROM_INIT)
-    if mode.far >= HALF_A_ROW:
+    if mode.far >= HALF_A_ROW and not engine.learns_background:
         # The background may have taken a cluster that the components had yet to reach.
         terms = engine.terms
         engine.terms = terms._replace(background=terms.background[:0])
@@ -184,16 +186,16 @@ def mode_from_init(problem: Problem, init: Parameters) -> Start:
 def choose_background(problem: Problem, init: Parameters) -> StartReport:
     """Settle whether there is a background, for chains that begin at the user's mixture itself."""
     engine = problem.engine
-    if engine.terms.has_background and engine.expect(init).far[0] >= HALF_A_ROW:
+    if engine.learns_background or (engine.terms.has_background and engine.expect(init).far[0] >= HALF_A_ROW):
         return mode_from_init(problem, init).report
-    engine.drop_background()
+    engine.set_background(None)
     return StartReport()
 
 
 def with_empty_components(problem: Problem, mode: Mode) -> Parameters:
     """Fill the mixture up to size with copies that have no weight; a sweep draws them from the prior."""
-    if mode.parameters.tilts is not None:
-        return mode.parameters.copy()  # A study's mode was filled before it got its tilts.
+    if problem.search_is_simpler and mode.size == problem.sizes.most:
+        return mode.parameters.copy()  # It may have tilts, or weights whose total matters.
     spare = mode.parameters.select([0] * (problem.sizes.least_for(mode.size) - mode.size))
     spare.log_weights[:] = EMPTY_LOG_WEIGHT
     return mode.parameters.join(spare).normalised()

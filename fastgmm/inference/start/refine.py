@@ -156,8 +156,9 @@ class Refiner:
         return mode, [by_size[size] for size in (mode.size - 1, mode.size + 1) if size in by_size]
 
     def _larger_sample(self) -> Rows:
-        values = self._engine.observations.sample(self._second_look_rows, self._rng)
-        return self._engine.encoding.rows(values, self._engine.units)
+        return self._engine.rows_at(
+            *self._engine.observations.sample_and_places(self._second_look_rows, self._rng)
+        )
 
     def _on_sample(self, mode: Mode) -> Mode:
         return mode._replace(counts=mode.counts * len(self.sample) / self._engine.n_rows)
