@@ -18,6 +18,7 @@ from fastgmm.kernels.logsumexp import logsumexp
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.prior import Gamma, Prior
 from fastgmm.posterior.clustering import Clustering
+from fastgmm.posterior.conditional import Conditional
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.loading import load
 from fastgmm.posterior.posterior import Posterior
@@ -25,6 +26,7 @@ from fastgmm.posterior.posterior import Posterior
 __version__ = "0.1.0"
 __all__ = [
     "Clustering",
+    "Conditional",
     "ConvergenceWarning",
     "DataWarning",
     "Empirical",

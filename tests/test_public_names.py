@@ -32,7 +32,7 @@ MEMBERS = {
     if not name.endswith("_request")  # scikit-learn adds these.
 }
 # Users receive these, and never make them.
-NOT_CALLED = ("Clustering", "Posterior", "ConvergenceWarning", "DataWarning")
+NOT_CALLED = ("Clustering", "Conditional", "Posterior", "ConvergenceWarning", "DataWarning")
 
 
 def documented_parameters(docstring):

@@ -31,6 +31,18 @@ class Source:
             labels.append(unused_name(name or f"column{place + 1}", labels))
         return labels
 
+    def with_column(self, name: str) -> "Source":
+        """With an empty column of this name at its end, if it has a header and none so named."""
+        if name in self.labels or not self.named:
+            return self
+        import pyarrow as pa  # It is optional, but a source has it.
+
+        def batches() -> Iterator[Any]:
+            for batch in self.batches():
+                yield batch.append_column(name, pa.nulls(len(batch), pa.float64()))
+
+        return replace(self, names=[*self.names, name], batches=batches, array=None)
+
     def without_rows(self, rows: list[int]) -> "Source":
         """Leave out rows, counted from 1 at the top or from -1 at the bottom."""
         total = sum(len(batch) for batch in self.batches())

@@ -1,0 +1,60 @@
+"""Reads rows that are to have one column predicted, whether or not they hold that column."""
+
+import functools
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastgmm.data.measurement import entries
+from fastgmm.data.table import Table
+from fastgmm.io.inputs import column_names
+from fastgmm.io.parquet import ParquetTable
+from fastgmm.io.studies import as_study, error_names
+from fastgmm.kernels.layout import Array
+
+
+def place_of(column: Any, columns: Sequence[str] | None, n_features: int) -> int:
+    if isinstance(column, str) and column in (columns or ()):
+        return list(columns or ()).index(column)
+    if isinstance(column, numbers.Integral) and -n_features <= int(column) < n_features:
+        return int(column) % n_features
+    raise ValueError(f"column must be one of the fit's, by name or place, not {column!r}")
+
+
+def _blanked(place: int, values: Array) -> Array:
+    values[place] = np.nan
+    return values
+
+
+def _with_blank(place: int, values: Array) -> Array:
+    return np.insert(values, place, np.nan, axis=0)
+
+
+def with_blank_column(
+    X: Any, by: Any, errors: Any, place: int, columns: Sequence[str] | None, n_features: int
+) -> Table:
+    """A table of all the fit's columns, with nothing in the one at `place`."""
+    has_names = isinstance(X, str | os.PathLike | ParquetTable | Mapping) or bool(column_names(X))
+    has_all_errors = len(error_names(errors)) == n_features or np.shape(errors)[1:2] == (n_features,)
+    wanted = columns
+    if columns and has_names and n_features > 1 and not has_all_errors:
+        wanted = [name for other, name in enumerate(columns) if other != place]
+    table = as_study(X, by, errors, wanted)
+    if table.n_features == n_features:
+        return table.then(functools.partial(_blanked, place))
+    if table.n_features != n_features - 1:
+        raise ValueError(
+            f"X has {table.n_features} columns, but the model has {n_features}, or one less without it"
+        )
+    names = tuple(columns or map(str, range(n_features)))
+    widened = table.remade(functools.partial(_with_blank, place), names)
+    if table.errors is None:
+        return widened
+    lines = n_features if len(table.errors) == table.n_features else n_features * (n_features + 1) // 2
+    down, across = entries(n_features, lines)
+    packed = np.zeros((lines, table.n_rows))
+    packed[(down != place) & (across != place)] = table.errors
+    return widened.with_errors(packed)

@@ -1,0 +1,287 @@
+"""One column's predictive distribution, given each row's other cells."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betaln, ndtr, ndtri, stdtr, stdtrit
+
+from fastgmm.data.measurement import as_matrices
+from fastgmm.data.rows import Details
+from fastgmm.data.table import Table
+from fastgmm.data.transform import apply_transform, untransformed
+from fastgmm.engines.scorer import Scorer
+from fastgmm.errors import as_generator, check_count
+from fastgmm.kernels.layout import Array
+from fastgmm.model.family import each_block
+from fastgmm.posterior.draws import Draws
+from fastgmm.posterior.predictor import Predictor
+
+_CELLS_PER_ENTRY = 0.1  # For `Table.chunks`: a chunk then has a few million entries.
+_NEGLIGIBLE = 1e-5  # Beside a row's heaviest entry. Lighter ones do not move its quantiles.
+_TOLERANCE = 1e-4  # As a share of the probability beyond a quantile.
+_MOST_STEPS = 200
+
+
+def _log_kernel(z: Array, degrees: Array | None) -> Array:
+    if degrees is None:
+        return -(z * z + np.log(2 * np.pi)) / 2
+    return -(degrees + 1) / 2 * np.log1p(z * z / degrees) - np.log(degrees) / 2 - betaln(degrees / 2, 0.5)
+
+
+class _Mixtures(NamedTuple):
+    """For each row, a mixture in one dimension. It has an entry for each component of each draw."""
+
+    weights: Array  # (rows, entries)
+    centres: Array
+    scales: Array
+    degrees: Array | None  # (rows,), for Student-t entries.
+    # The background's part, which is uniform.
+    far_weights: Array  # (rows,)
+    low: float
+    high: float
+
+    def mean(self) -> Array:
+        return (
+            np.einsum("ne,ne->n", self.weights, self.centres) + self.far_weights * (self.low + self.high) / 2
+        )
+
+    def log_prob(self, values: Array) -> Array:
+        degrees = None if self.degrees is None else self.degrees[:, None]
+        is_inside = (self.low <= values) & (values <= self.high)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs = np.log(self.weights / self.scales) + _log_kernel(
+                (values[:, None] - self.centres) / self.scales, degrees
+            )
+            top = logs.max(axis=1)
+            near = top + np.log(np.exp(logs - top[:, None]).sum(axis=1))
+            return np.logaddexp(near, np.log(self.far_weights * is_inside / (self.high - self.low)))
+
+    def quantile(self, q: float) -> Array:
+        """By Newton's method, within a bracket that is halved whenever a step would leave it."""
+        rows, entries = np.nonzero(self.weights > _NEGLIGIBLE * self.weights.max(axis=1, keepdims=True))
+        weights, centres, scales = (part[rows, entries] for part in (self.weights, self.centres, self.scales))
+        count = len(self.weights)
+        firsts = rows.searchsorted(np.arange(count))
+        # A mixture's quantile lies among those of its entries.
+        own = centres + scales * (ndtri(q) if self.degrees is None else stdtrit(self.degrees, q)[rows])
+        far = self.low + q * (self.high - self.low)
+        below = np.minimum(np.minimum.reduceat(own, firsts), np.where(self.far_weights > 0, far, np.inf))
+        above = np.maximum(np.maximum.reduceat(own, firsts), np.where(self.far_weights > 0, far, -np.inf))
+        total = np.bincount(rows, weights) + self.far_weights
+        target = q * total
+        guess = (np.bincount(rows, weights * own) + self.far_weights * far) / total
+        is_open = np.ones(count, bool)
+        for _ in range(_MOST_STEPS):
+            z = (guess[rows] - centres) / scales
+            degrees = None if self.degrees is None else self.degrees[rows]
+            across = (guess - self.low) / (self.high - self.low)
+            excess = np.bincount(rows, weights * (ndtr(z) if degrees is None else stdtr(degrees, z)), count)
+            excess += self.far_weights * across.clip(0, 1) - target
+            density = np.bincount(rows, weights * np.exp(_log_kernel(z, degrees)) / scales, count)
+            density += self.far_weights * (np.abs(across - 0.5) < 0.5) / (self.high - self.low)
+            is_open &= np.abs(excess) > _TOLERANCE * min(q, 1 - q)
+            if not is_open.any():
+                break
+            below = np.where(excess < 0, guess, below)
+            above = np.where(excess > 0, guess, above)
+            with np.errstate(all="ignore"):
+                step = guess - excess / density
+            step = np.where((below < step) & (step < above), step, (below + above) / 2)
+            guess = np.where(is_open, step, guess)
+            rows, weights, centres, scales = (
+                part[is_open[rows]] for part in (rows, weights, centres, scales)
+            )
+        return guess
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """Shaped (count, rows)."""
+        rows = np.arange(len(self.weights))
+        # Adding its number to each row's running sum lets one search serve all the rows.
+        running = np.column_stack([self.weights, self.far_weights]).cumsum(axis=1)
+        running = running / running[:, -1:] + rows[:, None]
+        picks = running.ravel().searchsorted(rows + rng.random((count, len(rows))), side="right")
+        picks = np.minimum(picks - rows * running.shape[1], running.shape[1] - 1)
+        noise = (
+            rng.standard_normal(picks.shape)
+            if self.degrees is None
+            else rng.standard_t(self.degrees, picks.shape)
+        )
+        is_far = picks == self.weights.shape[1]
+        index = rows, picks - is_far
+        return np.where(
+            is_far,
+            rng.uniform(self.low, self.high, picks.shape),
+            self.centres[index] + self.scales[index] * noise,
+        )
+
+
+def _regress(
+    means: Array, matrices: Array, column: int, seen: Array, points: Array, errors: Array | None
+) -> Array:
+    """Each entry's conditional mean and variance, and the squared distance: (3, rows, entries).
+
+    `points` are feature-major, and all have the features `seen`.
+    """
+    given = matrices[:, seen][:, :, seen]
+    shared = matrices[:, seen, column]
+    offsets = points[seen].T - means[:, None, seen]  # (entries, rows, seen)
+    if errors is None:
+        whitening = np.linalg.inv(np.linalg.cholesky(given)).swapaxes(1, 2)
+        white, slopes = offsets @ whitening, shared[:, None] @ whitening
+    else:
+        factors = np.linalg.cholesky(given[:, None] + as_matrices(errors, len(points))[:, seen][:, :, seen])
+        sides = np.stack(np.broadcast_arrays(offsets, shared[:, None]), axis=3)
+        white, slopes = np.moveaxis(np.linalg.solve(factors, sides), 3, 0)
+    centres = means[:, column, None] + (white * slopes).sum(axis=2)
+    variances = matrices[:, column, column, None] - np.square(slopes).sum(axis=2)
+    return np.stack(np.broadcast_arrays(centres, variances, np.square(white).sum(axis=2))).swapaxes(1, 2)
+
+
+@dataclass(frozen=True)
+class _Model:
+    """A batch of draws, and the column that they are to predict."""
+
+    predictor: Predictor
+    draws: Draws
+    scorers: list[Scorer]  # One for each draw.
+    column: int
+
+    def _weights(self, values: Array, details: Details) -> tuple[Array, Array]:
+        """Of each entry, shaped (rows, entries), and of the background."""
+        parts = [scorer.score_apart(values.copy(), details, memberships=True) for scorer in self.scorers]
+        log_densities = np.array([scores.log_density for scores, _, _ in parts])
+        _, far_scores, within_range = parts[0]
+        far_scores = np.where(within_range, far_scores, -np.inf)
+        top = np.maximum(log_densities.max(axis=0), far_scores)
+        masses = np.exp(log_densities - top)[:, None] * [scores.memberships for scores, _, _ in parts]
+        masses = masses.reshape(-1, values.shape[1]) / len(parts) + 1e-300
+        far_masses = np.exp(far_scores - top)
+        total = masses.sum(axis=0) + far_masses
+        return np.ascontiguousarray((masses / total).T), far_masses / total
+
+    def mixtures(self, values: Array, details: Details) -> _Mixtures:
+        """For feature-major values whose column is NaN."""
+        encoding = self.predictor.encoding
+        weights, far_weights = self._weights(values, details)
+        _, components, features = self.draws.means.shape
+        blocks = each_block(self.draws.blocks, components)
+        matrices = blocks[:, :, 0] if blocks.shape[-1] > 1 else blocks[..., 0] * np.eye(features)
+        entries = self.draws.means.reshape(-1, features), matrices.reshape(-1, features, features)
+
+        points = encoding.spread(values).values
+        is_seen = ~np.isnan(points)
+        results = np.empty((3, *weights.shape))
+        patterns, places = np.unique(is_seen, axis=1, return_inverse=True)
+        for place, seen in enumerate(patterns.T):
+            rows = np.flatnonzero(places == place)
+            results[:, rows] = _regress(*entries, self.column, seen, points[:, rows], details.at(rows).errors)
+        centres, variances, distances = results
+
+        tails = self.predictor.component_type.tails
+        degrees = None if tails is None else tails + is_seen.sum(axis=0)
+        if tails is not None and degrees is not None:
+            variances *= (tails + distances) / degrees[:, None]
+        background = encoding.background
+        low, high = (
+            (0.0, 1.0) if background is None else (background.low[self.column], background.high[self.column])
+        )
+        return _Mixtures(
+            weights, centres, np.sqrt(np.maximum(variances, 1e-300)), degrees, far_weights, low, high
+        )
+
+
+class Conditional:
+    """The distribution of one column given the others, for each row. `Posterior.conditional` returns one.
+
+    It averages over the posterior. Values are in your own units. Each method reads the rows again.
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(5000, rng=0)
+    >>> second = fastgmm.sample(X, 2, rng=0).conditional([[-1.0], [1.0]], 1)
+    >>> second.mean().round(1).tolist()
+    [-1.0, 1.0]
+    """
+
+    def __init__(self, predictor: Predictor, table: Table, column: int, draws: int) -> None:
+        source = predictor.whole if table.levels is None else predictor.aligned
+        some = source.spread_evenly(check_count("draws", draws))
+        self._model = _Model(predictor, some, list(predictor.scorers_of_each(some, table)), column)
+        self._table = table
+        self._encoding = predictor.encoding
+
+    def _chunks(self) -> Iterator[tuple[slice, _Mixtures]]:
+        cells = self._model.draws.weights.size * self._table.n_features * _CELLS_PER_ENTRY
+        for rows, values in self._table.chunks(int(cells)):
+            yield rows, self._model.mixtures(values, self._table.details_of(rows))
+
+    def _in_users_units(self, function: Callable[[_Mixtures], ArrayLike], is_recorded: bool) -> Array:
+        """Join a function's results along their last axis."""
+        values = np.concatenate([function(mixtures) for _, mixtures in self._chunks()], axis=-1)
+        if is_recorded and self._encoding.ties is not None:
+            self._encoding.ties.columns[self._model.column].clip(values)
+        return untransformed(values, self._encoding.transform)
+
+    def mean(self) -> Array:
+        """Each row's mean, shaped (n_rows,). With a transform, it is taken of the result, and then undone."""
+        return self._in_users_units(_Mixtures.mean, is_recorded=False)
+
+    def quantile(self, q: ArrayLike) -> Array:
+        """Each row's quantiles.
+
+        Parameters
+        ----------
+        q : float or sequence of float
+            Above 0 and below 1.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,), or (len(q), n_rows)
+        """
+        shares = np.asarray(q, np.float64)
+        if not ((shares > 0) & (shares < 1)).all():
+            raise ValueError(f"q must lie above 0 and below 1, not {q!r:.40}")
+        found = self._in_users_units(
+            lambda mixtures: list(map(mixtures.quantile, shares.ravel())), is_recorded=True
+        )
+        return found.reshape(*shares.shape, -1)
+
+    def log_prob(self, values: ArrayLike) -> Array:
+        """The log density of a value for each row, in the units that the transform gives.
+
+        Parameters
+        ----------
+        values : float or array-like of shape (n_rows,)
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            NaN where the value is missing.
+        """
+        values = np.asarray(values, np.float64)
+        if values.shape not in ((), (self._table.n_rows,)):
+            raise ValueError(f"values must be one number, or one for each of the {self._table.n_rows} rows")
+        (fitted,) = apply_transform(self._encoding.transform, np.full((1, self._table.n_rows), values))
+        return np.concatenate([mixtures.log_prob(fitted[rows]) for rows, mixtures in self._chunks()])
+
+    def sample(self, n: int, rng: Any = None) -> Array:
+        """Draw values for each row.
+
+        Parameters
+        ----------
+        n : int
+            How many.
+        rng : int, numpy.random.Generator or None, default None
+            A seed makes the result repeatable.
+
+        Returns
+        -------
+        ndarray of shape (n, n_rows)
+        """
+        draw = functools.partial(_Mixtures.sample, count=check_count("n", n), rng=as_generator(rng))
+        return self._in_users_units(draw, is_recorded=True)
