@@ -42,14 +42,15 @@ def _fit(
         if options.scheduler:
             is_whole_file = not (options.drop_rows or isinstance(table, JoinedTable))
             table = on_cluster(table, first.path if is_whole_file else None, dataset.readers[0])
-            table = table.with_levels(dataset.table.levels)
+            table = table.with_levels(dataset.table.levels).with_errors(dataset.table.errors)
         table.preparation = {
             "places": dataset.choice.places,
             "width": len(first.source.names),
             "merge": options.merge,
             "by": options.by,
+            "errors": options.errors,
         }
-        same = ("method", "draws", "chains", "threads", "checkpoint", "ties", "outliers", "timeout")
+        same = ("method", "draws", "chains", "threads", "checkpoint", "ties", "outliers", "tails", "timeout")
         shared: dict[str, Any] = {name: getattr(options, name) for name in same} | {
             "counts": dataset.counts,
             "transform": Transform(

@@ -67,6 +67,12 @@ def components(text: str) -> int | range | str:
 
 def _add_file_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--by", metavar="COLUMN", help="the column that names each row's sample")
+    parser.add_argument(
+        "--errors",
+        action="append",
+        metavar="A,B",
+        help="the columns of the features' standard errors, in their order",
+    )
     add = parser.add_argument_group("reading a text file (each is worked out if left out)").add_argument
     add("--delimiter", type=character, help="what separates cells, such as ';' or tab")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
@@ -132,6 +138,18 @@ def _parser() -> argparse.ArgumentParser:
     off: dict[str, Any] = {"action": "store_false", "default": "auto"}
     add("--no-ties", dest="ties", help="fit repeated values as the exact numbers that they are", **off)
     add("--no-outliers", dest="outliers", help="give every row to a component, however far it lies", **off)
+    add(
+        "--outliers",
+        action="store_true",
+        default="auto",
+        help="learn the weight of a uniform background, for clutter",
+    )
+    add(
+        "--tails",
+        type=positive,
+        metavar="DEGREES",
+        help="fit Student-t components with these degrees of freedom",
+    )
     add("--covariance", choices=list(COMPONENT_TYPES), help="default: chosen from the rows; with -k, full")
     add("--method", choices=["auto", *MOVES], default="auto")
     add("--draws", type=int, help="kept per chain (default: run until converged)")
@@ -158,6 +176,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--columns", action="append", metavar="A,B", help="the features, if their names differ from the fit's"
     )
+    add("--conditional", metavar="COLUMN", help="add this column's mean and 90%% interval, given the others")
     add("--out", type=Path, metavar="FILE", help="a .csv or .parquet file (default: print CSV)")
     _add_output_options(predict)
 

@@ -8,24 +8,27 @@ import numpy as np
 
 import fastgmm
 from fastgmm.cli.outputs import refuse_to_overwrite
-from fastgmm.cli.reading import Input, describe_input
+from fastgmm.cli.reading import Input, describe_input, with_errors
 from fastgmm.cli.result import merged_as_asked
 from fastgmm.cli.rows import Labeller, write_rows
 from fastgmm.data.levels import Levels
+from fastgmm.data.table import Table
 from fastgmm.inference.progress import Progress
 from fastgmm.io.columns import Choice, choose_columns
 from fastgmm.io.features import Reader, read_features
 from fastgmm.io.formats import blaming
 from fastgmm.io.source import Source
 from fastgmm.io.studies import name_files
+from fastgmm.io.targets import place_of
 from fastgmm.io.writing import check_writable, replacing
+from fastgmm.kernels.layout import Array
 from fastgmm.posterior.notes import preparation_notes
 from fastgmm.posterior.posterior import posterior_behind
 from fastgmm.posterior.run import Run
 
 
 def _choose(
-    options: argparse.Namespace, source: Source, posterior: fastgmm.Posterior, by: str | None
+    options: argparse.Namespace, source: Source, posterior: fastgmm.Posterior, excluded: list[str]
 ) -> Choice:
     """By name if both files have names, else by the places that the fit used, else all that hold numbers."""
     remembered = posterior.run.preparation
@@ -35,13 +38,19 @@ def _choose(
         wanted = list(columns)
     elif not wanted and remembered.get("width") == len(source.names):
         wanted = [source.labels[place] for place in remembered["places"]]
-    choice = choose_columns(source, wanted, [by] if by else [], not options.keep_last_row)
+    choice = choose_columns(source, wanted, excluded, not options.keep_last_row)
     if len(choice.names) != n_features:
         raise ValueError(
             f"found {len(choice.names)} columns ({', '.join(choice.names):.200}), but the model has "
             f"{n_features}; name them with --columns, in the order of the fit"
         )
     return choice
+
+
+def _conditional_columns(posterior: fastgmm.Posterior, table: Table, name: str) -> dict[str, Array]:
+    conditional = posterior.conditional(table, name)
+    low, high = conditional.quantile([0.05, 0.95])
+    return {f"{name}_mean": conditional.mean(), f"{name}_low": low, f"{name}_high": high}
 
 
 def _levels(file: Input, by: str | None, n_rows: int, run: Run) -> Levels | None:
@@ -65,6 +74,10 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
         print(f"fastgmm: warning: {path} is of a run that was cut short", file=sys.stderr)
     remembered = posterior.run.preparation
     file = Input.open(options.file, options)
+    if options.conditional:
+        place_of(options.conditional, posterior.columns, posterior.n_features)
+        file = Input(file.path, file.source.with_column(options.conditional))
+    errors = options.errors or remembered.get("errors") or []
     source = file.source
     by = options.by or (remembered.get("by") if remembered.get("by") in source.labels else None)
     suffix = (
@@ -76,7 +89,7 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
         refuse_to_overwrite([out], options.overwrite)
         check_writable(out, options.file.stat().st_size)
     with blaming(options.file):
-        reader = Reader(_choose(options, source, posterior, by), source.decimal)
+        reader = Reader(_choose(options, source, posterior, [*errors, *filter(None, [by])]), source.decimal)
     print(
         *describe_input(source, reader.choice), *preparation_notes(posterior.run), sep="\n", file=sys.stderr
     )
@@ -85,8 +98,12 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
     table = read_features(source, reader)
     table = table.with_levels(_levels(file, by, table.n_rows, posterior.run))
     with blaming(options.file):
+        if errors:
+            table = with_errors(table, file, errors, posterior.transform.missing)
         posterior.predictor.check_fit(posterior.predictor.table(table))
         labeller = Labeller.for_table(merged, table, merge is not None, options.probabilities)
     progress.stage("labelling")
+    if options.conditional:
+        labeller.extras.update(_conditional_columns(posterior, table, options.conditional))
     with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as rows:
         write_rows(source, reader, labeller, suffix, rows)

@@ -1,6 +1,7 @@
 """From the command line's options to open files, and to the table that they make."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import numpy as np
 
 from fastgmm.advice import Advice, Message
 from fastgmm.data.levels import Levels
+from fastgmm.data.measurement import pack_errors, settle_errors
 from fastgmm.data.table import JoinedTable, Table
-from fastgmm.io.columns import Choice, choose_columns
-from fastgmm.io.features import Reader, read_counts, read_features, read_labels
+from fastgmm.data.transform import Transform, apply_transform, transformed
+from fastgmm.io.columns import Choice, choose_columns, split_names
+from fastgmm.io.features import FileTable, Reader, read_counts, read_features, read_labels
 from fastgmm.io.formats import blaming, open_source
 from fastgmm.io.source import Source
 from fastgmm.io.studies import differences_in_columns
@@ -27,6 +30,15 @@ class Input:
         with blaming(path):
             source = open_source(path, options.delimiter, options.decimal, options.header)
             return cls(path, source.without_rows(options.drop_rows) if options.drop_rows else source)
+
+    def errors(self, names: list[str], n_features: int) -> Array:
+        """The standard errors in these columns, shaped (rows, features)."""
+        choice = choose_columns(self.source, names, [], check_totals=False)
+        if len(choice.names) != n_features:
+            raise ValueError(
+                f"--errors names {len(choice.names)} columns, but there are {n_features} features"
+            )
+        return FileTable(self.source, Reader(choice, self.source.decimal)).per_row(np.transpose)
 
     def samples(self, column: str) -> Array:
         """Each row's sample."""
@@ -55,6 +67,7 @@ def _choose(file: Input, options: argparse.Namespace, first: tuple[Path, Choice]
     """A file's features, in the order of the `first` file's."""
     roles = {options.counts: "counts", options.by: "samples", options.labels: "labels"}
     roles.pop(None, None)
+    roles |= dict.fromkeys(split_names(options.errors or [], file.source.labels), "errors")
     excluded = [*options.exclude, *roles]
     choice = choose_columns(file.source, options.columns, excluded, not options.keep_last_row)
     choice.left_out.update(roles)
@@ -77,6 +90,14 @@ def _joined_labels(parts: list[Array]) -> Array:
     )
 
 
+def with_errors(table: Table, file: Input, names: list[str], missing: Sequence[float]) -> Table:
+    """A file's features, with their errors checked while its name and its rows' numbers are at hand."""
+    codes = Transform(missing=missing)
+    sds = apply_transform(codes, file.errors(names, table.n_features))
+    packed = pack_errors(sds, table, np.arange(table.n_features))
+    return table.with_errors(settle_errors(transformed(table, codes).with_errors(packed), None).errors)
+
+
 def read_dataset(files: dict[str, Input], options: argparse.Namespace, are_samples: bool) -> Dataset:
     """`files` go by their names as samples, which they are if `are_samples` and no column says otherwise."""
     readers: list[Reader] = []
@@ -90,9 +111,15 @@ def read_dataset(files: dict[str, Input], options: argparse.Namespace, are_sampl
             first = first or (file.path, choice)
             readers.append(Reader(choice, file.source.decimal))
             tables[name] = read_features(file.source, readers[-1])
+            if options.errors:
+                tables[name] = with_errors(tables[name], file, options.errors, options.missing)
             counts += [read_counts(file.source, options.counts)] if options.counts else []
             labels += [read_labels(file.source, options.labels)] if options.labels else []
     table = JoinedTable(tables) if are_samples else tables[name]
+    if options.errors and are_samples:
+        table = table.with_errors(
+            np.hstack([each.errors for each in tables.values() if each.errors is not None])
+        )
     if options.by:
         samples = _joined_labels([file.samples(options.by) for file in files.values()])
         table = table.with_levels(Levels.of(samples, table.n_rows, f"column {options.by!r}"))

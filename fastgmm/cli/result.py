@@ -21,9 +21,9 @@ def merged_as_asked(fit: Clustering | Posterior, merge: int | None) -> Clusterin
 
 
 def _covariances(clustering: Clustering) -> Any:
-    """The clusters', in the shape that the components' have. Principal components and divisions give none."""
+    """The clusters', shaped as the components' are. Principal components, divisions and tails give none."""
     posterior = clustering.posterior
-    if posterior.run.encoding.projection is not None or clustering.grouping.divisions:
+    if posterior.run.encoding.projection is not None or clustering.grouping.divisions or posterior.run.tails:
         return None
     family = posterior.predictor.component_type.family
     blocks = cluster_covariances(clustering)
@@ -47,6 +47,8 @@ def as_json(fit: Clustering | Posterior, merged: Clustering | Posterior, choice:
     extras: dict[str, Any] = (
         {"levels": fit.levels, "proportions": fit.proportions.mean().tolist()} if fit.levels else {}
     )
+    if posterior.run.learns_background:
+        extras["outlier_weight"] = float(posterior.outlier_weight.mean())
     if isinstance(fit, Clustering) and fit.grouping.names:
         extras["names"] = fit.names
     return {

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -31,6 +31,7 @@ class Labeller:
     densities: Scorer | None  # If the log density and every cluster's probability are wanted.
     with_components: bool
     marks_unobserved: bool
+    extras: dict[str, Array] = field(default_factory=dict)  # Further columns, for all the table's rows.
 
     @classmethod
     def for_table(
@@ -50,20 +51,23 @@ class Labeller:
 
     def columns(self, values: Array, start: int) -> dict[str, Array]:
         """From the feature-major values of the table's rows from `start` on."""
-        levels = self.table.codes_of(slice(start, start + values.shape[1]))
+        details = self.table.details_of(slice(start, start + values.shape[1]))
         if isinstance(self.fit, Clustering):
-            probabilities = self.fit.grouping.probabilities(self.memberships, values.copy(), levels)
+            probabilities = self.fit.grouping.probabilities(self.memberships, values.copy(), details)
             keys = cluster_keys(self.fit)
         else:
-            probabilities = memberships_of(self.memberships, values.copy(), levels)
+            probabilities = memberships_of(self.memberships, values.copy(), details)
             keys = np.arange(probabilities.shape[1], dtype=np.int32)
         rounded = probabilities.round(6)
         columns = {"cluster": keys[probabilities.argmax(axis=1)], "probability": rounded.max(axis=1)}
         if self.with_components:
-            columns["component"] = self.memberships.labels(values.copy(), levels).astype(np.int32)
+            columns["component"] = self.memberships.labels(values.copy(), details).astype(np.int32)
         if self.densities is not None:
-            scores = self.densities.score(values.copy(), levels, memberships=False)
+            scores = self.densities.score(values.copy(), details, memberships=False)
             columns |= detailed_columns(keys, rounded, scores.log_density.round(6))
+        if self.fit.predictor.run.learns_background:
+            columns["outlier_probability"] = self.memberships.far_proba(values.copy(), details).round(6)
+        columns |= {name: column[start : start + values.shape[1]] for name, column in self.extras.items()}
         if self.marks_unobserved:
             columns["nothing_observed"] = has_nothing_observed(values)
         return columns
