@@ -55,12 +55,16 @@ class Background:
         log_widths[places] = self.log_widths
         return replace(self._of_arrays(self.log_weight, low, high, log_widths), is_learnt=self.is_learnt)
 
+    def is_bounded(self, feature: int) -> bool:
+        """Not so an idle column, which follows the others."""
+        return self.high[feature] < LARGEST_VALUE
+
     def simulate_among(self, rows: Array, labels: Array, weight: float, rng: np.random.Generator) -> None:
         """Replace this share of simulated rows by its own, labelled -1. A column with no bounds stays."""
         places = np.flatnonzero(rng.random(len(rows)) < weight)
         labels[places] = -1
         for feature, (low, high) in enumerate(zip(self.low, self.high, strict=True)):
-            if high < LARGEST_VALUE:
+            if self.is_bounded(feature):
                 rows[places, feature] = rng.uniform(low, high, len(places))
 
     def covers(self, values: Array) -> Array:

@@ -39,6 +39,8 @@ class Encoding:
     background: Background | None = None
     relations: tuple[Relation, ...] = ()  # Of the columns that were left out of the fit.
     projection: Projection | None = None  # With one, all but the transform is of its scores.
+    # Idle columns that are scored as missing. Under heavy tails, a seen cell adds a degree of freedom.
+    unscored: tuple[int, ...] = ()
 
     def given_columns(self, n_fitted: int) -> tuple[tuple[str, ...] | None, int]:
         """The names and the number of the columns that X must have."""
@@ -69,42 +71,65 @@ class Encoding:
             background=Background.of_fields(fields["background"]) if fields.get("background") else None,
             relations=tuple(relations),
             projection=Projection.of_fields(fields["projection"]) if fields.get("projection") else None,
+            unscored=tuple(fields.get("unscored", ())),
         )
+
+    @property
+    def _left_out(self) -> list[int]:
+        """The columns that `spread` blanks. A total would not match parts moved to their piles' centres."""
+        totals = [relation.column for relation in self.relations] if len(self.piled) else []
+        return list(self.unscored) or totals
+
+    @property
+    def _applies_relations(self) -> bool:
+        """Gaussian components with no ties and no clutter hold the relations in their own covariances."""
+        has_clutter = self.background is not None and self.background.is_learnt
+        return self.ties is not None or bool(self.unscored) or has_clutter
 
     def spread(self, values: Array, details: Details = NO_DETAILS) -> Rows:
         """Rows in fitted units, from transformed feature-major values, which are overwritten."""
-        if self.ties is None or not len(self.piled):
-            return dataclasses.replace(Rows.exact(values), details=details)
-        if self.relations:
-            # A total would not match parts that move to the centres of their piles. Use it, and leave it out.
+        if self._left_out:
             self._recover(values)
-            values[[relation.column for relation in self.relations]] = np.nan
-        return dataclasses.replace(self.ties.spread(values), details=details)
+            values[self._left_out] = np.nan
+        rows = self.ties.spread(values) if self.ties is not None and len(self.piled) else Rows.exact(values)
+        return dataclasses.replace(rows, details=details)
 
     def scored_blocks(self, blocks: Array) -> Array:
         """Covariances in which the columns that `spread` leaves out have no say in the others' precision."""
-        if not (self.relations and len(self.piled)):
+        if not self._left_out or blocks.shape[-1] == 1:
             return blocks
         width = blocks.shape[-1]
-        kept = ~np.isin(range(width), [relation.column for relation in self.relations])
+        kept = ~np.isin(range(width), self._left_out)
         return np.where(np.outer(kept, kept) | np.eye(width, dtype=bool), blocks, 0)
 
+    def _anchors(self, n_features: int) -> list[Array]:
+        if self.ties is None:
+            return [np.empty(0)] * n_features
+        return [np.array([pile.value for pile in column.piles]) for column in self.ties.columns]
+
     def _recover(self, values: Array) -> None:
-        if self.ties is not None and self.relations:
-            recover(
-                self.relations,
-                [np.array([pile.value for pile in column.piles]) for column in self.ties.columns],
-                values,
-            )
+        if self.relations and self._applies_relations:
+            recover(self.relations, self._anchors(len(values)), values)
+
+    def determined(self, values: Array, column: int) -> tuple[Array, float]:
+        """What the relations make of a blank column, NaN where they do not fix it, and the sd of that."""
+        known = values.copy()
+        recover(self.relations, self._anchors(len(values)), known)
+        for relation in self.relations:
+            if column == relation.column:
+                has_parts = ~np.isnan(known[list(relation.parts)]).any(axis=0)
+                return np.where(has_parts, relation.value(known), np.nan), relation.noise
+        noises = [each.noise / abs(each.slopes[column]) for each in self.relations if column in each.parts]
+        return known[column], max(noises, default=0.0)
 
     def _in_users_units(self, values: Array) -> Array:
         """Feature-major values whose ties are in place, with totals that match and without the transform."""
         if self.projection is not None:
             return untransformed(self.projection.restore(values.T).T, self.transform)
+        for relation in self.relations if self._applies_relations else ():
+            values[relation.column] = relation.value(values)
         if self.ties is None:
             return untransformed(values, self.transform)
-        for relation in self.relations:
-            values[relation.column] = relation.value(values)
         cells = untransformed(values.copy(), self.transform)
         for feature in self.piled if self.transform.function else ():
             for pile in self.ties.columns[feature].piles:

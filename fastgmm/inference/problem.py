@@ -1,5 +1,6 @@
 """A checked job: rows in an engine, and a model in the same units."""
 
+import dataclasses
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,14 +51,13 @@ class Problem:
     def encoding(self) -> Encoding:
         """Over all the user's columns. The engine's has only those that are fitted."""
         idle = self.data.idle
-        fitted = self.engine.encoding if idle is None else idle.widen(self.engine.encoding)
-        return Encoding(
-            self.data.given.table.columns,
-            self.data.transform,
-            fitted.ties,
-            fitted.background,
-            fitted.relations,
-            self.data.projection,
+        has_tails = self.data.model.component_type.tails is not None
+        fitted = self.engine.encoding if idle is None else idle.widen(self.engine.encoding, has_tails)
+        return dataclasses.replace(
+            fitted,
+            columns=self.data.given.table.columns,
+            transform=self.data.transform,
+            projection=self.data.projection,
         )
 
     @property

@@ -91,7 +91,7 @@ class Idle(NamedTuple):
         whole[..., self.idle] = np.einsum("...a,ia->...i", values, self.slopes)
         return whole
 
-    def widen(self, encoding: Encoding) -> Encoding:
+    def widen(self, encoding: Encoding, has_tails: bool) -> Encoding:
         """An encoding of the active columns, as one of all."""
         features = len(self.units.scale)
         # The background matches the peak of an idle column's noise, so that the column favours neither.
@@ -100,6 +100,7 @@ class Idle(NamedTuple):
             ties=encoding.ties and encoding.ties.among(self.active, features),
             background=encoding.background and encoding.background.among(self.active, log_widths),
             relations=self.relations,
+            unscored=tuple(self.idle.tolist()) if has_tails else (),
         )
 
     def expand(self, parameters: Parameters, sums: Sums) -> tuple[Parameters, Sums]:

@@ -172,6 +172,7 @@ class _Model:
         matrices = blocks[:, :, 0] if blocks.shape[-1] > 1 else blocks[..., 0] * np.eye(features)
         entries = self.draws.means.reshape(-1, features), matrices.reshape(-1, features, features)
 
+        determined, noise = encoding.determined(values, self.column)
         points = encoding.spread(values).values
         is_seen = ~np.isnan(points)
         results = np.empty((3, *weights.shape))
@@ -185,10 +186,18 @@ class _Model:
         degrees = None if tails is None else tails + is_seen.sum(axis=0)
         if tails is not None and degrees is not None:
             variances *= (tails + distances) / degrees[:, None]
+        is_determined = ~np.isnan(determined)
+        centres[is_determined] = determined[is_determined, None]
+        variances[is_determined] = noise**2
+
+        low, high = 0.0, 1.0
         background = encoding.background
-        low, high = (
-            (0.0, 1.0) if background is None else (background.low[self.column], background.high[self.column])
-        )
+        if background is not None and background.is_bounded(self.column):
+            low, high = background.low[self.column], background.high[self.column]
+            far_weights[is_determined] = 0
+        else:
+            far_weights[:] = 0
+        weights *= ((1 - far_weights) / weights.sum(axis=1))[:, None]
         return _Mixtures(
             weights, centres, np.sqrt(np.maximum(variances, 1e-300)), degrees, far_weights, low, high
         )
