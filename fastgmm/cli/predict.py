@@ -14,7 +14,7 @@ from fastgmm.cli.rows import Labeller, write_rows
 from fastgmm.data.levels import Levels
 from fastgmm.data.table import Table
 from fastgmm.inference.progress import Progress
-from fastgmm.io.columns import Choice, choose_columns
+from fastgmm.io.columns import Choice, choose_columns, split_names
 from fastgmm.io.features import Reader, read_features
 from fastgmm.io.formats import blaming
 from fastgmm.io.source import Source
@@ -23,7 +23,7 @@ from fastgmm.io.targets import place_of
 from fastgmm.io.writing import check_writable, replacing
 from fastgmm.kernels.layout import Array
 from fastgmm.posterior.notes import preparation_notes
-from fastgmm.posterior.posterior import posterior_behind
+from fastgmm.posterior.posterior import check_not_reduced, posterior_behind
 from fastgmm.posterior.run import Run
 
 
@@ -74,10 +74,12 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
         print(f"fastgmm: warning: {path} is of a run that was cut short", file=sys.stderr)
     remembered = posterior.run.preparation
     file = Input.open(options.file, options)
-    if options.conditional:
-        place_of(options.conditional, posterior.columns, posterior.n_features)
-        file = Input(file.path, file.source.with_column(options.conditional))
     errors = options.errors or remembered.get("errors") or []
+    if options.conditional:
+        check_not_reduced(posterior, "--conditional")
+        place = place_of(options.conditional, posterior.columns, posterior.n_features)
+        for name in [options.conditional, *split_names(errors, file.source.labels)[place : place + 1]]:
+            file = Input(file.path, file.source.with_column(name))
     source = file.source
     by = options.by or (remembered.get("by") if remembered.get("by") in source.labels else None)
     suffix = (

@@ -13,6 +13,7 @@ from fastgmm.data.measurement import pack_errors, settle_errors
 from fastgmm.data.table import JoinedTable, Table
 from fastgmm.data.transform import Transform, apply_transform, transformed
 from fastgmm.io.columns import Choice, choose_columns, split_names
+from fastgmm.io.dialect import MISSING_WORDS
 from fastgmm.io.features import FileTable, Reader, read_counts, read_features, read_labels
 from fastgmm.io.formats import blaming, open_source
 from fastgmm.io.source import Source
@@ -114,7 +115,7 @@ def read_dataset(files: dict[str, Input], options: argparse.Namespace, are_sampl
             if options.errors:
                 tables[name] = with_errors(tables[name], file, options.errors, options.missing)
             counts += [read_counts(file.source, options.counts)] if options.counts else []
-            labels += [read_labels(file.source, options.labels)] if options.labels else []
+            labels += [read_labels(file.source, options.labels, MISSING_WORDS)] if options.labels else []
     table = JoinedTable(tables) if are_samples else tables[name]
     if options.errors and are_samples:
         table = table.with_errors(

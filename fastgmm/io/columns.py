@@ -20,7 +20,8 @@ _ID_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)")
 _ADDED = re.compile(
     r"(,cluster(_\d+)?,probability(_\d+)?(,component(_\d+)?)?"
     r"((,probability_[^,]+)+,log_density(_\d+)?)?"
-    r"(,outlier_probability(_\d+)?)?(,nothing_observed(_\d+)?)?)+$"
+    r"(,outlier_probability(_\d+)?)?(,[^,]+_mean(_\d+)?,[^,]+_low(_\d+)?,[^,]+_high(_\d+)?)?"
+    r"(,nothing_observed(_\d+)?)?)+$"
 )
 _TOTAL_TOLERANCE = 1e-4  # A total may have been rounded.
 _TOTAL_WORD = re.compile(r"\s*(grand )?(totals?|sum|average|mean)\W*", re.IGNORECASE)

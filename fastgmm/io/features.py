@@ -99,8 +99,8 @@ def read_counts(source: Source, name: str) -> Array:
     return counts
 
 
-def read_labels(source: Source, name: str) -> Array:
-    """A column that names each row's sample or cluster, as objects. An empty cell is None."""
+def read_labels(source: Source, name: str, missing: Sequence[str] = ("",)) -> Array:
+    """A column that names each row's sample or cluster, as objects. Its `missing` words are None."""
     if name not in source.labels:
         raise ValueError(f"no column named {name!r}; the columns are {', '.join(source.labels):.300}")
     place = source.labels.index(name)
@@ -110,7 +110,10 @@ def read_labels(source: Source, name: str) -> Array:
     if source.layout is not None:
         column = pc.utf8_trim_whitespace(column)
     encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
-    distinct = [None if label == "" else label for label in encoded.dictionary.to_pylist()]
+    distinct = [
+        None if isinstance(label, str) and label.lower() in missing else label
+        for label in encoded.dictionary.to_pylist()
+    ]
     # In a text file, whole numbers are numbers, so that 2 sorts before 10. Codes such as 007 are text.
     if source.layout is not None and all(label is None or _WHOLE.fullmatch(label) for label in distinct):
         distinct = [label and int(label) for label in distinct]

@@ -144,15 +144,36 @@ def error_names(errors: Any) -> list[str]:
     return list(names) if is_names else []
 
 
+def _own_order(X: Any, columns: Sequence[str]) -> list[str]:
+    """The features in the order that X has them, which need not be that of the fit."""
+    orders = set()
+    for each in (_samples_in(X) or {"": X}).values():
+        is_file = isinstance(each, str | os.PathLike | ParquetTable)
+        own = as_table(each, None, None).columns if is_file else column_names(each)
+        has_all = own is not None and set(columns) <= set(own)
+        orders.add(tuple(sorted(columns, key=list(own or ()).index) if has_all else columns))
+    if len(orders) > 1:
+        raise ValueError("the samples order their columns differently, so give errors as names or as a frame")
+    return list(orders.pop())
+
+
+def _error_labels(errors: Any) -> list[str]:
+    """A frame's columns, or a Series' index."""
+    is_series = getattr(errors, "ndim", None) == 1 and hasattr(errors, "keys")
+    return list(map(str, errors.keys() if is_series else column_names(errors) or ()))
+
+
 def _packed_errors(X: Any, errors: Any, table: Table) -> Array:
     order = np.arange(table.n_features)
     if names := error_names(errors):
         if len(names) != table.n_features:
             raise ValueError(f"errors names {len(names)} columns, but there are {table.n_features} features")
         errors = as_study(X, None, None, names).per_row(np.transpose)
-    elif table.columns and (own := column_names(X)):
-        # An array follows the columns of X, which may not be in the order of the fit.
-        order = np.argsort(np.argsort([own.index(name) for name in table.columns]))
+    elif table.columns and not np.isscalar(errors):
+        own = _error_labels(errors)
+        if sorted(own) != sorted(table.columns):
+            own = _own_order(X, table.columns)
+        order = np.array([own.index(name) for name in table.columns])
     return pack_errors(errors, table, order)
 
 

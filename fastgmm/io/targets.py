@@ -38,7 +38,7 @@ def with_blank_column(
 ) -> Table:
     """A table of all the fit's columns, with nothing in the one at `place`."""
     has_names = isinstance(X, str | os.PathLike | ParquetTable | Mapping) or bool(column_names(X))
-    has_all_errors = len(error_names(errors)) == n_features or np.shape(errors)[1:2] == (n_features,)
+    has_all_errors = len(error_names(errors)) == n_features or np.shape(errors)[-1:] == (n_features,)
     wanted = columns
     if columns and has_names and n_features > 1 and not has_all_errors:
         wanted = [name for other, name in enumerate(columns) if other != place]

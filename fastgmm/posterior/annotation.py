@@ -156,7 +156,8 @@ def _heaviest_first(grouping: Grouping, weights: Array) -> Grouping:
 def annotated(predictor: Predictor, present: Grouping, table: Table, labels: Any) -> Grouping:
     """Components that no label reaches keep their `present` groups."""
     values, codes = factorise(labels, table.n_rows, "labels")
-    names = list(map(str, values))
+    # Gaps turn a column of whole numbers into floats.
+    names = [str(int(each) if isinstance(each, float) and each.is_integer() else each) for each in values]
     named = _named(predictor, _Labelled.of(predictor, table, codes, len(names)), names)
     if lost := [name for name, group in zip(names, named.groups, strict=True) if not group]:
         warnings.warn(

@@ -1,0 +1,61 @@
+"""Errors and labels reach the columns and rows that their user meant."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fastgmm
+from fastgmm.cli.main import main
+
+SIDES = np.arange(300) % 2
+FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)) + 8 * SIDES[:, None], columns=["a", "b"])
+
+
+def run(*arguments):
+    assert not main(list(map(str, arguments)))
+
+
+def test_errors_follow_their_columns(tmp_path):
+    posterior = fastgmm.sample(FRAME, 2, errors=[0.05, 0.6], rng=0)
+    expected = posterior.log_prob(FRAME, errors=[0.05, 0.6])
+    swapped = FRAME[["b", "a"]]
+    swapped.to_csv(tmp_path / "swapped.csv", index=False)
+    for X in (swapped, tmp_path / "swapped.csv"):
+        assert_allclose(posterior.log_prob(X, errors=[0.6, 0.05]), expected, atol=1e-4)
+    named = {"b": 0.6, "a": 0.05}
+    for errors in (pd.Series(named), pd.DataFrame(named, index=FRAME.index)):
+        assert_allclose(posterior.log_prob(FRAME, errors=errors), expected, atol=1e-4)
+    assert_allclose(
+        posterior.conditional(FRAME, "b", errors=[0.05, 0.6]).mean(),
+        posterior.conditional(FRAME.values, 1, errors=[0.05, 0.6]).mean(),
+    )
+
+
+def test_an_array_of_errors_cannot_follow_two_orders():
+    with pytest.raises(ValueError, match="order their columns differently"):
+        fastgmm.sample({"p": FRAME, "q": FRAME[["b", "a"]]}, 2, errors=[0.05, 0.6])
+
+
+def test_na_is_no_label(tmp_path):
+    labels = pd.Series(np.where(SIDES, "high", "low")).where(FRAME.index < 60)
+    FRAME.assign(kind=labels).to_csv(tmp_path / "r.csv", index=False, na_rep="NA")
+    run("fit", tmp_path / "r.csv", "-k", 2, "--labels", "kind", "--seed", 0, "--out", tmp_path / "fit")
+    assert set(pd.read_csv(tmp_path / "fit" / "rows.csv", keep_default_na=False).cluster) == {"high", "low"}
+
+
+def test_whole_labels_with_gaps_stay_whole():
+    clustering = fastgmm.sample(FRAME, 2, rng=0).merge(2)
+    assert set(clustering.annotate(FRAME, pd.Series(SIDES).where(FRAME.index < 60)).names) == {"0", "1"}
+
+
+def test_a_predicted_column_needs_no_error_and_is_not_refitted(tmp_path):
+    FRAME.assign(ea=0.1, eb=0.2).to_csv(tmp_path / "all.csv", index=False)
+    FRAME[["b"]].assign(eb=0.2).to_csv(tmp_path / "b.csv", index=False)
+    run("fit", tmp_path / "all.csv", "-k", 2, "--errors", "ea,eb", "--seed", 0, "--out", tmp_path / "fit")
+    for name in ("b", "all"):
+        out = tmp_path / f"{name}-out.csv"
+        run("predict", tmp_path / "fit", tmp_path / f"{name}.csv", "--conditional", "a", "--out", out)
+        assert_allclose(pd.read_csv(out).a_mean, 8 * SIDES, atol=1)
+    run("fit", out, "-k", 2, "--errors", "ea,eb", "--seed", 0, "--out", tmp_path / "again")
+    assert fastgmm.load(tmp_path / "again").columns == ("a", "b")
