@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test bench
+.PHONY: demo test test-cache bench
 
 demo: .venv-cli/ready
 	.venv-cli/bin/fastgmm demo
@@ -10,7 +10,10 @@ test: .venv-test/ready
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
-	.venv-test/bin/pytest -q -n 2 --dist loadgroup
+	.venv-test/bin/pytest -q -n 2 --dist loadgroup -m "not empty_cache"
+
+test-cache: .venv-test/ready
+	.venv-test/bin/pytest -q -n 2 -m empty_cache
 
 bench: .venv-test/ready
 	.venv-test/bin/pytest -q benchmarks/quick.py
