@@ -59,3 +59,18 @@ def test_a_predicted_column_needs_no_error_and_is_not_refitted(tmp_path):
         assert_allclose(pd.read_csv(out).a_mean, 8 * SIDES, atol=1)
     run("fit", out, "-k", 2, "--errors", "ea,eb", "--seed", 0, "--out", tmp_path / "again")
     assert fastgmm.load(tmp_path / "again").columns == ("a", "b")
+
+
+def test_predict_says_whose_weights_it_uses(tmp_path, capfd):
+    for name, rows in {"p": FRAME[:100], "q": FRAME[100:200], "r": FRAME[200:]}.items():
+        rows.to_csv(tmp_path / f"{name}.csv", index=False)
+    run("fit", tmp_path / "p.csv", tmp_path / "q.csv", "-k", 2, "--seed", 0, "--out", tmp_path / "fit")
+    for name, words in {"p": "fitted for the sample 'p'", "r": "as a new sample"}.items():
+        run("predict", tmp_path / "fit", tmp_path / f"{name}.csv")
+        assert words in capfd.readouterr().err
+
+
+def test_the_two_options_for_outliers_exclude_each_other(capfd):
+    with pytest.raises(SystemExit):
+        main(["fit", "rows.csv", "--outliers", "--no-outliers"])
+    assert "not allowed with" in capfd.readouterr().err

@@ -137,8 +137,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--labels", metavar="COLUMN", help="names the clusters: a column in which some rows have a name")
     off: dict[str, Any] = {"action": "store_false", "default": "auto"}
     add("--no-ties", dest="ties", help="fit repeated values as the exact numbers that they are", **off)
-    add("--no-outliers", dest="outliers", help="give every row to a component, however far it lies", **off)
-    add(
+    either = fit.add_mutually_exclusive_group().add_argument
+    either("--no-outliers", dest="outliers", help="give every row to a component, however far it lies", **off)
+    either(
         "--outliers",
         action="store_true",
         default="auto",

@@ -62,6 +62,8 @@ def _levels(file: Input, by: str | None, n_rows: int, run: Run) -> Levels | None
     (name,) = name_files([file.path])
     # Another folder may hold another sample under the same name.
     is_known = (name, n_rows) in zip(run.levels, run.level_rows, strict=True)
+    whose = f"those fitted for the sample {name!r}" if is_known else "drawn for these rows, as a new sample"
+    print(f"The weights are {whose}.", file=sys.stderr)
     return Levels((name if is_known else f"{file.path.absolute()} (new)",), np.zeros(n_rows, np.int32))
 
 
