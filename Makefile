@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-cache bench
+.PHONY: demo test test-slow bench
 
 demo: .venv-cli/ready
 	.venv-cli/bin/fastgmm demo
@@ -10,10 +10,10 @@ test: .venv-test/ready
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
-	.venv-test/bin/pytest -q -n 2 --dist loadgroup -m "not empty_cache"
+	.venv-test/bin/pytest -q -n 2 --dist loadgroup -m "not slow"
 
-test-cache: .venv-test/ready
-	.venv-test/bin/pytest -q -n 2 -m empty_cache
+test-slow: .venv-test/ready
+	.venv-test/bin/pytest -q -n 2 --dist loadgroup -m slow
 
 bench: .venv-test/ready
 	.venv-test/bin/pytest -q benchmarks/quick.py

@@ -73,6 +73,7 @@ def test_more_features_than_rows_get_advice_before_the_search(rng, monkeypatch):
         fastgmm.sample(rng.normal(size=(30, 40)), 2)
 
 
+@pytest.mark.slow
 def test_columns_that_are_never_observed_together_are_named(rng):
     X = rng.normal(size=(40_000, 3))
     X[:20_000, 0] = X[20_000:, 2] = np.nan

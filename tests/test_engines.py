@@ -116,6 +116,7 @@ def test_dask(X, expected, form, client, loads):
     assert_array_equal(lazy.compute(), expected.predict_proba(X, draws=2))
 
 
+@pytest.mark.slow
 def test_dask_with_counts_unknown_k_the_collapsed_move_and_float64(client, rng):
     X, counts = blobs(3000)[0] * [1, 1e-3], rng.integers(3, size=3000)
     X[:1000] = X[:1000] * 1e-6 + 30
@@ -132,6 +133,7 @@ def test_a_bad_cell_on_a_worker_is_named(client):
         fastgmm.sample(da.from_array(np.r_[np.arange(7.0), np.inf], 3), 2)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_nothing(X, expected, client, monkeypatch):
     advance, killed = Sampler.advance, []
 
@@ -150,6 +152,7 @@ def test_a_killed_worker_changes_nothing(X, expected, client, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::fastgmm.ConvergenceWarning")
 @pytest.mark.parametrize("suffix", ["npy", "parquet", "csv"])
+@pytest.mark.slow
 def test_the_command_line_takes_a_scheduler(toy, suffix, cluster, loads, tmp_path, capsys):
     path, frame = tmp_path / f"rows.{suffix}", pd.DataFrame(toy, columns=["a", "b"])
     np.save(path, toy) if suffix == "npy" else frame.to_csv(path) if suffix == "csv" else frame.to_parquet(
@@ -164,6 +167,7 @@ def test_the_command_line_takes_a_scheduler(toy, suffix, cluster, loads, tmp_pat
     assert (there, loads) == (here, [ClusterEngine])
 
 
+@pytest.mark.slow
 def test_a_study_gives_the_same_draws_in_every_engine(X, client, loads, monkeypatch, tmp_path):
     rows = X[: SHARD_ROWS + 5000]
     options = {"by": np.arange(len(rows)) % 3, "method": "gibbs", **OPTIONS}

@@ -124,6 +124,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments_change_no_draw(tmp_path, rng):
     np.save(tmp_path / "X.npy", X)
     path, lengths = tmp_path / "run", set()

@@ -14,6 +14,8 @@ from scipy import stats
 import fastgmm
 from tests.support import run_python
 
+pytestmark = pytest.mark.slow
+
 # Large enough for the parallel kernels.
 FIT = """
 import hashlib, warnings, numpy as np, fastgmm
@@ -93,7 +95,6 @@ def install(tmp_path):
     return {"PYTHONPATH": str(tmp_path), "PYTHONSAFEPATH": "1", "NUMBA_CACHE_DIR": ""}
 
 
-@pytest.mark.empty_cache
 def test_with_nowhere_to_write(install, tmp_path):
     # A file in the place of each cache folder stops even the superuser.
     (tmp_path / "fastgmm/kernels/__pycache__").touch()
@@ -106,7 +107,6 @@ def test_with_nowhere_to_write(install, tmp_path):
     )
 
 
-@pytest.mark.empty_cache
 def test_an_edit_to_any_kernel_file_empties_the_cache(install, tmp_path):
     hits = [run_python(SMALL, **install).split()[1] for _ in range(2)]
     with (tmp_path / "fastgmm/kernels/vector.py").open("a") as file:
@@ -123,13 +123,11 @@ def test_an_edit_to_any_kernel_file_empties_the_cache(install, tmp_path):
         "del cpu.CPUTargetOptions.__base__._nrt",
     ],
 )
-@pytest.mark.empty_cache
 def test_it_runs_if_one_of_numbas_private_attributes_goes(change, tmp_path):
     script = f"import numba\nfrom numba.core import caching, cpu\nnumba.njit(lambda: 0)()\n{change}\n{SMALL}"
     assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path)).split()[:2] == [GRID_MASS, "0"]
 
 
-@pytest.mark.empty_cache
 def test_a_truncated_cache_file_is_compiled_again(tmp_path):
     run_python(SMALL, NUMBA_CACHE_DIR=str(tmp_path))
     for path in tmp_path.rglob("*.nbc"):
@@ -137,7 +135,6 @@ def test_a_truncated_cache_file_is_compiled_again(tmp_path):
     assert run_python(SMALL, NUMBA_CACHE_DIR=str(tmp_path)).split()[:2] == [GRID_MASS, "0"]
 
 
-@pytest.mark.empty_cache
 def test_four_processes_fill_one_empty_cache(tmp_path):
     script = """
         import sys, numpy as np, fastgmm

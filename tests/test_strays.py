@@ -73,6 +73,7 @@ def test_without_the_background_a_stray_takes_a_component():
     assert short_run(with_strays("row")[0], 3, outliers=False).weights.mean()[2] < 1e-3
 
 
+@pytest.mark.slow
 def test_a_whole_cluster_in_the_background_is_a_warning():
     X = np.r_[B[:3000] + 20 * CORNERS[LABELS[:3000]], B[:100] / 8 + 1e4]
     with pytest.warns(fastgmm.DataWarning, match="100 of the 3,100 rows.*raise n_components"):
