@@ -12,6 +12,8 @@ from fastgmm.inference import budget, sampler, warmup
 from fastgmm.posterior import relabel
 from tests.support import blobs, short_run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def ticking(monkeypatch):
@@ -73,7 +75,6 @@ def test_more_features_than_rows_get_advice_before_the_search(rng, monkeypatch):
         fastgmm.sample(rng.normal(size=(30, 40)), 2)
 
 
-@pytest.mark.slow
 def test_columns_that_are_never_observed_together_are_named(rng):
     X = rng.normal(size=(40_000, 3))
     X[:20_000, 0] = X[20_000:, 2] = np.nan

@@ -10,6 +10,8 @@ from scipy import stats
 import fastgmm
 from tests.support import Z_LIMIT, agreement, blobs, matrices, short_run
 
+pytestmark = pytest.mark.slow
+
 B, LABELS = blobs()
 
 
@@ -57,7 +59,6 @@ def test_far_from_the_origin_or_tight(X, covariance):
 
 @pytest.mark.parametrize("angle", [0, 0.5, np.pi / 4])
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.slow
 def test_parallel_sheets(angle, seed):
     rng = np.random.default_rng(seed)
     labels = rng.integers(2, size=(400, 1000, 4000)[seed])
@@ -154,7 +155,6 @@ def test_a_tight_cluster_far_from_the_heaviest_is_predicted(rng):
 
 
 @pytest.mark.parametrize("rows", [1, 200])
-@pytest.mark.slow
 def test_all_rows_equal(rows, covariance):
     X = np.tile([3.0, -1.0], (rows, 1))
     with pytest.warns(fastgmm.DataWarning, match="column 0, column 1: constant"):
@@ -189,7 +189,6 @@ def test_many_features(rows, features, family, gap, rng):
 
 
 @pytest.mark.parametrize("method", ["auto", "collapsed"])
-@pytest.mark.slow
 def test_far_too_many_components(method):
     assert_finite(short_run(B[:300], 200, method=method), B)
 
