@@ -98,3 +98,10 @@ def test_overlap_alone_divides_nothing():
     rows, _, labels, _ = study(1, 3000, gap=2.5)
     named = fastgmm.sample(rows, 2, rng=0).merge(2).annotate(rows[:200], labels[:200])
     assert named.groups == [[0], [1]]
+
+
+@pytest.mark.parametrize("n_names", [2, 3])
+def test_labels_that_have_nothing_to_do_with_the_rows_are_a_warning(clusters, rng, n_names):
+    with pytest.warns(fastgmm.DataWarning) as caught:
+        clusters.annotate(X[:90], rng.permutation(CLUSTERS[:90] % n_names))
+    assert "in the order of the rows" in str(caught[0].message)

@@ -1,6 +1,7 @@
 """Names components from a few labelled rows, and divides those that hold rows of several names."""
 
 import dataclasses
+import functools
 import itertools
 import warnings
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from fastgmm.data.levels import factorise
 from fastgmm.data.table import ArrayTable, Table
+from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import DataWarning
 from fastgmm.kernels.layout import HALF_A_ROW, Array
 from fastgmm.model.family import each_block
@@ -27,6 +29,7 @@ _HINT_ROWS = 0.25
 # The border inside a component is learnt from the labelled rows of those confused with it this often.
 _NEIGHBOURING = 0.003
 _PRIOR_ROWS = 2  # For each feature: what the component's own covariance counts as, beside labelled rows.
+_LEAST_GAIN = 1 / 3  # Of the way from chance to naming every labelled row rightly.
 _SIMULATED_ROWS = 20_000  # They give each part's share of a component to within 0.004.
 
 
@@ -34,6 +37,7 @@ class _Labelled(NamedTuple):
     points: Array  # (rows, features)
     memberships: Array  # (rows, K)
     names: Array  # (rows, name): 1 at each row's own, and 0 elsewhere.
+    table: Table
 
     @classmethod
     def of(cls, predictor: Predictor, table: Table, codes: Array, n_names: int) -> "_Labelled":
@@ -51,6 +55,7 @@ class _Labelled(NamedTuple):
             points=rows.per_row_with_details(lambda values, details: scorer.points(values, details).T),
             memberships=scorer.collect(rows, lambda scores: scores.memberships.T, memberships=True),
             names=np.eye(n_names)[codes[places]],
+            table=rows,
         )
 
 
@@ -153,12 +158,30 @@ def _heaviest_first(grouping: Grouping, weights: Array) -> Grouping:
     return Grouping([grouping.groups[p] for p in order], [grouping.names[p] for p in order], tuple(divisions))
 
 
+def _warn_if_unrelated(predictor: Predictor, named: Grouping, labelled: _Labelled, scorer: Scorer) -> None:
+    """The intervals of named clusters would look as tight as any, though the names meant nothing."""
+    rows_of_name = labelled.names.sum(axis=0)
+    chance = 1 / np.count_nonzero(rows_of_name)
+    given = labelled.table.per_row_with_details(functools.partial(named.probabilities, scorer))
+    recalls = (given * labelled.names).sum(axis=0)[rows_of_name > 0] / rows_of_name[rows_of_name > 0]
+    if chance < 1 and recalls.mean() < chance + _LEAST_GAIN * (1 - chance):
+        warnings.warn(
+            f"The named clusters give only {recalls.mean():.0%} of each name's rows that name, where chance "
+            f"gives {chance:.0%}, so their proportions mean little. Check that the labels are in the order "
+            "of the rows, and that these columns tell the names apart.",
+            DataWarning,
+            stacklevel=4,
+        )
+
+
 def annotated(predictor: Predictor, present: Grouping, table: Table, labels: Any) -> Grouping:
     """Components that no label reaches keep their `present` groups."""
     values, codes = factorise(labels, table.n_rows, "labels")
     # Gaps turn a column of whole numbers into floats.
     names = [str(int(each) if isinstance(each, float) and each.is_integer() else each) for each in values]
-    named = _named(predictor, _Labelled.of(predictor, table, codes, len(names)), names)
+    labelled = _Labelled.of(predictor, table, codes, len(names))
+    named = _named(predictor, labelled, names)
+    _warn_if_unrelated(predictor, named, labelled, predictor.membership_scorer(table=table))
     if lost := [name for name, group in zip(names, named.groups, strict=True) if not group]:
         warnings.warn(
             f"The rows labelled {' or '.join(map(repr, lost))} are too few to claim a part of any component, "

@@ -146,7 +146,8 @@ class Clustering(Proportions):
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
         labels : array-like of shape (n_rows,)
-            Each row's name; None, NaN or "" if it has none. Names need not come in their true proportions.
+            Each row's name, in the order of the rows; None, NaN or "" if it has none. Names need not come in
+            their true proportions.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
@@ -161,7 +162,7 @@ class Clustering(Proportions):
         Warns
         -----
         DataWarning
-            If some name has too few rows to get a cluster.
+            If some name has too few rows to get a cluster, or if the names have little to do with the rows.
         """
         grouping = annotated(self.predictor, self.grouping, self.predictor.table(X, by, errors), labels)
         return Clustering(self.posterior, self.hierarchy, grouping)
