@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import norm
 
 import fastgmm
 
@@ -38,10 +37,7 @@ def test_a_determined_cell_is_predicted_exactly(X, options):
     for column in range(4):
         conditional = posterior.conditional(rows, column)
         assert_allclose(conditional.mean(), rows[:, column], atol=0.01)
-        # A constant column is modelled with a density of 1 at its value.
-        half_width = norm.ppf(0.95) / np.sqrt(2 * np.pi) if column == 3 else 0
-        expected = [rows[:, column] - half_width, rows[:, column] + half_width]
-        assert_allclose(conditional.quantile([0.05, 0.95]), expected, atol=0.05)
+        assert_allclose(conditional.quantile([0.05, 0.95]), [rows[:, column]] * 2, atol=0.05)
 
 
 def test_simulated_clutter_keeps_its_totals():

@@ -150,6 +150,12 @@ class _Model:
     scorers: list[Scorer]  # One for each draw.
     column: int
 
+    @functools.cached_property
+    def _is_constant(self) -> bool:
+        """Such a column was left out of the fit. Its variance only gives it a density."""
+        means = self.predictor.aligned.means[..., self.column]
+        return self.predictor.run.floor[self.column] == 0 and means.size > 1 and np.ptp(means) == 0
+
     def _weights(self, values: Array, details: Details) -> tuple[Array, Array]:
         """Of each entry, shaped (rows, entries), and of the background."""
         parts = [scorer.score_apart(values.copy(), details, memberships=True) for scorer in self.scorers]
@@ -189,6 +195,8 @@ class _Model:
         is_determined = ~np.isnan(determined)
         centres[is_determined] = determined[is_determined, None]
         variances[is_determined] = noise**2
+        if self._is_constant:
+            variances[:] = 0
 
         low, high = 0.0, 1.0
         background = encoding.background
