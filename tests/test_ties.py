@@ -281,3 +281,9 @@ def test_exactly_the_cells_on_a_pile_are_spread(places, step, offset):
     ColumnTies(step, piles).spread(moved, spreads)
     assert_array_equal(moved, np.where(on_pile, nearest + 7, cells))
     assert_array_equal(spreads, 4.0 * on_pile)
+
+
+@pytest.mark.parametrize("points", [[[0, 0], [5, 5], [9, 1]], [[0.13, -0.13], [0.64, 0.1], [-0.54, 0.36]]])
+def test_copies_of_a_few_rows_are_not_taken_for_one_rounded_cluster(points):
+    clusters = fastgmm.cluster(np.repeat(points, 300, axis=0), rng=0)
+    assert_allclose(clusters.means.mean()[clusters.predict(points)], points, atol=0.1)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastgmm.data.observations import Observations
-from fastgmm.data.survey import Survey
+from fastgmm.data.survey import LEAST_VALUES, Survey
 from fastgmm.data.table import LARGEST_VALUE
 from fastgmm.data.ties import CEILING, FLOOR, GRID, LONE, ColumnTies, Pile, Support, Ties
 from fastgmm.data.widths import Neighbours, beyond_limit, flat_radius
@@ -23,8 +23,6 @@ _COMPARABLE = 5
 _INTERIOR_EXCESS = 30
 # With fewer copies, chance alone leaves a value on a sparse grid without neighbours.
 _LEAST_GRID_COPIES = 10
-# A column with fewer distinct values, such as a binary one, has no spread that a pile could belong to.
-_LEAST_VALUES = 5
 # A pile is a limit if the cells beyond it, such as a stray or a code, number under this share of it.
 _BEYOND_LIMIT = 0.02
 _FAR_BEYOND_LIMIT = 0.2  # Of the column, if they lie far off.
@@ -162,11 +160,11 @@ class _Column:
         # The grid mass takes care of a cell that is one step wide.
         uneven = (widths > 1.51 * self.step) & (self.counts >= _LEAST_GRID_COPIES)
         heavy[[0, -1]] |= ends_repeat
-        lone = heavy & np.isnan(widths) & (len(self.levels) >= _LEAST_VALUES)
+        lone = heavy & np.isnan(widths) & (len(self.levels) >= LEAST_VALUES)
 
         found: dict[int, Pile] = {}
         outermost = np.flatnonzero(heavy)[[0, -1] if heavy.any() else []]
-        for place in outermost if len(self.levels) >= _LEAST_VALUES else []:
+        for place in outermost if len(self.levels) >= LEAST_VALUES else []:
             if (inward := self.limit_side(place)) and self.holds_a_tail(place, inward):
                 found[place] = self.limit(place, inward)
         candidates = np.flatnonzero(uneven | lone)

@@ -15,6 +15,11 @@ _SAMPLE_CELLS = 1 << 22
 _STRAYS = 1000
 _NOISE = 1e-12  # As a share of a column's range.
 _CLEAR_OF_NOISE = 1e4
+_OFF_GRID = 1e-3  # In steps.
+# A column with fewer distinct values, such as a binary one, has no spread that a pile could belong to.
+LEAST_VALUES = 5
+# As a share of the least gap. With the whole gap, the two nearest rows would pass for one rounded cluster.
+_STEP_OF_COPIES = 1 / 6
 
 
 @dataclass(frozen=True)
@@ -69,12 +74,21 @@ def _off_grid(grids: dict[int, tuple[float, float]], values: Array) -> dict[int,
     strays = {}
     for feature, (low, step) in grids.items():
         places = (values[feature] - low) / step
-        strays[feature] = np.unique(values[feature, np.abs(places - np.rint(places)) > 1e-3])[:_STRAYS]
+        strays[feature] = np.unique(values[feature, np.abs(places - np.rint(places)) > _OFF_GRID])[:_STRAYS]
     return strays
 
 
 def _join_strays(first: dict[int, Array], second: dict[int, Array]) -> dict[int, Array]:
     return {feature: np.union1d(values, second[feature])[:_STRAYS] for feature, values in first.items()}
+
+
+def _are_copies(sample: Array, levels: Array, step: float) -> bool:
+    """Whether a column's few values repeat only as whole rows do, and lie on no grid that rounding leaves."""
+    places = (levels - levels[0]) / step
+    if not len(levels) < LEAST_VALUES or np.abs(places - np.rint(places)).max() < _OFF_GRID:
+        return False
+    varying = sample[(sample != sample[:, :1]).any(axis=1)]
+    return len(varying) > 1 and np.unique(varying, axis=1).shape[1] == len(levels)
 
 
 def _steps(observations: Observations, sample: Array) -> Array:
@@ -92,6 +106,9 @@ def _steps(observations: Observations, sample: Array) -> Array:
     if grids and sample.shape[1] < observations.total:
         for feature, strays in observations.fold(functools.partial(_off_grid, grids), _join_strays).items():
             steps[feature] = least_gap(np.union1d(levels[feature], strays))
+    for feature, own in levels.items():
+        if _are_copies(sample, own, steps[feature]):
+            steps[feature] *= _STEP_OF_COPIES
     return steps
 
 
