@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import psutil
 
 from fastgmm.advice import Advice, Message
+from fastgmm.memory import free_memory, in_words
 
 # Asking the system for its free memory takes longer than filling this much.
 _TOO_SMALL_TO_CHECK = 1 << 26
@@ -78,8 +78,8 @@ def check_seconds(name: str, value: Any) -> float:
 
 
 def check_fits_in_memory(size: int, what: str, *advice: Advice) -> None:
-    if size > _TOO_SMALL_TO_CHECK and size > (free := psutil.virtual_memory().available):
-        cause = f"{what} needs {size / 1e9:,.1f} GB, but {free / 1e9:.1f} GB of memory is free"
+    if size > _TOO_SMALL_TO_CHECK and size > (free := free_memory()):
+        cause = f"{what} needs {in_words(size)}, but {in_words(free)} of memory is free"
         raise MemoryError(Message(cause, *advice))
 
 

@@ -214,5 +214,5 @@ def test_what_cannot_be_written_is_refused_before_the_run(tmp_path, monkeypatch)
             fastgmm.sample(X, 3, checkpoint=path)
     usage = shutil.disk_usage(tmp_path)._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    with pytest.raises(OSError, match="MB free"):
+    with pytest.raises(OSError, match=r"needs [1-9][\d.]* kB, but the disk has 1\.0 kB free"):
         fastgmm.sample(X, 3, checkpoint=tmp_path / "run")

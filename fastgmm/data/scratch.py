@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.kernels.layout import Array
+from fastgmm.memory import in_words
 
 # Rows that come from a file go to scratch space once they need more than this.
 IN_MEMORY_BYTES = 1 << 28
@@ -26,7 +27,7 @@ def scratch_array(shape: tuple[int, ...], dtype: Any) -> Array:
             if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
                 raise OSError(
                     error.errno,
-                    f"cannot take {size / 1e9:.1f} GB of scratch space in {tempfile.gettempdir()} "
+                    f"cannot take {in_words(size)} of scratch space in {tempfile.gettempdir()} "
                     f"({error.strerror}); set TMPDIR to a larger disk",
                 ) from None
         return np.asarray(np.memmap(file, dtype, "r+", shape=shape))

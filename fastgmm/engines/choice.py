@@ -1,7 +1,5 @@
 """Picks the engine that suits where the rows are."""
 
-import psutil
-
 from fastgmm.data import scratch
 from fastgmm.data.dask_table import DaskTable
 from fastgmm.data.encoding import Encoding
@@ -10,6 +8,7 @@ from fastgmm.data.shards import shard_bytes
 from fastgmm.engines.cluster import ClusterEngine, current_client
 from fastgmm.engines.engine import Engine
 from fastgmm.engines.streamed import StreamedEngine
+from fastgmm.memory import free_memory
 
 
 def engine_type(observations: Observations, encoding: Encoding, precision: str) -> type[Engine]:
@@ -19,5 +18,5 @@ def engine_type(observations: Observations, encoding: Encoding, precision: str) 
     size = shard_bytes(observations, encoding, "float64" if precision == "float64" else "float32")
     if size <= scratch.IN_MEMORY_BYTES:
         return Engine
-    room_for_a_copy = table.in_memory and 2 * size <= psutil.virtual_memory().available
+    room_for_a_copy = table.in_memory and 2 * size <= free_memory()
     return Engine if room_for_a_copy else StreamedEngine

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from fastgmm.memory import in_words
+
 PathLike = str | os.PathLike[str]
 
 
@@ -43,9 +45,8 @@ def check_writable(path: PathLike, size: int = 0) -> None:
         folder = _target(path).parent
         tempfile.TemporaryFile(dir=folder).close()
         if (free := shutil.disk_usage(folder).free) <= size:
-            raise OSError(
-                errno.ENOSPC, f"it needs {size / 1e6:,.1f} MB, but the disk has {free / 1e6:,.1f} MB free"
-            )
+            cause = f"it needs {in_words(size)}, but the disk has {in_words(free)} free"
+            raise OSError(errno.ENOSPC, cause if free else "the disk is full")
 
 
 def close_on_disk(file: BinaryIO) -> None:
