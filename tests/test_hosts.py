@@ -1,10 +1,14 @@
 """Containers, jobs, Windows and other hosts."""
 
+import os
+
 import psutil
 import pytest
 
 import fastgmm
 from fastgmm import memory
+from fastgmm.io import writing
+from tests.support import short_run
 
 GB = 10**9
 GROUPS = {
@@ -39,3 +43,32 @@ def test_memory_is_within_the_limit_on_address_space(monkeypatch):
     limit = psutil.Process().memory_info().vms + GB // 2
     monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (limit, limit))
     assert memory.free_memory() == pytest.approx(GB / 2, rel=0.2)
+
+
+@pytest.mark.parametrize("refusals", [2, 5])
+def test_a_checkpoint_that_another_process_has_open_ends_no_run(refusals, toy, tmp_path, monkeypatch):
+    attempts = []
+
+    def replace_as_windows_does(source, target, replace=os.replace):
+        attempts.append(target)
+        if len(attempts) <= refusals:
+            raise PermissionError(13, "Access is denied")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", replace_as_windows_does)
+    monkeypatch.setattr(writing, "_PAUSES", [0] * 4)
+    short_run(toy, 2, checkpoint=tmp_path / "run")
+    assert fastgmm.load(tmp_path / "run").run.complete
+    assert os.listdir(tmp_path) == ["run"]
+
+
+def test_the_next_write_removes_what_a_killed_process_left(toy_posterior, tmp_path, run):
+    toy_posterior.save("fit.npz")
+    (tmp_path / "in.csv").write_text("a,b\n1.5,1\n0.5,1\n")
+    dead = f"{2**22 + 1:08x}beef"  # Above any process's number.
+    others = {f".fit.npz.{os.getpid():08x}beef.partial", f".other.npz.{dead}.partial"}
+    for name in (*others, f".fit.npz.{dead}.partial", ".out.csv.fedcba98.partial"):
+        (tmp_path / name).touch()
+    toy_posterior.save("fit.npz")
+    run("predict", "fit.npz", "in.csv", "--out", "out.csv")
+    assert {path.name for path in tmp_path.glob(".*")} == others

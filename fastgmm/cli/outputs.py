@@ -15,7 +15,7 @@ from fastgmm.cli.rows import Labeller, write_rows
 from fastgmm.cli.text_output import write_text
 from fastgmm.errors import import_extra
 from fastgmm.io.source import Source
-from fastgmm.io.writing import check_writable, close_on_disk, replacing
+from fastgmm.io.writing import check_writable, close_on_disk, remove_partials, replacing
 from fastgmm.posterior.cluster_tables import level_columns
 from fastgmm.posterior.clustering import Clustering, as_clustering
 from fastgmm.posterior.posterior import Posterior
@@ -71,6 +71,7 @@ class Outputs:
             outputs.rows[0].parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise OSError(f"cannot make the folder {outputs.rows[0].parent}: {error.strerror}") from None
+        remove_partials(*outputs.paths)
         size = sum(file.path.stat().st_size for file in files.values())
         for path in outputs.paths:
             check_writable(path, size if path == outputs.rows[0] else 0)

@@ -20,7 +20,7 @@ from fastgmm.io.formats import blaming
 from fastgmm.io.source import Source
 from fastgmm.io.studies import name_files
 from fastgmm.io.targets import place_of
-from fastgmm.io.writing import check_writable, replacing
+from fastgmm.io.writing import check_writable, remove_partials, replacing
 from fastgmm.kernels.layout import Array
 from fastgmm.posterior.notes import preparation_notes
 from fastgmm.posterior.posterior import check_not_reduced, posterior_behind
@@ -91,6 +91,7 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
         raise ValueError(f"--out {out} must end in .csv, .tsv or .parquet")
     if out:
         refuse_to_overwrite([out], options.overwrite)
+        remove_partials(out)
         check_writable(out, options.file.stat().st_size)
     with blaming(options.file):
         reader = Reader(_choose(options, source, posterior, [*errors, *filter(None, [by])]), source.decimal)

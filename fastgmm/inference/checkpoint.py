@@ -1,6 +1,7 @@
 """Saves a run as it goes, so that the same call resumes it with the draws of an unbroken run."""
 
 import dataclasses
+import errno
 import hashlib
 import os
 import time
@@ -22,6 +23,7 @@ from fastgmm.posterior import storage
 
 LEAST_SECONDS = 1.0  # Between two writes.
 _WORK_PER_WRITE = 50  # So writing takes at most a fiftieth of the time.
+_SECONDS_IF_REFUSED = 30.0
 # Settings that are kept as digests, which mean nothing to a reader.
 _OPAQUE = ("rng", "init", "counts", "by", "errors", "data", "idle columns")
 
@@ -146,8 +148,15 @@ class Checkpoint(Saver):
         run = sampler.describe(complete=False)
         # One assignment, so that Ctrl-C cannot leave half of one iteration and half of another.
         self._latest = storage.Stored(covariance, run, None, sampler.trace.draws, resume, state)
-        if time.monotonic() >= self._due:
+        if time.monotonic() < self._due:
+            return
+        try:
             self._write(complete=False)
+        except WriteError as error:
+            # On Windows that lasts only as long as another process has the checkpoint open.
+            if error.errno != errno.EACCES:
+                raise
+            self._due = time.monotonic() + _SECONDS_IF_REFUSED
 
     def finish(self, complete: bool) -> None:
         # The caller is about to get the draws, and a failure to write must not cost them.

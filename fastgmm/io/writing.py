@@ -2,18 +2,24 @@
 
 import contextlib
 import errno
-import glob
 import os
+import re
 import secrets
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import psutil
+
 from fastgmm.memory import in_words
 
 PathLike = str | os.PathLike[str]
+_PARTIAL = re.compile(r"\.(?P<name>.+)\.(?P<process>[0-9a-f]{8})[0-9a-f]*\.partial")
+_PAUSES = (0.01, 0.05, 0.2, 0.5)  # Seconds between attempts to replace a file.
+_CLOCK_SLACK = 2.0  # Seconds. Some file systems round times to that.
 
 
 class WriteError(OSError):
@@ -56,25 +62,50 @@ def close_on_disk(file: BinaryIO) -> None:
         file.close()
 
 
+def _replace(partial: Path, target: Path) -> None:
+    """Windows refuses while another process, such as a virus scanner, has either file open."""
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            partial.replace(target)
+            return
+        time.sleep(pause)
+    partial.replace(target)
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole and on the disk."""
     with _naming(path):
         target = _target(path)
-        partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+        partial = target.with_name(f".{target.name}.{os.getpid():08x}{secrets.token_hex(2)}.partial")
         try:
             with partial.open("xb") as file:
                 if target.exists():
                     shutil.copymode(target, partial)
                 yield file
                 close_on_disk(file)
-            partial.replace(target)
+            _replace(partial, target)
         finally:
             partial.unlink(missing_ok=True)
 
 
-def remove_partials(path: PathLike) -> None:
-    """Remove what `replacing` left when its process was killed."""
-    target = _target(path)
-    for partial in target.parent.glob(f".{glob.escape(target.name)}.????????.partial"):
-        partial.unlink(missing_ok=True)
+def _is_being_written(partial: Path, process: int) -> bool:
+    """A process that began after the last write has only inherited the writer's number."""
+    try:
+        return psutil.Process(process).create_time() <= partial.stat().st_mtime + _CLOCK_SLACK
+    except (psutil.NoSuchProcess, OverflowError):
+        return False
+
+
+def remove_partials(*paths: PathLike) -> None:
+    """Remove what `replacing` left of these files when its process was killed."""
+    targets = {Path(os.path.realpath(path)) for path in paths}
+    for folder in {target.parent for target in targets}:
+        for partial in folder.glob(".*.partial"):
+            parts = _PARTIAL.fullmatch(partial.name)
+            if parts is None or folder / parts["name"] not in targets:
+                continue
+            # Another user's file must not stop this one from being written.
+            with contextlib.suppress(OSError, psutil.AccessDenied):
+                if not _is_being_written(partial, int(parts["process"], 16)):
+                    partial.unlink()

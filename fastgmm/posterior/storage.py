@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastgmm.io.writing import PathLike, replacing
+from fastgmm.io.writing import PathLike, remove_partials, replacing
 from fastgmm.kernels.layout import Array
 from fastgmm.model.components import component_type_named
 from fastgmm.model.family import Family
@@ -54,6 +54,7 @@ def write(file: BinaryIO, stored: Stored) -> None:
 def save(path: PathLike | BinaryIO, stored: Stored) -> None:
     """To an open file, or in place of the file at a path."""
     if isinstance(path, str | os.PathLike):
+        remove_partials(path)
         with replacing(path) as file:
             write(file, stored)
     else:
