@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -162,3 +163,11 @@ def test_a_pickle_holds_the_saved_format_and_names_only_public_classes(n_compone
     assert restored.summary() == posterior.summary()
     assert_array_equal(restored.log_prob(rows), posterior.log_prob(rows))
     assert_array_equal(point.log_prob(rows), posterior.mean().log_prob(rows))
+
+
+def test_a_damaged_shape_is_refused_before_it_is_allocated(toy_posterior, tmp_path):
+    toy_posterior.save(path := tmp_path / "fit.npz")
+    whole = path.read_bytes()
+    path.write_bytes(re.sub(rb"(, 2, 2)\), } {9}", rb"\g<1>000000000), }", whole, count=1))
+    with pytest.raises(ValueError, match=r"truncated or damaged: the size of aligned/\w+\.npy"):
+        fastgmm.load(path)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import zipfile
 from dataclasses import dataclass, field
@@ -63,6 +64,13 @@ def save(path: PathLike | BinaryIO, stored: Stored) -> None:
 
 def _array(archive: zipfile.ZipFile, name: str) -> Array:
     with archive.open(name) as member:
+        # NumPy allocates what the header claims before it reads any of it.
+        is_short = np.lib.format.read_magic(member) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(member)
+        if member.tell() + math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size:
+            raise ValueError(f"the size of {name} does not match its shape")
+        member.seek(0)
         array = np.lib.format.read_array(member, allow_pickle=False)
         member.read(1)  # The checksum is tested at the member's end.
         return array
