@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 
@@ -76,6 +76,13 @@ PYTHON_WORDS = {
     Advice.NAME_DELIMITER: _READ_IT_YOURSELF,
     Advice.NAME_HEADER: _READ_IT_YOURSELF,
 }
+
+
+def listed(names: Iterable[str], most: int = 10) -> str:
+    """With commas between them, and with a count in place of any past the first `most`."""
+    names = list(names)
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
 
 
 def _worded(

@@ -175,3 +175,9 @@ def test_an_error_in_a_text_file_gives_advice_that_python_can_follow(tmp_path):
     (tmp_path / "rows.csv").write_text("a,b\n1.5,2\n2.5,oops\n3.5,1\n")
     with pytest.raises(ValueError, match=r"rows.csv: row 2, column 'b' holds 'oops'.*pass the frame$"):
         fastgmm.sample(tmp_path / "rows.csv", 1)
+
+
+def test_a_warning_names_only_the_first_of_many_columns():
+    with pytest.warns(fastgmm.DataWarning, match="^column 2, .* column 11 and 290 more: constant") as caught:
+        short_run(np.c_[WHOLE, np.ones((300, 300))], 3, covariance="diag")
+    assert len(str(caught[0].message)) < 250

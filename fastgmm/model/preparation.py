@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.advice import Advice, Message
+from fastgmm.advice import Advice, Message, listed
 from fastgmm.data.background import Background
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.measurement import settle_errors
@@ -82,7 +82,7 @@ def _notes(given: Observations, found: Survey, idle: Idle | None) -> list[str]:
         (found.dependent & ~left_out, "a linear function of earlier columns", harm + holds_gaps),
     ):
         if flags.any():
-            notes.append(f"{', '.join(map(table.column_label, np.flatnonzero(flags)))}: {problem}; {remedy}")
+            notes.append(f"{listed(map(table.column_label, np.flatnonzero(flags)))}: {problem}; {remedy}")
     return notes
 
 
