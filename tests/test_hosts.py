@@ -1,12 +1,17 @@
 """Containers, jobs, Windows and other hosts."""
 
+import io
 import os
+import subprocess
+import sys
 
+import pandas as pd
 import psutil
 import pytest
 
 import fastgmm
 from fastgmm import memory
+from fastgmm.cli.main import main
 from fastgmm.io import writing
 from tests.support import short_run
 
@@ -72,3 +77,21 @@ def test_the_next_write_removes_what_a_killed_process_left(toy_posterior, tmp_pa
     toy_posterior.save("fit.npz")
     run("predict", "fit.npz", "in.csv", "--out", "out.csv")
     assert {path.name for path in tmp_path.glob(".*")} == others
+
+
+def test_output_in_an_encoding_that_lacks_a_letter(toy, tmp_path, monkeypatch):
+    pd.DataFrame(toy, columns=["IFN-\u03b3", "CD4"]).to_csv(tmp_path / "in.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+    assert main(["fit", str(tmp_path / "in.csv"), "-k", "2", "--seed", "0"]) == 0
+    assert rb"Using: IFN-\u03b3, CD4" in written.getvalue()
+
+
+def test_ctrl_c_during_the_imports_is_one_line():
+    script = """
+import signal, sys, _fastgmm_command
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda _, about: about[:1] == ("numpy",) and signal.raise_signal(signal.SIGINT))
+_fastgmm_command.main()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "fastgmm: error: interrupted\n")

@@ -1,0 +1,21 @@
+"""The `fastgmm` command. It lies outside the package, so that it runs before the package is imported."""
+
+import os
+import signal
+from typing import NoReturn
+
+
+def _leave(*_: object) -> NoReturn:
+    os.write(2, b"fastgmm: error: interrupted\n")
+    os._exit(130)
+
+
+def main() -> int:
+    # The imports take a second, and an extension module can turn a KeyboardInterrupt into another error.
+    usual = signal.getsignal(signal.SIGINT)
+    if usual is signal.default_int_handler:  # A background job ignores the signal.
+        signal.signal(signal.SIGINT, _leave)
+    import fastgmm.cli.main
+
+    signal.signal(signal.SIGINT, usual)
+    return fastgmm.cli.main.main()
