@@ -13,7 +13,7 @@ import fastgmm
 from fastgmm import memory
 from fastgmm.cli.main import main
 from fastgmm.io import writing
-from tests.support import short_run
+from tests.support import run_python, short_run
 
 GB = 10**9
 GROUPS = {
@@ -95,3 +95,13 @@ _fastgmm_command.main()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (130, "fastgmm: error: interrupted\n")
+
+
+def test_a_fit_leaves_the_start_method_of_multiprocessing_open():
+    script = """
+        import multiprocessing, fastgmm
+        fastgmm.sample(fastgmm.datasets.toy(120_000, rng=0)[0], 2, progress=True, rng=0)
+        multiprocessing.set_start_method("spawn")
+        print(multiprocessing.get_start_method())
+    """
+    assert run_python(script) == "spawn"

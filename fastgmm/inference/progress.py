@@ -3,6 +3,8 @@
 import sys
 from typing import Any, Self
 
+from fastgmm.kernels.threads import leaving_start_method_open
+
 
 class Progress:
     """This base class keeps count, and shows nothing."""
@@ -31,7 +33,8 @@ class Bar(Progress):
         from tqdm import tqdm
 
         super().__init__()
-        self._bar = tqdm(desc=self.name, unit=" draws", delay=delay, leave=False, miniters=0)
+        with leaving_start_method_open():
+            self._bar = tqdm(desc=self.name, unit=" draws", delay=delay, leave=False, miniters=0)
 
     def stage(self, name: str, total: int | None = None) -> None:
         super().stage(name, total)
