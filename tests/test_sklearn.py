@@ -109,3 +109,14 @@ def test_the_clusterer_is_cluster_with_scikit_learn_s_names():
     assert_array_equal(model.cluster_centers_, clusters.means.mean())
     assert (model.n_clusters_, model.converged_, model.clustering_.columns) == (2, True, ("a", "b"))
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(frame), clusters.predict_proba(frame))
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_the_precisions_factors_may_be_set_without_the_covariances(covariance, toy, is_fitted):
+    theirs = mixture.GaussianMixture(2, covariance_type=covariance, random_state=0).fit(3 * toy)
+    ours = GaussianMixture(2, covariance_type=covariance, random_state=0)
+    if is_fitted:
+        ours.fit(toy)
+    for name in ("weights_", "means_", "precisions_cholesky_"):
+        setattr(ours, name, getattr(theirs, name))
+    assert_allclose(ours.score_samples(toy), theirs.score_samples(toy), rtol=1e-5)

@@ -24,6 +24,9 @@ from fastgmm.model.prior import Prior
 from fastgmm.posterior.posterior import Posterior
 from fastgmm.sklearn.base import Estimator
 
+# What a user may set by hand, in place of a fit or after one.
+_PARAMETERS = ("weights_", "means_", "covariances_", "precisions_cholesky_")
+
 
 def _shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     array = finite_array(name, value)
@@ -148,6 +151,8 @@ class GaussianMixture(DensityMixin, Estimator):
             # Pickled by 0.1.0, whose default `reg_covar` of 1e-6 had no effect.
             bound = 0.0 if state["reg_covar"] == 1e-6 else state["reg_covar"]
             state = state | {"ties": "auto", "outliers": "auto", "reg_covar": bound}
+        if len(state.get("_fitted", ())) == 3:  # It kept no copy of the last of `_PARAMETERS`.
+            state = state | {"_fitted": [*state["_fitted"], state["precisions_cholesky_"].copy()]}
         super().__setstate__({"tails": None} | state)
 
     def _prior(self) -> Prior | None:
@@ -236,7 +241,7 @@ class GaussianMixture(DensityMixin, Estimator):
         self.covariances_ = blocks.reshape(shape)
         self.precisions_cholesky_ = precision_cholesky.swapaxes(-1, -2).reshape(shape)
         self.precisions_ = (precision_cholesky.swapaxes(-1, -2) @ precision_cholesky).reshape(shape)
-        self._fitted = copy.deepcopy((self.weights_, self.means_, self.covariances_))
+        self._fitted = copy.deepcopy([getattr(self, name) for name in _PARAMETERS])
         self.converged_ = self.posterior_.converged
         self.n_iter_ = self.posterior_.whole.sizes.shape[1]
         self.lower_bound_ = float(
@@ -260,13 +265,26 @@ class GaussianMixture(DensityMixin, Estimator):
         """
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
+    def _covariances(self) -> Array:
+        """scikit-learn predicts from `precisions_cholesky_`, so users may have set that alone by hand."""
+        if hasattr(self, "covariances_") and not self._is_as_fitted("covariances_"):
+            return self.covariances_
+        family = component_type_named(self.covariance_type).family
+        shape = np.shape(self.means_)
+        factors = _shaped("precisions_cholesky_", self.precisions_cholesky_, family.public_shape(*shape))
+        inverses = np.linalg.inv(factors.reshape(family.block_shape(*shape)))
+        return (inverses.swapaxes(-1, -2) @ inverses).reshape(factors.shape)
+
+    def _is_as_fitted(self, name: str) -> bool:
+        fitted = dict(zip(_PARAMETERS, getattr(self, "_fitted", ()), strict=False))
+        return name in fitted and np.array_equal(fitted[name], getattr(self, name))
+
     def _point(self) -> Mixture:
-        return Mixture(self.weights_, self.means_, self.covariances_, self.covariance_type, self.tails)
+        return Mixture(self.weights_, self.means_, self._covariances(), self.covariance_type, self.tails)
 
     def _model(self) -> tuple[Posterior | Mixture, Array]:
         """The posterior and its components' order; or, if attributes were set by hand, their mixture."""
-        current = self.weights_, self.means_, self.covariances_
-        if hasattr(self, "_fitted") and all(map(np.array_equal, self._fitted, current)):
+        if all(map(self._is_as_fitted, _PARAMETERS)):
             return self.posterior_, self.component_order_
         return self._point(), np.arange(len(self.weights_))
 
