@@ -5,9 +5,12 @@ import os
 import subprocess
 import sys
 
+import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from numpy.testing import assert_array_equal
 
 import fastgmm
 from fastgmm import memory
@@ -105,3 +108,18 @@ def test_a_fit_leaves_the_start_method_of_multiprocessing_open():
         print(multiprocessing.get_start_method())
     """
     assert run_python(script) == "spawn"
+
+
+def test_dask_predictions_can_be_assigned_to_a_frame_with_empty_partitions(toy, toy_posterior):
+    whole = pd.DataFrame(toy, columns=["a", "b"]).assign(part=np.arange(500) // 100)
+    frame = dd.from_pandas(whole, npartitions=5)
+    frame = frame[frame["part"] % 2 == 1]
+    frame["cluster"] = toy_posterior.predict(frame[["a", "b"]])
+    rows = frame.compute(scheduler="sync")
+    assert len(rows) == 200
+    assert_array_equal(rows["cluster"], toy_posterior.predict(toy[rows.index]))
+
+
+def test_a_dask_series_is_one_feature(toy):
+    series = dd.from_pandas(pd.Series(toy[:, 0], name="a"), npartitions=3)
+    assert_array_equal(short_run(series, 2).means.draws, short_run(toy[:, 0], 2).means.draws)

@@ -48,10 +48,10 @@ class DaskTable(Table):
     @classmethod
     def of(cls, X: Any, wanted: Sequence[str] | None) -> "DaskTable":
         names = None
-        if hasattr(X, "columns"):
-            X, names = _frame_as_array(X, wanted)
-        elif hasattr(X, "to_frame"):
+        if hasattr(X, "to_frame"):  # A Series, which has `columns` too.
             X, _ = _frame_as_array(X.to_frame(), None)
+        elif hasattr(X, "columns"):
+            X, names = _frame_as_array(X, wanted)
         if X.ndim not in (1, 2) or X.dtype.kind not in "biuf":
             raise TypeError(f"X must be rows by features of real numbers, not shape {X.shape} of {X.dtype}")
         if np.isnan(X.shape).any():
@@ -71,7 +71,7 @@ class DaskTable(Table):
         return list(import_extra("dask", "dask").compute(*tasks))
 
     def per_row_with_details(self, function: WithDetails, cells_per_row: int = 0) -> Any:
-        """A lazy Dask array."""
+        """A lazy Dask array, with the partitions of the input."""
         arrays = import_extra("dask.array", "dask")
         example = function(np.zeros((self.n_features, 1)), self.details_of(slice(1)))
         pieces = []
@@ -79,4 +79,5 @@ class DaskTable(Table):
             work = functools.partial(_per_row, function, cells_per_row, self.detailer(slice(start, end)))
             shape = (end - start, *example.shape[1:])
             pieces.append(arrays.from_delayed(self._task(work, start, block), shape, example.dtype))
-        return arrays.concatenate(pieces)
+        # Empty partitions come back, so that the result can be assigned to the user's frame.
+        return arrays.concatenate(pieces).rechunk({0: self.array.chunks[0]})
