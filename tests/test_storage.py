@@ -134,6 +134,24 @@ def test_arviz_gets_every_draw_of_an_unknown_k():
     assert_array_equal(tree.posterior["n_clusters"], posterior.n_clusters.draws)
     assert_array_equal(tree.clusters["weights"], posterior.weights.draws)
     assert_allclose(tree.posterior["weights"].mean(["chain", "draw"]), posterior.weights.mean())
+    clusters = tree["clusters"].to_dataset()
+    for function in (arviz.ess, arviz.rhat, arviz.hdi):
+        assert np.isfinite(function(clusters)["means"]).all()
+
+
+def test_arviz_gets_the_log_likelihood_of_some_rows(toy, toy_posterior):
+    tree = toy_posterior.to_arviz(toy, max_rows=200)
+    pointwise = tree["log_likelihood"]["X"]
+    rows = toy[pointwise["row"]]
+    assert len(np.unique(rows, axis=0)) == 200
+    parts = (toy_posterior.weights, toy_posterior.means, toy_posterior.covariances)
+    assert_allclose(
+        pointwise[2, 7], fastgmm.Mixture(*(part.draws[2, 7] for part in parts)).log_prob(rows), atol=1e-4
+    )
+    loo = arviz.loo(arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree)
+    # Leaving rows out costs about the number of parameters, 11, for all 500.
+    elpd = loo["elpd_loo"] if arviz.__version__.startswith("0.") else loo.elpd
+    assert toy_posterior.log_prob(rows).sum() - elpd == pytest.approx(11 * 200 / 500, rel=0.4)
 
 
 def test_import_loads_no_extra_compiles_nothing_and_a_missing_extra_is_named():

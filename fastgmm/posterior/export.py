@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.errors import import_extra
+from fastgmm.advice import Advice
+from fastgmm.data.table import Table
+from fastgmm.errors import check_count, check_fits_in_memory, import_extra
 from fastgmm.kernels.layout import Array
 from fastgmm.model.family import Family
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.modal import modal_places
+from fastgmm.posterior.predictor import Predictor
 from fastgmm.posterior.run import Run
 
 Variables = dict[str, tuple[tuple[str, ...], Array]]  # Each one's dimensions after chain and draw.
@@ -24,6 +27,23 @@ def _dataset(variables: Variables, coordinates: dict[str, Any]) -> Any:
     return data.assign_coords(
         {dim: list(coordinates.get(dim) or range(size)) for dim, size in data.sizes.items()}
     )
+
+
+def pointwise_log_likelihood(predictor: Predictor, table: Table, max_rows: int) -> Any:
+    """Of a sample of rows under every draw. It is the same sample for every fit, so that fits compare."""
+    size = min(table.n_rows, check_count("max_rows", max_rows))
+    draws = predictor.whole if table.levels is None else predictor.aligned
+    chains, length = draws.sizes.shape
+    what = f"the log likelihood of {size:,} rows in {chains * length:,} draws"
+    check_fits_in_memory(8 * chains * length * size, what, Advice.FEWER_ROWS)
+    rows = np.sort(np.random.default_rng(0).choice(table.n_rows, size, replace=False))
+    values = table.read(rows)
+    details = table.details_of(rows)
+    log_densities = np.empty((chains, length, size))
+    for chain in range(chains):
+        for draw, scorer in enumerate(predictor.scorers_of_each(draws.at(chain), table)):
+            log_densities[chain, draw] = scorer.score(values.copy(), details, memberships=False).log_density
+    return _dataset({"X": (("row",), log_densities)}, {"row": rows.tolist()})
 
 
 def data_tree(aligned: Draws, whole: Draws, family: Family, run: Run) -> Any:

@@ -24,7 +24,7 @@ from fastgmm.posterior.convergence import Verdict, judge
 from fastgmm.posterior.diagnostics import Diagnostics, diagnose
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
-from fastgmm.posterior.export import data_tree
+from fastgmm.posterior.export import data_tree, pointwise_log_likelihood
 from fastgmm.posterior.hierarchy import Hierarchy, build_hierarchy
 from fastgmm.posterior.overlap import merges_by_overlap
 from fastgmm.posterior.predictor import PREDICTION_DRAWS, Predictor, memberships_of, uncertainties_of
@@ -449,15 +449,28 @@ class Posterior(Proportions):
         """
         return self.predictor.simulate(check_count("n", n, 0), as_generator(rng))
 
-    def to_arviz(self) -> Any:
+    def to_arviz(self, X: Any = None, *, by: Any = None, errors: Any = None, max_rows: int = 1000) -> Any:
         """The draws in the format of ArviZ. This needs the "arviz" extra.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features), optional
+            The rows of the fit. They add the group `log_likelihood`, which `arviz.loo` needs.
+        by, errors : optional
+            As they were given to the fit.
+        max_rows : int, default 1000
+            The size of the random sample of X that the group holds. It is the same for every fit to X.
 
         Returns
         -------
         xarray.DataTree
-            With the dimensions chain, draw, component and feature, and a study's level.
+            With the dimensions chain, draw, component and feature, a study's level, and the rows' row.
         """
-        return data_tree(self.aligned, self.whole, self.predictor.component_type.family, self.run)
+        tree = data_tree(self.aligned, self.whole, self.predictor.component_type.family, self.run)
+        if X is not None:
+            table = self.predictor.table(X, by, errors)
+            tree["log_likelihood"] = pointwise_log_likelihood(self.predictor, table, max_rows)
+        return tree
 
     def save(self, path: PathLike | BinaryIO) -> None:
         """Write one file that `fastgmm.load` reads.
