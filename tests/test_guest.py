@@ -135,6 +135,12 @@ def test_a_truncated_cache_file_is_compiled_again(tmp_path):
     assert run_python(SMALL, NUMBA_CACHE_DIR=str(tmp_path)).split()[:2] == [GRID_MASS, "0"]
 
 
+def test_kernels_compile_though_the_user_has_disabled_the_jit(tmp_path):
+    script = SMALL + "import numba\nprint(type(numba.njit(lambda: 0)).__name__)"
+    printed = run_python(script, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DISABLE_JIT="1").split()
+    assert (printed[0], printed[-1]) == (GRID_MASS, "function")
+
+
 def test_four_processes_fill_one_empty_cache(tmp_path):
     script = """
         import sys, numpy as np, fastgmm

@@ -1,17 +1,39 @@
 """How kernels are compiled."""
 
 import contextlib
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
 
 Function = Callable[..., Any]
+_switch = threading.RLock()
+
+
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging the user's own code. Kernels have intrinsics, and need the JIT."""
+    config: Any = numba.config
+    with _switch:
+        was_disabled = config.DISABLE_JIT
+        config.DISABLE_JIT = 0
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = was_disabled
+
+
+def _njit(**options: Any) -> Function:
+    return _jit_enabled()(numba.njit(**options))
 
 
 def _entry_point(function: Function, **options: Any) -> Any:
     options |= _accepted(no_cfunc_wrapper=True)
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    dispatcher = _njit(nogil=True, error_model="numpy", **options)(function)
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        # Compiling a kernel also compiles the parts of Numba that it calls.
+        dispatcher.compile = _jit_enabled()(dispatcher.compile)
     # The cache rests on Numba's private attributes, and needs a folder that can be written. Whatever goes
     # wrong with either, the kernel still runs: each process then compiles it for itself.
     with contextlib.suppress(Exception):
@@ -46,15 +68,15 @@ def helper(function: Function) -> Any:
     It cannot allocate: reference counting is off, since threads would contend for the counts.
     """
     options = _accepted(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
-    return numba.njit(error_model="numpy", **options)(function)
+    return _njit(error_model="numpy", **options)(function)
 
 
 def inlined(function: Function) -> Any:
     """A helper small and hot enough that a call would cost more than its work."""
     options = _accepted(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, forceinline=True)
-    return numba.njit(error_model="numpy", **options)(function)
+    return _njit(error_model="numpy", **options)(function)
 
 
 def pasted(function: Function) -> Any:
     """A helper that returns a view. That needs reference counts, so its code is pasted into each caller."""
-    return numba.njit(inline="always")(function)
+    return _njit(inline="always")(function)
