@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -68,3 +69,20 @@ def test_what_cannot_be_transformed_or_compared_is_named(posterior):
         fastgmm.sample(RAW, 3, transform="sqrt")
     with pytest.raises(ValueError, match="cofactor"):
         fastgmm.Transform("arcsinh", cofactor=0)
+
+
+@pytest.mark.parametrize("function", ["log1p", "arcsinh"])
+def test_a_linear_column_is_left_alone_there_and_back(function, toy, tmp_path):
+    forward, back = (np.log1p, np.expm1) if function == "log1p" else (np.arcsinh, np.sinh)
+    raw = pd.DataFrame({"size": np.maximum(1000 * toy[:, 0], -1200), "stain": back(toy[:, 1])})
+    by_hand = raw.assign(stain=forward(raw["stain"]))
+    transform = fastgmm.Transform(function, cofactor=1, linear="size")
+    short_run(raw, 2, transform=transform).save(tmp_path / "fit")
+    posterior, plain = fastgmm.load(tmp_path / "fit"), short_run(by_hand, 2)
+    assert "except in size" in posterior.summary()
+    assert_allclose(posterior.log_prob(raw.to_numpy()), plain.log_prob(by_hand))
+    assert_allclose(posterior.conditional(raw, "size").mean(), plain.conditional(by_hand, "size").mean())
+    size, stain = plain.sample(100, rng=0)[0].T
+    assert_allclose(posterior.sample(100, rng=0)[0], np.c_[size, back(stain)])
+    with pytest.raises(ValueError, match="linear names 'size', which is not among"):
+        short_run(raw.to_numpy(), 2, transform=transform)

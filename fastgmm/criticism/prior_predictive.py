@@ -138,4 +138,4 @@ def prior_predictive(
         )
         drawn = component_type.simulate(means, _covariances(model, components, rng), labels, rng)
         rows[:] = centre + scale * (drawn if idle is None else idle.complete(drawn))
-    return untransformed(sets, data.transform)
+    return untransformed(sets.T, data.transform).T

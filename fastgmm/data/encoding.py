@@ -22,7 +22,7 @@ from fastgmm.data.projection import Projection
 from fastgmm.data.relations import Relation, recover
 from fastgmm.data.rows import NO_DETAILS, Details, Rows
 from fastgmm.data.ties import Ties
-from fastgmm.data.transform import NO_TRANSFORM, Transform, apply_transform, untransformed
+from fastgmm.data.transform import NO_TRANSFORM, Transform, apply_transform, of_column, untransformed
 from fastgmm.data.units import Units
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.parameters import PLAIN_TERMS, Terms
@@ -134,7 +134,7 @@ class Encoding:
         for feature in self.piled if self.transform.function else ():
             for pile in self.ties.columns[feature].piles:
                 # There and back again, 1023 becomes 1022.9999999999997.
-                value = untransformed(np.array(pile.value), self.transform)
+                value = untransformed(np.array(pile.value), of_column(self.transform, feature))
                 cells[feature, values[feature] == pile.value] = float(f"{value:.14g}")
         return cells
 

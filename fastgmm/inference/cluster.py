@@ -217,7 +217,7 @@ def cluster(
 
     projection = None
     if covariance == "auto":
-        table = transformed(job.table, as_transform(options["transform"]))
+        table = transformed(job.table, as_transform(options["transform"], job.table))
         repeats = check_repeats(options["counts"], table.n_rows)
         family, projection = choose_model(
             table, repeats, n_clusters or 1, may_reduce=options["prior"] is None and table.errors is None

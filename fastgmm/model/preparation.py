@@ -119,7 +119,7 @@ def prepare(
         check_switch("ties", ties) and not has_errors
     )  # Errors already say what each value stands for.
     with_background = check_switch("outliers", outliers, may_insist=True)
-    transform = as_transform(transform)
+    transform = as_transform(transform, table)
     table = settle_errors(projected(transformed(table, transform), projection), transform.function)
 
     given = Observations(table, check_repeats(counts, table.n_rows))

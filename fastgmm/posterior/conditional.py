@@ -12,7 +12,7 @@ from scipy.special import betaln, ndtr, ndtri, stdtr, stdtrit
 from fastgmm.data.measurement import as_matrices
 from fastgmm.data.rows import Details
 from fastgmm.data.table import Table
-from fastgmm.data.transform import apply_transform, untransformed
+from fastgmm.data.transform import apply_transform, of_column, untransformed
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import as_generator, check_count
 from fastgmm.kernels.layout import Array
@@ -231,6 +231,7 @@ class Conditional:
         self._model = _Model(predictor, some, list(predictor.scorers_of_each(some, table)), column)
         self._table = table
         self._encoding = predictor.encoding
+        self._transform = of_column(predictor.encoding.transform, self._model.column)
 
     def _chunks(self) -> Iterator[tuple[slice, _Mixtures]]:
         cells = self._model.draws.weights.size * self._table.n_features * _CELLS_PER_ENTRY
@@ -242,7 +243,7 @@ class Conditional:
         values = np.concatenate([function(mixtures) for _, mixtures in self._chunks()], axis=-1)
         if is_recorded and self._encoding.ties is not None:
             self._encoding.ties.columns[self._model.column].clip(values)
-        return untransformed(values, self._encoding.transform)
+        return untransformed(values, self._transform)
 
     def mean(self) -> Array:
         """Each row's mean, shaped (n_rows,). With a transform, it is taken of the result, and then undone."""
@@ -283,7 +284,7 @@ class Conditional:
         values = np.asarray(values, np.float64)
         if values.shape not in ((), (self._table.n_rows,)):
             raise ValueError(f"values must be one number, or one for each of the {self._table.n_rows} rows")
-        (fitted,) = apply_transform(self._encoding.transform, np.full((1, self._table.n_rows), values))
+        (fitted,) = apply_transform(self._transform, np.full((1, self._table.n_rows), values))
         return np.concatenate([mixtures.log_prob(fitted[rows]) for rows, mixtures in self._chunks()])
 
     def sample(self, n: int, rng: Any = None) -> Array:

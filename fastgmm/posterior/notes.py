@@ -7,6 +7,7 @@ import numpy as np
 from fastgmm.advice import Advice, Message
 from fastgmm.data.table import column_label
 from fastgmm.data.ties import CEILING, FLOOR, Pile
+from fastgmm.data.transform import described
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.run import Run
 
@@ -133,7 +134,8 @@ def several(count: int, noun: str) -> str:
 
 
 def preparation_notes(run: Run) -> list[str]:
-    steps = str(run.encoding.transform)
+    columns, _ = run.encoding.given_columns(len(run.missing))
+    steps = described(run.encoding.transform, columns)
     units = " Means and covariances are of the result." if run.encoding.transform.function else ""
     notes = [f"Cells were prepared by: {steps}.{units}"] if steps else []
     if projection := run.encoding.projection:
