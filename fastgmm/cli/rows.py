@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from fastgmm.cli.text_output import write_text
+from fastgmm.cli.typed_output import as_type, column_types
 from fastgmm.data.table import Table
 from fastgmm.engines.scorer import Scorer
 from fastgmm.io.features import FileTable, Reader
@@ -73,7 +74,10 @@ class Labeller:
         return columns
 
 
-def _labelled(source: Source, reader: Reader, labeller: Labeller, first: int) -> Iterator[Any]:
+def _labelled(
+    source: Source, reader: Reader, labeller: Labeller, first: int, types: list[Any] | None
+) -> Iterator[Any]:
+    """`types` are those that a text file's columns are to take, if any."""
     predictor = labeller.fit.predictor
     for start, batch, part in FileTable(source, reader).batches():
         chunks = predictor.table(part).chunks(predictor.aligned.weights.shape[2])
@@ -82,14 +86,19 @@ def _labelled(source: Source, reader: Reader, labeller: Labeller, first: int) ->
         for name in pieces[0]:
             names.append(unused_name(name, source.labels + names))
         added = [np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]]
-        yield pa.record_batch([*batch.columns, *added], names, metadata=batch.schema.metadata)
+        own = batch.columns
+        if types is not None:
+            own = [as_type(column, kind, source.decimal) for column, kind in zip(own, types, strict=True)]
+        yield pa.record_batch([*own, *added], names, metadata=batch.schema.metadata)
 
 
 def write_rows(
     source: Source, reader: Reader, labeller: Labeller, suffix: str, file: BinaryIO, first_row: int = 0
 ) -> None:
     """`first_row` is where the file's rows begin in the labeller's table."""
-    batches = _labelled(source, reader, labeller, first_row)
+    needs_types = suffix == ".parquet" and source.layout is not None
+    types = column_types(source, set(reader.choice.places)) if needs_types else None
+    batches = _labelled(source, reader, labeller, first_row, types)
     if suffix != ".parquet":
         write_text(batches, source, suffix, file)
         return

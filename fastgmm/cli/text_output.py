@@ -10,8 +10,24 @@ import pyarrow.compute as pc
 
 from fastgmm.io.source import Source
 
-# What a spreadsheet would run, or work out. Signed numbers, and labels such as "-ve", are left alone.
-_FORMULA = r"^\s*(=|[-+@].*([(|!=&*^]|[^eE][-+]\d))"
+# What a spreadsheet would run, or work out.
+_FORMULA = r"^\s*[-+=@]"
+# Signed numbers, and the signs with which a stain is scored, as in "++" and "-ve", refer to no cell.
+_HARMLESS = r"^\s*[-+]([\d.,' \x{a0}]+([eE][-+]?\d+)?%?|(?i:inf|infinity|nan|ve)|[-+/]*)\s*$"
+
+
+def _as_text(column: Any, name: str) -> Any:
+    try:
+        return column.cast(pa.string()).fill_null("")
+    except pa.ArrowException:
+        raise ValueError(f"column {name!r} ({column.type}) cannot be written as CSV; use Parquet") from None
+
+
+def _are_formulas(text: Any) -> Any:
+    begins_as_one = pc.match_substring_regex(text, _FORMULA)
+    if not pc.any(begins_as_one).as_py():
+        return begins_as_one
+    return pc.and_not(begins_as_one, pc.match_substring_regex(text, _HARMLESS))
 
 
 def _write_lines(columns: list[Any], names: list[str], dialect: tuple[str, str], file: BinaryIO) -> int:
@@ -20,15 +36,10 @@ def _write_lines(columns: list[Any], names: list[str], dialect: tuple[str, str],
     cells = []
     marked = 0
     for column, name in zip(columns, names, strict=True):
-        try:
-            text = column.cast(pa.string()).fill_null("")
-        except pa.ArrowException:
-            raise ValueError(
-                f"column {name!r} ({column.type}) cannot be written as CSV; use Parquet"
-            ) from None
+        text = _as_text(column, name)
         if pa.types.is_floating(column.type):
             text = pc.replace_substring(text, ".", decimal)
-        elif found := pc.sum(formulas := pc.match_substring_regex(text, _FORMULA)).as_py():
+        elif found := pc.sum(formulas := _are_formulas(text)).as_py():
             text = pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
             marked += found
         # A spreadsheet may split on either separator, whichever this file uses.
