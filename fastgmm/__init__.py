@@ -13,7 +13,7 @@ from fastgmm.errors import ConvergenceWarning, DataWarning, Interrupted
 from fastgmm.inference.cluster import cluster
 from fastgmm.inference.gibbs import Gibbs
 from fastgmm.inference.sample import sample
-from fastgmm.io.parquet import ParquetTable
+from fastgmm.io.file import File
 from fastgmm.kernels.logsumexp import logsumexp
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.prior import Gamma, Prior
@@ -23,6 +23,8 @@ from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.loading import load
 from fastgmm.posterior.posterior import Posterior
 
+ParquetTable = File  # The same, under a name that says what it holds.
+
 __version__ = "0.1.0"
 __all__ = [
     "Clustering",
@@ -30,6 +32,7 @@ __all__ = [
     "ConvergenceWarning",
     "DataWarning",
     "Empirical",
+    "File",
     "Gamma",
     "Gibbs",
     "Interrupted",

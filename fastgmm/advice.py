@@ -29,7 +29,7 @@ class Advice(enum.Enum):
     PROBABILITIES = enum.auto()
     SPARSE_WEIGHTS = enum.auto()
     WIDER_RANGE = enum.auto()
-    # For text files.
+    # For files.
     CHECK_LAYOUT = enum.auto()
     CHOOSE_COLUMNS = enum.auto()
     DROP_LAST_ROW = enum.auto()
@@ -41,8 +41,6 @@ class Advice(enum.Enum):
     NAME_HEADER = enum.auto()
 
 
-# `sample` has no options for reading text.
-_READ_IT_YOURSELF = "read the file with pandas and pass the frame"
 PYTHON_WORDS = {
     Advice.ANOTHER_K: "try another n_components",
     Advice.AUTOMATIC_METHOD: 'try method="auto"',
@@ -66,15 +64,15 @@ PYTHON_WORDS = {
     Advice.PROBABILITIES: "use predict_proba",
     Advice.SPARSE_WEIGHTS: "use Prior(concentration=0.01)",
     Advice.WIDER_RANGE: "pass a wider range as n_components",
-    Advice.CHECK_LAYOUT: _READ_IT_YOURSELF,
-    Advice.CHOOSE_COLUMNS: _READ_IT_YOURSELF,
-    Advice.DROP_LAST_ROW: _READ_IT_YOURSELF,
-    Advice.DROP_ROW: _READ_IT_YOURSELF,
-    Advice.KEEP_LAST_ROW: _READ_IT_YOURSELF,
+    Advice.CHECK_LAYOUT: "check the delimiter, decimal and header of fastgmm.File",
+    Advice.CHOOSE_COLUMNS: "choose the features with fastgmm.File(path, columns)",
+    Advice.DROP_LAST_ROW: "leave it out with fastgmm.File(path, drop_rows=[-1])",
+    Advice.DROP_ROW: "leave the row out with fastgmm.File(path, drop_rows=[{row}])",
+    Advice.KEEP_LAST_ROW: "pass keep_last_row=True there",
     Advice.MEND_FILE: "mend the file",
-    Advice.NAME_DECIMAL: _READ_IT_YOURSELF,
-    Advice.NAME_DELIMITER: _READ_IT_YOURSELF,
-    Advice.NAME_HEADER: _READ_IT_YOURSELF,
+    Advice.NAME_DECIMAL: "name the mark with fastgmm.File(path, decimal=...)",
+    Advice.NAME_DELIMITER: "name the separator with fastgmm.File(path, delimiter=...)",
+    Advice.NAME_HEADER: "pass fastgmm.File(path, header={line}) or header=0",
 }
 
 

@@ -16,6 +16,7 @@ from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import Engine
+from fastgmm.io.studies import as_study
 from fastgmm.model.components import COMPONENT_TYPES
 from fastgmm.model.mixture import parameters_of
 
@@ -59,6 +60,11 @@ def wide_rows():
     centres = rng.normal(size=(3, 60))
     names = [f"c{column}" for column in range(60)]
     return pd.DataFrame(centres[labels] + rng.normal(size=(600, 60)), columns=names), labels, centres
+
+
+def cells_of(X):
+    """The rows that a fit would read, before any transform."""
+    return as_study(X, None, None).per_row(np.transpose)
 
 
 def agreement(posterior, X, labels):

@@ -146,7 +146,12 @@ def test_rows_keep_their_dialect_and_their_types(fit):
     fit(VARIANTS["decimal commas"], "--out", "text")
     assert pd.read_csv("text/rows.csv", sep=";", decimal=",")["probability"].between(0.5, 1).all()
     table = pa.table(
-        {"id": pa.array([None, *range(2**62, 2**62 + 119)]), "tags": [[1]] * 120, "a": X[:, 0], "b": X[:, 1]}
+        {
+            "id": pa.array([None, *range(2**62, 2**62 + 119)]),
+            "tags": [[1], [2, 3]] * 60,
+            "a": X[:, 0],
+            "b": X[:, 1],
+        }
     )
     pyarrow.parquet.write_table(table, "in.parquet")
     fit(None, "--out", "typed", name="in.parquet")

@@ -96,14 +96,6 @@ def test_streaming(X, expected, form, loads, tmp_path, monkeypatch):
     assert not list(scratch.iterdir())
 
 
-def test_a_parquet_file_with_text_needs_its_columns_chosen(toy, tmp_path):
-    pd.DataFrame({"a": toy[:, 0], "note": "x", "b": toy[:, 1]}).to_parquet(path := tmp_path / "rows.parquet")
-    with pytest.raises(TypeError, match=r"'note'.*ParquetTable"):
-        fastgmm.sample(path, 2)
-    posterior = short_run(fastgmm.ParquetTable(path, ["b", "a"]), 2)
-    assert_array_equal(posterior.predict_proba(path), short_run(toy[:, ::-1], 2).predict_proba(toy[:, ::-1]))
-
-
 @pytest.mark.parametrize("form", ["array", "frame"])
 def test_dask(X, expected, form, client, loads):
     frame = pd.DataFrame(X, columns=["a", "b"])

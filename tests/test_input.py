@@ -173,8 +173,9 @@ def test_the_path_of_a_text_file_gives_the_fit_of_its_numbers(toy, tmp_path):
 
 def test_an_error_in_a_text_file_gives_advice_that_python_can_follow(tmp_path):
     (tmp_path / "rows.csv").write_text("a,b\n1.5,2\n2.5,oops\n3.5,1\n")
-    with pytest.raises(ValueError, match=r"rows.csv: row 2, column 'b' holds 'oops'.*pass the frame$"):
+    with pytest.raises(ValueError, match=r"rows.csv: row 2, column 'b' holds 'oops'.*drop_rows=\[2\]"):
         fastgmm.sample(tmp_path / "rows.csv", 1)
+    assert short_run(fastgmm.File(tmp_path / "rows.csv", "b", drop_rows=[2]), 1).run.n_rows == 2
 
 
 def test_a_warning_names_only_the_first_of_many_columns():

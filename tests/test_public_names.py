@@ -28,7 +28,7 @@ MEMBERS = {
     f"{owner.__name__}.{name}": getattr(owner, name)
     for owner in filter(inspect.isclass, NAMES.values())
     for name, member in own_members(owner).items()
-    if not name.startswith("_") and hasattr(member, "__get__") and owner is not fastgmm.ParquetTable
+    if not name.startswith("_") and hasattr(member, "__get__")
     if not name.endswith("_request")  # scikit-learn adds these.
 }
 # Users receive these, and never make them.

@@ -17,6 +17,8 @@ from fastgmm.io.formats import Format, format_of, map_npy
 from fastgmm.io.parquet import parquet_batches
 from fastgmm.kernels.layout import Array
 
+_BATCH_ROWS = 1 << 15
+
 
 def connect(address: str) -> Any:
     try:
@@ -29,8 +31,12 @@ def _read_part(path: Path, reader: Reader, start: int, stop: int, group: int | N
     if group is None:
         batches = open_array(map_npy(path)[start:stop], None).batches()
     else:
-        batches = parquet_batches(path, groups=[group])
-    return np.concatenate([reader.values(batch) for batch in batches])
+        batches = parquet_batches(path, _BATCH_ROWS, groups=[group])
+    parts = []
+    for batch in filter(len, batches):
+        parts.append(reader.values(batch.columns, start))
+        start += len(batch)
+    return np.concatenate(parts)
 
 
 def on_cluster(table: Table, path: Path | None, reader: Reader) -> DaskTable:

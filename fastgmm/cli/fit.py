@@ -9,13 +9,13 @@ from typing import Any
 import fastgmm
 from fastgmm.cli.cluster import connect, on_cluster
 from fastgmm.cli.outputs import Outputs, unused_path
-from fastgmm.cli.reading import Dataset, Input, describe_input, read_dataset
+from fastgmm.cli.reading import Dataset, Input, describe_input, file_at, read_dataset
 from fastgmm.cli.result import as_json, merged_as_asked
 from fastgmm.cli.rows import Labeller
 from fastgmm.data.table import JoinedTable
 from fastgmm.data.transform import Transform
 from fastgmm.inference.progress import Progress
-from fastgmm.io.studies import name_files
+from fastgmm.io.studies import holds_samples, name_files
 from fastgmm.posterior.clustering import Clustering, as_clustering
 from fastgmm.posterior.posterior import Posterior
 
@@ -40,9 +40,10 @@ def _fit(
     table = dataset.table
     with connect(options.scheduler) if options.scheduler else contextlib.nullcontext():
         if options.scheduler:
-            is_whole_file = not (options.drop_rows or isinstance(table, JoinedTable))
+            is_whole_file = first.path.is_file() and not (options.drop_rows or isinstance(table, JoinedTable))
             table = on_cluster(table, first.path if is_whole_file else None, dataset.readers[0])
             table = table.with_levels(dataset.table.levels).with_errors(dataset.table.errors)
+            table.provenance = dataset.table.provenance
         table.preparation = {
             "places": dataset.choice.places,
             "width": len(first.source.names),
@@ -98,15 +99,16 @@ def _merge_lines(fit: Clustering | Posterior, merged: Clustering | Posterior) ->
 
 def run(options: argparse.Namespace, progress: Progress) -> None:
     _check_options(options)
-    files = {name: Input.open(path, options) for name, path in name_files(options.files).items()}
+    given = [file_at(path, options) for path in options.files]
+    files = {name: Input.open(file) for name, file in name_files(given).items()}
     first, *_ = files.values()
-    are_samples = len(options.files) > 1 or options.files[0].is_dir()
+    are_samples = len(options.files) > 1 or holds_samples(options.files[0])
     outputs = Outputs.prepared(options, files, are_samples) if options.out else None
     dataset = read_dataset(files, options, are_samples)
     if dataset.labels is not None and all(label is None for label in dataset.labels):
         raise ValueError(f"column {options.labels!r} labels no row")
     shown = options.show and _shown_columns(options.show, dataset.choice.names)
-    about = describe_input(first.source, dataset.choice, len(files))
+    about = describe_input(list(files.values()), dataset.readers)
     aside = sys.stderr if options.json else sys.stdout
     print(*about, sep="\n", file=aside, flush=True)
 

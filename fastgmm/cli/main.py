@@ -82,6 +82,7 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
         "--drop-rows",
         type=row_numbers,
         action="extend",
+        default=[],
         metavar="ROWS",
         help="rows to leave out: 1 is the first, -1 the last",
     )

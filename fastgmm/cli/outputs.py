@@ -72,7 +72,7 @@ class Outputs:
         except OSError as error:
             raise OSError(f"cannot make the folder {outputs.rows[0].parent}: {error.strerror}") from None
         remove_partials(*outputs.paths)
-        size = sum(file.path.stat().st_size for file in files.values())
+        size = sum(file.size for file in files.values())
         for path in outputs.paths:
             check_writable(path, size if path == outputs.rows[0] else 0)
         return outputs

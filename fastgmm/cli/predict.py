@@ -7,8 +7,9 @@ import sys
 import numpy as np
 
 import fastgmm
+from fastgmm.advice import listed
 from fastgmm.cli.outputs import refuse_to_overwrite
-from fastgmm.cli.reading import Input, describe_input, with_errors
+from fastgmm.cli.reading import Input, describe_input, file_at, with_errors
 from fastgmm.cli.result import merged_as_asked
 from fastgmm.cli.rows import Labeller, write_rows
 from fastgmm.data.levels import Levels
@@ -16,6 +17,7 @@ from fastgmm.data.table import Table
 from fastgmm.inference.progress import Progress
 from fastgmm.io.columns import Choice, choose_columns, split_names
 from fastgmm.io.features import Reader, read_features
+from fastgmm.io.file import File
 from fastgmm.io.formats import blaming
 from fastgmm.io.source import Source
 from fastgmm.io.studies import name_files
@@ -41,7 +43,7 @@ def _choose(
     choice = choose_columns(source, wanted, excluded, not options.keep_last_row)
     if len(choice.names) != n_features:
         raise ValueError(
-            f"found {len(choice.names)} columns ({', '.join(choice.names):.200}), but the model has "
+            f"found {len(choice.names)} columns ({listed(choice.names)}), but the model has "
             f"{n_features}; name them with --columns, in the order of the fit"
         )
     return choice
@@ -59,7 +61,7 @@ def _levels(file: Input, by: str | None, n_rows: int, run: Run) -> Levels | None
         return Levels.of(file.samples(by), n_rows, f"column {by!r}")
     if not run.levels:
         return None
-    (name,) = name_files([file.path])
+    (name,) = name_files([File(file.path)])
     # Another folder may hold another sample under the same name.
     is_known = (name, n_rows) in zip(run.levels, run.level_rows, strict=True)
     whose = f"those fitted for the sample {name!r}" if is_known else "drawn for these rows, as a new sample"
@@ -75,12 +77,12 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
     if not posterior.run.complete:
         print(f"fastgmm: warning: {path} is of a run that was cut short", file=sys.stderr)
     remembered = posterior.run.preparation
-    file = Input.open(options.file, options)
+    file = Input.open(file_at(options.file, options), posterior.run.encoding.extraction)
     errors = options.errors or remembered.get("errors") or []
     if options.conditional:
         check_not_reduced(posterior, "--conditional")
         place = place_of(options.conditional, posterior.columns, posterior.n_features)
-        for name in [options.conditional, *split_names(errors, file.source.labels)[place : place + 1]]:
+        for name in [options.conditional, *split_names(errors, file.source.by_name)[place : place + 1]]:
             file = Input(file.path, file.source.with_column(name))
     source = file.source
     by = options.by or (remembered.get("by") if remembered.get("by") in source.labels else None)
@@ -92,17 +94,16 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
     if out:
         refuse_to_overwrite([out], options.overwrite)
         remove_partials(out)
-        check_writable(out, options.file.stat().st_size)
+        check_writable(out, file.size)
     with blaming(options.file):
-        reader = Reader(_choose(options, source, posterior, [*errors, *filter(None, [by])]), source.decimal)
-    print(
-        *describe_input(source, reader.choice), *preparation_notes(posterior.run), sep="\n", file=sys.stderr
-    )
+        reader = Reader.of(source, _choose(options, source, posterior, [*errors, *filter(None, [by])]))
+    print(*describe_input([file], [reader]), *preparation_notes(posterior.run), sep="\n", file=sys.stderr)
     merge = remembered.get("merge") if options.merge is None else options.merge
     merged = merged_as_asked(fit, options.clusters or merge)
     table = read_features(source, reader)
     table = table.with_levels(_levels(file, by, table.n_rows, posterior.run))
     with blaming(options.file):
+        table.provenance.extraction.check_widths(posterior.run.encoding.extraction)
         if errors:
             table = with_errors(table, file, errors, posterior.transform.missing)
         posterior.predictor.check_fit(posterior.predictor.table(table))

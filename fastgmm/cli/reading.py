@@ -1,24 +1,36 @@
 """From the command line's options to open files, and to the table that they make."""
 
 import argparse
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from fastgmm.advice import Advice, Message
+from fastgmm.advice import Advice, Message, listed
+from fastgmm.cli.wording import SHELL_WORDS
 from fastgmm.data.levels import Levels
 from fastgmm.data.measurement import pack_errors, settle_errors
+from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.data.table import JoinedTable, Table
 from fastgmm.data.transform import Transform, apply_transform, transformed
 from fastgmm.io.columns import Choice, choose_columns, split_names
 from fastgmm.io.dialect import MISSING_WORDS
-from fastgmm.io.features import FileTable, Reader, read_counts, read_features, read_labels
+from fastgmm.io.features import FileTable, Reader, cautions, read_counts, read_features, read_labels
+from fastgmm.io.file import File
 from fastgmm.io.formats import blaming, open_source
 from fastgmm.io.source import Source
 from fastgmm.io.studies import differences_in_columns
 from fastgmm.kernels.layout import Array
+
+_MOST_NAMES = 60  # Enough for a mass cytometer's panel.
+
+
+def file_at(path: Path, options: argparse.Namespace) -> File:
+    """With the options for reading it."""
+    names = ("delimiter", "decimal", "header", "drop_rows", "keep_last_row")
+    return File(path, **{name: getattr(options, name) for name in names})
 
 
 @dataclass(frozen=True)
@@ -27,10 +39,14 @@ class Input:
     source: Source
 
     @classmethod
-    def open(cls, path: Path, options: argparse.Namespace) -> "Input":
-        with blaming(path):
-            source = open_source(path, options.delimiter, options.decimal, options.header)
-            return cls(path, source.without_rows(options.drop_rows) if options.drop_rows else source)
+    def open(cls, file: File, fitted: Extraction = NO_CHOICES) -> "Input":
+        with blaming(file):
+            return cls(file.path, open_source(file, fitted))
+
+    @property
+    def size(self) -> int:
+        """In bytes, as a guess at that of the labelled rows."""
+        return self.path.stat().st_size if self.path.is_file() and not self.source.not_copied else 0
 
     def errors(self, names: list[str], n_features: int) -> Array:
         """The standard errors in these columns, shaped (rows, features)."""
@@ -39,7 +55,7 @@ class Input:
             raise ValueError(
                 f"--errors names {len(choice.names)} columns, but there are {n_features} features"
             )
-        return FileTable(self.source, Reader(choice, self.source.decimal)).per_row(np.transpose)
+        return FileTable(self.source, Reader.of(self.source, choice)).per_row(np.transpose)
 
     def samples(self, column: str) -> Array:
         """Each row's sample."""
@@ -68,7 +84,7 @@ def _choose(file: Input, options: argparse.Namespace, first: tuple[Path, Choice]
     """A file's features, in the order of the `first` file's."""
     roles = {options.counts: "counts", options.by: "samples", options.labels: "labels"}
     roles.pop(None, None)
-    roles |= dict.fromkeys(split_names(options.errors or [], file.source.labels), "errors")
+    roles |= dict.fromkeys(split_names(options.errors or [], file.source.by_name), "errors")
     excluded = [*options.exclude, *roles]
     choice = choose_columns(file.source, options.columns, excluded, not options.keep_last_row)
     choice.left_out.update(roles)
@@ -77,7 +93,8 @@ def _choose(file: Input, options: argparse.Namespace, first: tuple[Path, Choice]
     path, names = first[0], first[1].names
     if cause := differences_in_columns(choice.names, names, path):
         raise ValueError(Message(cause, Advice.CHOOSE_COLUMNS))
-    return replace(choice, places=[choice.places[choice.names.index(name)] for name in names], names=names)
+    by_name = dict(zip(choice.names, choice.features, strict=True))
+    return replace(choice, features=[by_name[name] for name in names])
 
 
 def _joined_labels(parts: list[Array]) -> Array:
@@ -110,7 +127,7 @@ def read_dataset(files: dict[str, Input], options: argparse.Namespace, are_sampl
         with blaming(file.path):
             choice = _choose(file, options, first)
             first = first or (file.path, choice)
-            readers.append(Reader(choice, file.source.decimal))
+            readers.append(Reader.of(file.source, choice))
             tables[name] = read_features(file.source, readers[-1])
             if options.errors:
                 tables[name] = with_errors(tables[name], file, options.errors, options.missing)
@@ -129,12 +146,28 @@ def read_dataset(files: dict[str, Input], options: argparse.Namespace, are_sampl
     )
 
 
-def describe_input(source: Source, choice: Choice, n_files: int = 1) -> list[str]:
-    files = f" from {n_files:,} files" if n_files > 1 else ""
-    lines = [f"Read {choice.rows:,} rows{files}. Using: {', '.join(choice.names)}"]
-    if source.layout and not source.named:
+def _notes(files: Sequence[Input], choices: Sequence[Choice]) -> list[str]:
+    """Each is given once, with the files that it holds for, unless that is all of them."""
+    files_of_note = defaultdict(list)
+    for file, choice in zip(files, choices, strict=True):
+        worded = (caution.worded(SHELL_WORDS) for caution in cautions(file.source, choice))
+        for note in (*file.source.notes, *worded):
+            files_of_note[note].append(str(file.path))
+    return [
+        f"Note: {note}." if len(paths) == len(files) else f"Note on {listed(paths, 3)}: {note}."
+        for note, paths in files_of_note.items()
+    ]
+
+
+def describe_input(files: Sequence[Input], readers: Sequence[Reader]) -> list[str]:
+    choices = [reader.choice for reader in readers]
+    rows = sum(choice.rows for choice in choices)
+    whence = f" from {len(files):,} files" if len(files) > 1 else ""
+    lines = [f"Read {rows:,} rows{whence}. Using: {listed(choices[0].names, _MOST_NAMES)}"]
+    if files[0].source.layout and not files[0].source.named:
         lines.append("No header was found, so the first line is a row; see --header.")
-    for reason in dict.fromkeys(choice.left_out.values()):
-        names = [name for name, own in choice.left_out.items() if own == reason]
-        lines.append(f"Left out ({reason}): {', '.join(names)}")
-    return lines
+    left_out = choices[0].left_out
+    for reason in dict.fromkeys(left_out.values()):
+        names = [name for name, own in left_out.items() if own == reason]
+        lines.append(f"Left out ({reason}): {listed(names, _MOST_NAMES)}")
+    return lines + _notes(files, choices)

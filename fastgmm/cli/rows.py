@@ -74,22 +74,29 @@ class Labeller:
         return columns
 
 
+def _copied(source: Source) -> list[int]:
+    return [place for place in range(len(source.names)) if place not in source.not_copied]
+
+
 def _labelled(
     source: Source, reader: Reader, labeller: Labeller, first: int, types: list[Any] | None
 ) -> Iterator[Any]:
     """`types` are those that a text file's columns are to take, if any."""
     predictor = labeller.fit.predictor
+    copied = _copied(source)
     for start, batch, part in FileTable(source, reader).batches():
         chunks = predictor.table(part).chunks(predictor.aligned.weights.shape[2])
         pieces = [labeller.columns(values, first + start + rows.start) for rows, values in chunks]
-        names = list(source.names)
+        names = [source.names[place] for place in copied]
         for name in pieces[0]:
             names.append(unused_name(name, source.labels + names))
         added = [np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]]
         own = batch.columns
         if types is not None:
             own = [as_type(column, kind, source.decimal) for column, kind in zip(own, types, strict=True)]
-        yield pa.record_batch([*own, *added], names, metadata=batch.schema.metadata)
+        yield pa.record_batch(
+            [*(own[place] for place in copied), *added], names, metadata=batch.schema.metadata
+        )
 
 
 def write_rows(
@@ -103,7 +110,8 @@ def write_rows(
         write_text(batches, source, suffix, file)
         return
     first = next(batches)
-    names = source.labels + first.schema.names[len(source.labels) :]
+    own = [source.labels[place] for place in _copied(source)]
+    names = own + first.schema.names[len(own) :]
     schema = first.rename_columns(names).schema.with_metadata(first.schema.metadata or {})
     words = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=words) as writer:

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastgmm.io.cells import is_list
 from fastgmm.io.source import Source
 
 # What a spreadsheet would run, or work out.
@@ -18,6 +19,11 @@ _HARMLESS = r"^\s*[-+]([\d.,' \x{a0}]+([eE][-+]?\d+)?%?|(?i:inf|infinity|nan|ve)
 
 def _as_text(column: Any, name: str) -> Any:
     try:
+        if is_list(column.type):
+            items = column.cast(pa.list_(pa.string()))
+            filled = pa.ListArray.from_arrays(items.offsets, items.values.fill_null("nan"))
+            lists = pc.binary_join_element_wise("[", pc.binary_join(filled, ", "), "]", "")
+            return pc.if_else(column.is_valid(), lists, "")
         return column.cast(pa.string()).fill_null("")
     except pa.ArrowException:
         raise ValueError(f"column {name!r} ({column.type}) cannot be written as CSV; use Parquet") from None

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastgmm.io.columns import parse
+from fastgmm.io.cells import parse
 from fastgmm.io.source import Source
 
 # From the narrowest. A column takes the last of these that any of its batches needs.

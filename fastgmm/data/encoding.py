@@ -19,6 +19,7 @@ import numpy as np
 from fastgmm.data.background import Background
 from fastgmm.data.measurement import entries
 from fastgmm.data.projection import Projection
+from fastgmm.data.reading import Extraction
 from fastgmm.data.relations import Relation, recover
 from fastgmm.data.rows import NO_DETAILS, Details, Rows
 from fastgmm.data.ties import Ties
@@ -27,6 +28,9 @@ from fastgmm.data.units import Units
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.parameters import PLAIN_TERMS, Terms
 from fastgmm.kernels.radial import Radial
+
+# A fit that does not record how it took numbers from files took an FCS file's as they were.
+_UNCOMPENSATED = Extraction(spillover=False)
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Encoding:
     projection: Projection | None = None  # With one, all but the transform is of its scores.
     # Idle columns that are scored as missing. Under heavy tails, a seen cell adds a degree of freedom.
     unscored: tuple[int, ...] = ()
+    extraction: Extraction = _UNCOMPENSATED
 
     def given_columns(self, n_fitted: int) -> tuple[tuple[str, ...] | None, int]:
         """The names and the number of the columns that X must have."""
@@ -72,6 +77,7 @@ class Encoding:
             relations=tuple(relations),
             projection=Projection.of_fields(fields["projection"]) if fields.get("projection") else None,
             unscored=tuple(fields.get("unscored", ())),
+            extraction=Extraction(**fields["extraction"]) if "extraction" in fields else _UNCOMPENSATED,
         )
 
     @property

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from fastgmm.data.levels import Levels
+from fastgmm.data.reading import Provenance
 from fastgmm.data.rows import Details
 from fastgmm.data.scratch import spool
 from fastgmm.kernels.layout import TILE, Array
@@ -40,6 +41,7 @@ class Table:
     steps: tuple[Step, ...] = ()
     levels: Levels | None = None  # Only in a study.
     errors: Array | None = None  # Of measurement, as `data.measurement` packs them.
+    provenance = Provenance()
 
     def __init__(self, n_rows: int, n_features: int, columns: Sequence[str] | None) -> None:
         if n_features == 0:
@@ -186,6 +188,7 @@ class JoinedTable(Table):
         super().__init__(sum(lengths), first.n_features, first.columns)
         self._tables = tables
         self.in_memory = all(table.in_memory for table in tables.values())
+        self.provenance = Provenance.joined([table.provenance for table in tables.values()])
         self.levels = Levels.of_stretches(list(tables), lengths)
 
     def parts(self) -> Iterator[tuple[int, ArrayTable]]:
@@ -239,11 +242,16 @@ def choose_named(names: list[str], wanted: Sequence[str] | None) -> list[int]:
     return [names.index(name) for name in wanted or names]
 
 
+def is_numbered(frame: Any, wanted: Sequence[str] | None) -> bool:
+    """Whether a frame's columns go by place. pandas numbers those of a frame that was given no names."""
+    labels = list(frame.columns)
+    return labels == list(range(len(labels))) and not (wanted and set(wanted) <= set(map(str, labels)))
+
+
 def frame_columns(frame: Any, wanted: Sequence[str] | None) -> tuple[list[Any], list[str] | None]:
     """The labels of a frame's chosen columns, and their names, if they have any."""
     labels = list(frame.columns)
-    # pandas numbers the columns of a frame that was given no names.
-    if labels == list(range(len(labels))) and not (wanted and set(wanted) <= set(map(str, labels))):
+    if is_numbered(frame, wanted):
         return labels, None
     labels = [labels[place] for place in choose_named(list(map(str, labels)), wanted)]
     return labels, list(map(str, labels))

@@ -58,6 +58,7 @@ class Problem:
             columns=self.data.given.table.columns,
             transform=self.data.transform,
             projection=self.data.projection,
+            extraction=self.data.given.table.provenance.extraction,
         )
 
     @property
@@ -105,6 +106,7 @@ class Problem:
         """The record that the posterior will keep."""
         given = self.data.given
         init = None if self.given_init is None else values_of(self.given_init)
+        shortfall = [self.data.shortfall.cause] if self.data.shortfall else []
         return Run(
             n_rows=given.table.n_rows,
             n_observations=self.engine.n_rows,
@@ -124,7 +126,7 @@ class Problem:
             init=None
             if init is None
             else {"means": init.means.tolist(), "variances": init.variances.tolist()},
-            notes=self.data.notes + ([self.data.shortfall.cause] if self.data.shortfall else []),
+            notes=[*given.table.provenance.notes, *self.data.notes, *shortfall],
             preparation=given.table.preparation,
             choices=self.choices,
             tails=self.model.component_type.tails,

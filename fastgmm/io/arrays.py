@@ -8,10 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastgmm.errors import import_extra
-from fastgmm.io.source import Source, numbered_names
+from fastgmm.io.source import BATCH_CELLS, Source, numbered_names
 from fastgmm.kernels.layout import Array
-
-_BATCH_CELLS = 1 << 20
 
 
 def open_array(array: Array, names: list[str] | None) -> Source:
@@ -21,14 +19,15 @@ def open_array(array: Array, names: list[str] | None) -> Source:
         )
     array = array[:, None] if array.ndim == 1 else array
     keys = numbered_names(array.shape[1])
-    step = max(1024, _BATCH_CELLS // max(1, array.shape[1]))
+    step = max(1024, BATCH_CELLS // max(1, array.shape[1]))
 
     def batches() -> Iterator[Any]:
         for start in range(0, len(array), step):
             columns = np.array(array[start : start + step].T, array.dtype.newbyteorder("="), order="C")
             yield pa.record_batch(list(columns), keys)
 
-    return Source(names or keys, names is not None, batches, array=array)
+    numeric = frozenset(range(len(keys)))
+    return Source(names or keys, names is not None, batches, array=array, n_rows=len(array), numeric=numeric)
 
 
 def open_fcs(path: Path) -> Source:

@@ -1,6 +1,8 @@
-"""Decides which columns are features, and turns their cells into numbers."""
+"""Decides which columns are features."""
 
 import re
+from collections import Counter
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastgmm.advice import Advice, Message
-from fastgmm.io.dialect import MISSING_WORDS, PLAIN_NUMBER
-from fastgmm.io.source import Source
+from fastgmm.io.cells import is_text, parse
+from fastgmm.io.source import Feature, Source
 from fastgmm.kernels.layout import Array
 
 # Numbers dressed with thousands marks, a currency or a percent sign. They are refused, not dropped.
@@ -27,28 +29,6 @@ _TOTAL_TOLERANCE = 1e-4  # A total may have been rounded.
 _TOTAL_WORD = re.compile(r"\s*(grand )?(totals?|sum|average|mean)\W*", re.IGNORECASE)
 
 
-def _is_text(column: Any) -> bool:
-    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-
-
-def parse(column: Any, decimal: str) -> tuple[Array, Array]:
-    """A column's values, NaN where there is none, and which cells hold something else."""
-    kind = column.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        return np.asarray(column.cast(pa.float64(), safe=False)), np.zeros(len(column), bool)
-    if not _is_text(column):
-        return np.full(len(column), np.nan), np.asarray(column.is_valid())
-    cells = pc.utf8_trim_whitespace(column).fill_null("")
-    number = pc.match_substring_regex(cells, f"^{PLAIN_NUMBER.format(re.escape(decimal))}$")
-    other = ~np.asarray(number)
-    if other.any():
-        other &= ~np.asarray(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING_WORDS)))
-        cells = pc.if_else(number, cells, None)
-    if decimal != ".":
-        cells = pc.replace_substring(cells, decimal, ".")
-    return np.asarray(cells.cast(pa.float64())), other
-
-
 @dataclass
 class _Census:
     """What one pass learns of one column."""
@@ -59,6 +39,7 @@ class _Census:
     dressed: int = 0
     words: int = 0
     first_word: tuple[int, Any] | None = None
+    is_boolean: bool = False
     whole: bool = True
     counts_up: bool = True
     padded: bool = False  # With leading zeros, as codes are.
@@ -69,16 +50,17 @@ class _Census:
 
     def add(self, column: Any, decimal: str) -> None:
         values, other = parse(column, decimal)
+        self.is_boolean = pa.types.is_boolean(column.type)
         present = values[~np.isnan(values)]
         if other.any():
             place = int(other.argmax())
             self.first_word = self.first_word or (self.rows + place + 1, column[place].as_py())
             self.words += int(other.sum())
-            if _is_text(column):
+            if is_text(column):
                 self.dressed += pc.sum(pc.match_substring_regex(column.filter(other), _DRESSED)).as_py()
         self.whole = self.whole and bool((present == np.rint(present)).all())
         if self.whole:
-            if _is_text(column) and not self.padded:
+            if is_text(column) and not self.padded:
                 self.padded = bool(pc.any(pc.match_substring_regex(column, r"^0\d{4,}$")).as_py())
             steps = np.diff(np.r_[self.last, present] if self.numbers else present)
             self.counts_up = self.counts_up and bool((steps == 1).all())
@@ -92,6 +74,8 @@ class _Census:
     def reason_to_leave_out(self, first: bool) -> str | None:
         if self.numbers + self.words == 0:
             return "empty"
+        if self.is_boolean:
+            return "true or false"
         if 2 * (self.numbers + self.dressed) < self.numbers + self.words:
             return "not numbers"
         if not self.whole or self.words:
@@ -112,10 +96,17 @@ class _Census:
 
 @dataclass(frozen=True)
 class Choice:
-    places: list[int]
-    names: list[str]
+    features: list[Feature]
     left_out: dict[str, str]  # Name and reason.
     rows: int
+
+    @property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @property
+    def places(self) -> list[int]:
+        return [feature.place for feature in self.features]
 
 
 def _check_last_row(last: list[Any], chosen: list[_Census], rows: int) -> None:
@@ -127,59 +118,93 @@ def _check_last_row(last: list[Any], chosen: list[_Census], rows: int) -> None:
         )
 
 
-def split_names(lists: list[str], labels: list[str]) -> list[str]:
-    """Split at commas, except in what is one column's whole name."""
-    return [
-        name for text in lists for name in ([text] if text in labels else map(str.strip, text.split(",")))
-    ]
+def _check_for_words(labels: list[str], census: dict[int, _Census]) -> None:
+    strays = [(*entry.first_word, place) for place, entry in census.items() if entry.first_word]
+    if not strays:
+        return
+    row, word, place = min(strays, key=lambda stray: stray[0])
+    advice = [Advice.MEND_FILE, Advice.DROP_ROW, Advice.CHOOSE_COLUMNS]
+    if row == 1:
+        advice.insert(1, Advice.CHECK_LAYOUT)
+    elif census[place].dressed:
+        advice.insert(1, Advice.NAME_DECIMAL)
+    cause = f"row {row}, column {labels[place]!r} holds {word!r:.40}, which is not a plain number"
+    raise ValueError(Message(cause, *advice, row=row))
 
 
-def choose_columns(
-    source: Source, wanted: list[str] | None, excluded: list[str], check_totals: bool
-) -> Choice:
-    """The wanted columns, or else every column of numbers that is not an index or an identifier."""
-    labels = source.labels
-    decimal = source.decimal
-    wanted = wanted and split_names(wanted, labels)
-    excluded = split_names(excluded, labels)
-    for name in (wanted or []) + excluded:
-        if name not in labels:
-            raise ValueError(f"no column named {name!r}; the columns are {', '.join(labels):.300}")
-        if source.names.count(name) > 1 or (wanted or []).count(name) > 1:
-            raise ValueError(f"the name {name!r} is given to more than one column")
-    places = [labels.index(name) for name in wanted or labels if name not in excluded]
+def _take_census(source: Source, places: list[int]) -> tuple[dict[int, _Census], int, list[Any]]:
+    """One pass. It also gives the number of rows, and the text in the last."""
     census = {place: _Census(source.names[place]) for place in places}
     rows = 0
     last = []
     with np.errstate(invalid="ignore", over="ignore"):
         for batch in filter(len, source.batches()):
             for place, entry in census.items():
-                entry.add(batch.column(place), decimal)
+                entry.add(batch.column(place), source.decimal)
             rows += len(batch)
-            last = [column[-1].as_py() for column in batch.columns if _is_text(column)]
+            last = [column[-1].as_py() for column in batch.columns if is_text(column)]
+    return census, rows, last
+
+
+def _reasons_to_leave_out(source: Source, census: dict[int, _Census]) -> dict[int, str]:
+    labels = source.labels
+    reasons = {}
+    for place, entry in census.items():
+        if reason := entry.reason_to_leave_out(first=place == 0 and len(labels) > 1):
+            reasons[place] = reason
+    if added := _ADDED.search("".join("," + label.replace(",", " ") for label in labels)):
+        reasons |= dict.fromkeys(range(len(labels) - added[0].count(","), len(labels)), "from an earlier fit")
+    return reasons | dict(source.not_features)
+
+
+def split_names(lists: Sequence[str], known: Container[str]) -> list[str]:
+    """Split at commas, except in what is one column's whole name."""
+    return [name for text in lists for name in ([text] if text in known else map(str.strip, text.split(",")))]
+
+
+def _named(source: Source, lists: Sequence[str]) -> list[Feature]:
+    return [feature for name in split_names(lists, source.by_name) for feature in source.find(name)]
+
+
+def _candidates(source: Source, wanted: Sequence[str] | None, excluded: Sequence[str]) -> list[Feature]:
+    features = _named(source, wanted) if wanted else [each for column in source.features for each in column]
+    times = Counter((feature.place, feature.member) for feature in features)
+    for feature in features:
+        if times[feature.place, feature.member] > 1:
+            raise ValueError(f"the column {feature.name!r} is named more than once")
+    dropped = {(feature.place, feature.member) for feature in _named(source, excluded)}
+    return [feature for feature in features if (feature.place, feature.member) not in dropped]
+
+
+def choose_columns(
+    source: Source, wanted: Sequence[str] | None, excluded: Sequence[str], check_totals: bool
+) -> Choice:
+    """The wanted columns, or else every column of numbers that is not an index or an identifier."""
+    features = _candidates(source, wanted, excluded)
+    plain = [
+        feature.place
+        for feature in features
+        if feature.member is None and (wanted or feature.place not in source.not_features)
+    ]
+    if source.n_rows is None or (plain and not (wanted and source.numeric.issuperset(plain))):
+        census, rows, last = _take_census(source, plain)
+    else:
+        census, rows, last = {}, source.n_rows, []  # There is nothing to learn from a pass.
     if rows == 0:
         raise ValueError("the file has no rows")
 
-    reasons = {place: "not chosen" for place in range(len(labels)) if place not in census}
-    for place, entry in census.items():
-        if not wanted and (reason := entry.reason_to_leave_out(first=place == 0 and len(labels) > 1)):
-            reasons[place] = reason
-    if not wanted and (added := _ADDED.search("".join("," + label.replace(",", " ") for label in labels))):
-        reasons |= dict.fromkeys(range(len(labels) - added[0].count(","), len(labels)), "from an earlier fit")
-    places = [place for place in places if place not in reasons]
-    if not places:
+    reasons = {} if wanted else _reasons_to_leave_out(source, census)
+    features = [feature for feature in features if feature.place not in reasons]
+    if not features:
         raise ValueError(Message("no column holds numbers to cluster", Advice.CHECK_LAYOUT))
-    if check_totals:
-        _check_last_row(last, [census[place] for place in places], rows)
-    strays = [(*first, place) for place in places if (first := census[place].first_word)]
-    if strays:
-        row, word, place = min(strays, key=lambda stray: stray[0])
-        advice = [Advice.MEND_FILE, Advice.DROP_ROW, Advice.CHOOSE_COLUMNS]
-        if row == 1:
-            advice.insert(1, Advice.CHECK_LAYOUT)
-        elif census[place].dressed:
-            advice.insert(1, Advice.NAME_DECIMAL)
-        cause = f"row {row}, column {labels[place]!r} holds {word!r:.40}, which is not a plain number"
-        raise ValueError(Message(cause, *advice, row=row))
-    left_out = {labels[place]: reasons[place] for place in sorted(reasons)}
-    return Choice(places, [labels[place] for place in places], left_out, rows)
+    census = {place: entry for place, entry in census.items() if place not in reasons}
+    if check_totals and census:
+        _check_last_row(last, list(census.values()), rows)
+    _check_for_words(source.labels, census)
+    used = {feature.place for feature in features}
+    left_out = {
+        label: reasons.get(place, "not chosen")
+        for place, label in enumerate(source.labels)
+        if place not in used
+    }
+    return Choice(features, left_out, rows)

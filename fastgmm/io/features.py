@@ -1,20 +1,25 @@
 """Turns the chosen columns of a file into the table that is clustered."""
 
+import functools
 import re
 import warnings
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastgmm.advice import Message, listed
+from fastgmm.data.reading import Extraction, Provenance
 from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.errors import DataWarning
-from fastgmm.io.columns import Choice, choose_columns, parse
+from fastgmm.io.cells import parse, parse_lists
+from fastgmm.io.columns import Choice, choose_columns
+from fastgmm.io.file import File
 from fastgmm.io.formats import blaming, open_source
 from fastgmm.io.source import Source
 from fastgmm.kernels.layout import Array
@@ -24,14 +29,35 @@ _WHOLE = re.compile(r"0|-?[1-9][0-9]*")
 
 @dataclass(frozen=True)
 class Reader:
-    """Makes features of a batch of a file's rows."""
+    """Makes features of a batch of a file's rows. It travels to Dask workers."""
 
     choice: Choice
     decimal: str
+    blocks: dict[int, tuple[int, str]]  # The width and the name of each column of lists, by its place.
 
-    def values(self, batch: Any) -> Array:
-        """Shaped (rows, features)."""
-        return np.array([parse(batch.column(place), self.decimal)[0] for place in self.choice.places]).T
+    @classmethod
+    def of(cls, source: Source, choice: Choice) -> "Reader":
+        blocks = {place: (block.width, source.labels[place]) for place, block in source.blocks.items()}
+        return cls(choice, source.decimal, blocks)
+
+    @functools.cached_property
+    def _members(self) -> dict[int, dict[int, int]]:
+        """For each column, the features that it gives, and their places in its lists."""
+        members: dict[int, dict[int, int]] = defaultdict(dict)
+        for feature, (_, place, member) in enumerate(self.choice.features):
+            members[place][feature] = member or 0
+        return members
+
+    def values(self, columns: Any, start: int) -> Array:
+        """Shaped (rows, features), from Arrow columns by their places. They begin at row `start`."""
+        values = np.empty((len(self.choice.features), len(columns[self.choice.features[0].place])))
+        for place, members in self._members.items():
+            if place in self.blocks:
+                lists = parse_lists(columns[place], *self.blocks[place], first_row=start + 1)
+                values[list(members)] = lists.T[list(members.values())]
+            else:
+                values[list(members)] = parse(columns[place], self.decimal)[0]
+        return values.T
 
 
 class FileTable(Table):
@@ -41,26 +67,30 @@ class FileTable(Table):
 
     def __init__(self, source: Source, reader: Reader) -> None:
         choice = reader.choice
-        super().__init__(
-            choice.rows,
-            len(choice.places),
-            choice.names if source.named or choice.places != list(range(len(choice.places))) else None,
-        )
+        has_names = source.named or choice.places != list(range(len(choice.places)))
+        super().__init__(choice.rows, len(choice.features), choice.names if has_names else None)
         self._source = source
         self._reader = reader
+
+    def _part(self, columns: Any, start: int) -> ArrayTable:
+        return self.part_maker(start)(self._reader.values(columns, start))
 
     def batches(self) -> Iterator[tuple[int, Any, ArrayTable]]:
         """Where each batch starts, its cells as they are in the file, and its features."""
         start = 0
         for batch in filter(len, self._source.batches()):
-            yield start, batch, self.part_maker(start)(self._reader.values(batch))
+            yield start, batch, self._part(batch.columns, start)
             start += len(batch)
 
     def parts(self) -> Iterator[tuple[int, ArrayTable]]:
-        return ((start, part) for start, _, part in self.batches())
+        start = 0
+        for columns in self._source.columns(self._reader.choice.places):
+            part = self._part(columns, start)
+            yield start, part
+            start += part.n_rows
 
 
-def read_features(source: Source, reader: Reader) -> Table:
+def _quickest_table(source: Source, reader: Reader) -> Table:
     table = FileTable(source, reader)
     places = reader.choice.places
     if source.array is not None:
@@ -75,23 +105,60 @@ def read_features(source: Source, reader: Reader) -> Table:
     return ArrayTable(values, table.columns, 1)
 
 
-def read_file(path: Path, wanted: Sequence[str] | None, excluded: Sequence[str] = ()) -> Table:
-    """The wanted columns, or else those that the command line would choose."""
-    with blaming(path):
-        source = open_source(path)
-        names = list(wanted) if wanted and source.named else None
-        choice = choose_columns(source, names, list(excluded), check_totals=True)
-        table = read_features(source, Reader(choice, source.decimal))
-    unasked = {name: reason for name, reason in choice.left_out.items() if name not in excluded}
-    if names is None and unasked:
-        left_out = ", ".join(f"{name!r} ({reason})" for name, reason in unasked.items())
-        warnings.warn(f"{path}: left out the columns {left_out}", DataWarning, stacklevel=5)
+def _provenance(source: Source, choice: Choice) -> Provenance:
+    places = choice.places
+    blocks = {place: source.blocks[place] for place in source.blocks.keys() & places}
+    widths = {source.labels[place]: block.width for place, block in blocks.items() if block.names is None}
+    linear = [feature for feature, place in enumerate(places) if place in source.linear]
+    transform = {}
+    if source.cofactor is not None and len(linear) < len(places):
+        transform = {"function": "arcsinh", "cofactor": source.cofactor, "linear": linear}
+    return Provenance(replace(source.extraction, widths=widths), transform)
+
+
+def read_features(source: Source, reader: Reader) -> Table:
+    table = _quickest_table(source, reader)
+    table.provenance = _provenance(source, reader.choice)
+    return table
+
+
+def cautions(source: Source, choice: Choice) -> list[Message]:
+    """What a user should check in the reading of a file."""
+    times = Counter(source.names)
+    shared = {source.names[place] for place in choice.places if times[source.names[place]] > 1} - {""}
+    labels = [label for name, label in zip(source.names, source.labels, strict=True) if name in shared]
+    numbered = [Message(f"columns that share a name go, in order, as {listed(labels)}")] if shared else []
+    return [*source.cautions.values(), *numbered]
+
+
+def read_file(file: File, wanted: Sequence[str] | None, excluded: Sequence[str], fitted: Extraction) -> Table:
+    """The wanted columns, or else the file's own choice, or else those that the command line would choose."""
+    with blaming(file):
+        source = open_source(file, fitted)
+        names, excluded = (
+            (wanted, ()) if wanted and source.named else (file.columns, [*file.exclude, *excluded])
+        )
+        choice = choose_columns(source, names, excluded, check_totals=not file.reading.keep_last_row)
+        table = read_features(source, Reader.of(source, choice))
+
+    # Columns that the format itself sets aside are no surprise, so only the summary tells of them.
+    declared = {source.labels[place] for place in source.not_features}
+    unasked = {name: f"{name!r} ({why})" for name, why in choice.left_out.items() if why != "not chosen"}
+    notes = list(source.notes)
+    warned = cautions(source, choice)
+    if expected := [words for name, words in unasked.items() if name in declared]:
+        notes.append(f"left out the columns {listed(expected)}")
+    if guessed := [words for name, words in unasked.items() if name not in declared]:
+        warned.append(Message(f"left out the columns {listed(guessed)}"))
+    for caution in warned:
+        warnings.warn(DataWarning(caution.about(file)), stacklevel=5)
+    table.provenance = replace(table.provenance, notes=tuple(notes))
     return table
 
 
 def read_counts(source: Source, name: str) -> Array:
     choice = choose_columns(source, [name], [], check_totals=False)
-    counts = FileTable(source, Reader(choice, source.decimal)).per_row(lambda values: values[0])
+    counts = FileTable(source, Reader.of(source, choice)).per_row(lambda values: values[0])
     for row in np.flatnonzero(~(counts >= 0) | (counts != np.rint(counts)))[:1]:
         raise ValueError(
             f"row {row + 1}, column {name!r} is {counts[row]:g}, but a count is a whole number from 0 up"
@@ -101,10 +168,10 @@ def read_counts(source: Source, name: str) -> Array:
 
 def read_labels(source: Source, name: str, missing: Sequence[str] = ("",)) -> Array:
     """A column that names each row's sample or cluster, as objects. Its `missing` words are None."""
-    if name not in source.labels:
-        raise ValueError(f"no column named {name!r}; the columns are {', '.join(source.labels):.300}")
-    place = source.labels.index(name)
-    column = pa.chunked_array([batch.column(place) for batch in source.batches()])
+    place = source.labels.index(name) if name in source.labels else source.find(name)[0].place
+    if place in source.blocks:
+        raise ValueError(f"{name!r} is part of a column of lists, which cannot name rows")
+    column = pa.chunked_array([columns[place] for columns in source.columns([place])])
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if source.layout is not None:

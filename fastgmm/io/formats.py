@@ -2,14 +2,17 @@
 
 import contextlib
 import enum
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from fastgmm.advice import Message
+from fastgmm.data.reading import NO_CHOICES, Extraction, Reading
 from fastgmm.errors import import_extra
-from fastgmm.io.parquet import parquet_batches
+from fastgmm.io.file import File
 from fastgmm.io.source import Source
 from fastgmm.kernels.layout import Array
 
@@ -21,41 +24,59 @@ class Format(enum.Enum):
     TEXT = enum.auto()
 
 
-_BY_SUFFIX = {".npy": Format.NPY, ".parquet": Format.PARQUET, ".pq": Format.PARQUET, ".fcs": Format.FCS}
+BY_SUFFIX = {".npy": Format.NPY, ".parquet": Format.PARQUET, ".pq": Format.PARQUET, ".fcs": Format.FCS}
+# What Spark, Dask, Arrow and DuckDB call the parts of one table, or the folders of its partitions.
+_PART = re.compile(r"(part[-.]\d+.*|data_\d+|[0-9a-f]{32}-\d+)\.parquet")
+_PARTITION = re.compile(r"[^=]+=.*")
 
 
 def format_of(path: Path) -> Format:
-    return _BY_SUFFIX.get(path.suffix.lower(), Format.TEXT)
+    return BY_SUFFIX.get(path.suffix.lower(), Format.TEXT)
+
+
+def is_one_table(folder: Path) -> bool:
+    """Whether a folder holds the parts of a Parquet table, and not the samples of a study."""
+    entries = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "_"))]
+    are_parts = all((_PARTITION if entry.is_dir() else _PART).fullmatch(entry.name) for entry in entries)
+    return BY_SUFFIX.get(folder.suffix.lower()) is Format.PARQUET or (bool(entries) and are_parts)
 
 
 def map_npy(path: Path) -> Array:
     return np.lib.format.open_memmap(path, "r")
 
 
-def open_source(
-    path: Path, delimiter: str | None = None, decimal: str | None = None, header: int | None = None
-) -> Source:
-    """The options are for text, and each is worked out if left out."""
+def _open_path(path: Path, reading: Reading, extraction: Extraction) -> Source:
+    from fastgmm.io import arrays, parquet, text  # They need Arrow, which is optional.
+
+    if path.is_dir() and is_one_table(path):
+        return parquet.open_parquet_folder(path)
+    if path.is_dir():
+        raise ValueError("it is a folder of samples; name one of its files")
     if not path.is_file():
         raise ValueError("not a regular file" if path.exists() else "no such file")
-    parquet = import_extra("pyarrow.parquet", "cli")
-    from fastgmm.io import arrays, text  # They need Arrow, which is optional.
-
     match format_of(path):
         case Format.PARQUET:
-            return Source(parquet.read_schema(path).names, True, lambda: parquet_batches(path))
+            return parquet.open_parquet(path)
         case Format.NPY:
             return arrays.open_array(map_npy(path), None)
         case Format.FCS:
             return arrays.open_fcs(path)
     try:
-        return text.open_text(path, delimiter, decimal, header)
+        return text.open_text(path, reading.delimiter, reading.decimal, reading.header)
     except UnicodeDecodeError:
         raise ValueError("not UTF-8 text, Parquet, .npy or FCS; save it as CSV UTF-8") from None
 
 
+def open_source(file: File, fitted: Extraction = NO_CHOICES) -> Source:
+    """`fitted` has the choices of an earlier fit, which hold where the file has none of its own."""
+    import_extra("pyarrow", "cli")
+    extraction = file.extraction.after(fitted)
+    source = replace(_open_path(file.path, file.reading, extraction), extraction=extraction)
+    return source.without_rows(file.reading.drop_rows) if file.reading.drop_rows else source
+
+
 @contextlib.contextmanager
-def blaming(path: Path | str) -> Iterator[None]:
+def blaming(path: object) -> Iterator[None]:
     """Name the file in any error; each format's library has its own kinds."""
     try:
         yield

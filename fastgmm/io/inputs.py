@@ -1,9 +1,9 @@
 """Turns whatever users pass as X into a table."""
 
+import functools
 import os
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ from fastgmm.data.dask_table import DaskTable
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.measurement import settle_errors
 from fastgmm.data.projection import projected
-from fastgmm.data.table import ArrayTable, Table, choose_named, frame_columns
+from fastgmm.data.reading import NO_CHOICES, Extraction, Provenance
+from fastgmm.data.table import ArrayTable, Table, choose_named, is_numbered
 from fastgmm.data.transform import transformed
 from fastgmm.errors import import_extra
-from fastgmm.io.formats import Format, format_of, map_npy
-from fastgmm.io.parquet import ParquetTable
+from fastgmm.io.blocks import block_of, member_names, stacked
+from fastgmm.io.file import File, as_file
+from fastgmm.io.formats import map_npy
 from fastgmm.kernels.layout import Array
 
 
@@ -47,11 +49,41 @@ def _numeric(values: Array, label: str) -> Array:
     return numbers
 
 
+def _from_named(names: list[str], cells_at: Callable[[int], Array], wanted: Sequence[str] | None) -> Table:
+    """From columns in memory. A wanted name is that of a column, or of a member of a column of lists."""
+    widths = {}
+
+    @functools.cache
+    def features_of(name: str) -> dict[str, Array]:
+        (place,) = choose_named(names, [name])
+        cells = cells_at(place)
+        block = stacked(cells, f"column {name!r}")
+        if block is None:
+            return {name: _numeric(cells, f"column {name!r}")}
+        widths[name] = block.shape[1]
+        members = zip(member_names(name, block.shape[1]), block.T, strict=True)
+        return {member: _numeric(values, f"column {member!r}") for member, values in members}
+
+    features: list[tuple[str, Array]] = []
+    for name in wanted or names:
+        if name not in names and block_of(name) in names and name in features_of(block_of(name)):
+            features.append((name, features_of(block_of(name))[name]))
+        else:
+            features += features_of(name).items()
+    table = ArrayTable([values for _, values in features], [name for name, _ in features])
+    choose_named(list(table.columns or ()), None)  # A member may have taken another column's name.
+    table.provenance = Provenance(Extraction(widths=widths))
+    return table
+
+
 def _from_frame(frame: Any, wanted: Sequence[str] | None) -> Table:
-    labels, names = frame_columns(frame, wanted)
-    return ArrayTable(
-        [_numeric(frame[label].to_numpy(), f"column {str(label)!r}") for label in labels], names
-    )
+    labels = list(frame.columns)
+    by_place = is_numbered(frame, wanted)
+    names = list(map(str, labels))
+    table = _from_named(names, lambda place: frame[labels[place]].to_numpy(), None if by_place else wanted)
+    if by_place:
+        table.columns = table.cell_columns = None
+    return table
 
 
 def _is_arrow(X: Any) -> bool:
@@ -60,15 +92,12 @@ def _is_arrow(X: Any) -> bool:
 
 
 def _from_arrow(table: Any, wanted: Sequence[str] | None) -> Table:
-    places = choose_named(table.column_names, wanted)
-    names = [table.column_names[place] for place in places]
-    return ArrayTable([_numeric(np.asarray(table[name]), f"column {name!r}") for name in names], names)
+    return _from_named(table.column_names, lambda place: np.asarray(table.column(place)), wanted)
 
 
 def _from_records(records: Array, wanted: Sequence[str] | None) -> Table:
     fields = list(records.dtype.names or ())
-    names = [fields[place] for place in choose_named(fields, wanted)]
-    return ArrayTable([_numeric(records[name], f"column {name!r}") for name in names], names)
+    return _from_named(fields, lambda place: records[fields[place]], wanted)
 
 
 def _from_array(X: Any, wanted: Sequence[str] | None) -> Table:
@@ -86,27 +115,32 @@ def _from_array(X: Any, wanted: Sequence[str] | None) -> Table:
         raise ValueError(f"X must be rows by features, but this {type(X).__name__} has shape {array.shape}")
     if array.dtype.names and array.ndim == 1:
         return _from_records(array, wanted)
-    array = array[:, None] if array.ndim == 1 else array
+    block = stacked(array, "X")
+    array = array[:, None] if block is None else block
     if array.dtype.kind in "biuf":
         return ArrayTable(array)
     return ArrayTable([_numeric(column, f"column {feature}") for feature, column in enumerate(array.T)])
 
 
-def _from_file(path: Path, wanted: Sequence[str] | None) -> Table:
-    kind = format_of(path)
-    if kind is Format.PARQUET:
-        return ParquetTable(path, wanted)
-    if kind is Format.NPY:
+def is_file(X: Any) -> bool:
+    """Whether X goes through the reader of files."""
+    return isinstance(X, str | os.PathLike)
+
+
+def from_file(X: Any, wanted: Sequence[str] | None, excluded: Sequence[str], fitted: Extraction) -> Table:
+    file = as_file(X)
+    if isinstance(X, str) and not os.path.exists(X) and not file.path.suffix:
+        raise ValueError(f"X is the text {X!r:.60}, which is not the path of a file")
+    if file.path.suffix.lower() == ".npy" and not isinstance(X, File) and not excluded:
+        # An array needs no extra, and is taken whole, as it would be in memory.
         try:
-            return _from_array(map_npy(path), wanted)
+            return _from_array(map_npy(file.path), wanted)
         except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
-    if not os.path.isfile(path):
-        raise ValueError(f"X is the text {str(path)!r:.60}, which is not the path of a file")
+            raise ValueError(f"{file}: {error}") from None
     import_extra("pyarrow", "cli")
     from fastgmm.io.features import read_file  # It needs Arrow, which is optional.
 
-    return read_file(path, wanted)
+    return read_file(file, wanted, excluded, fitted)
 
 
 def column_names(X: Any) -> list[str]:
@@ -115,28 +149,32 @@ def column_names(X: Any) -> list[str]:
         return X.column_names
     if isinstance(X, np.ndarray):
         return list(X.dtype.names or ())
-    return [] if isinstance(X, Table) else list(map(str, getattr(X, "columns", [])))
+    return [] if isinstance(X, Table) or is_file(X) else list(map(str, getattr(X, "columns", [])))
 
 
-def as_table(X: Any, columns: Sequence[str] | None = None, n_features: int | None = None) -> Table:
+def as_table(
+    X: Any,
+    columns: Sequence[str] | None = None,
+    n_features: int | None = None,
+    fitted: Extraction = NO_CHOICES,
+) -> Table:
     """Check X. Columns that have names are picked by those in `columns`, and others by position."""
-    labels = [] if isinstance(X, Table) or _is_arrow(X) else list(getattr(X, "columns", []))
-    if columns is None and n_features and set(labels) == set(range(n_features)):
+    is_frame = hasattr(X, "columns") and not (isinstance(X, Table) or _is_arrow(X) or is_file(X))
+    if columns is None and n_features and is_frame and set(X.columns) == set(range(n_features)):
         columns = list(map(str, range(n_features)))  # Numbered columns, perhaps in another order.
-    if isinstance(X, ParquetTable) and columns is not None:
-        table: Table = ParquetTable(X.path, columns)
-    elif isinstance(X, Table):
+    if isinstance(X, Table):
         table = X
-    elif isinstance(X, str | os.PathLike):
-        table = _from_file(Path(X), columns)
+    elif is_file(X):
+        table = from_file(X, columns, (), fitted)
     elif type(X).__module__.startswith("dask."):
         table = DaskTable.of(X, columns)
     elif _is_arrow(X):
         table = _from_arrow(X, columns)
-    elif hasattr(X, "columns") and hasattr(X, "to_numpy"):
+    elif is_frame and hasattr(X, "to_numpy"):
         table = _from_frame(X, columns)
     else:
         table = _from_array(X, columns)
+    table.provenance.extraction.check_widths(fitted)
     if n_features is not None and table.n_features != n_features:
         hint = "; a single row needs the shape (1, n)" if table.n_features == 1 else ""
         raise ValueError(f"X has {table.n_features} columns, but the model has {n_features}{hint}")

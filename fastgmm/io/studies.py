@@ -8,38 +8,55 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.advice import listed
 from fastgmm.data.levels import Level, Levels, as_level
 from fastgmm.data.measurement import pack_errors
+from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.data.table import JoinedTable, Table
 from fastgmm.errors import import_extra
-from fastgmm.io.formats import blaming, open_source
-from fastgmm.io.inputs import as_table, column_names
-from fastgmm.io.parquet import ParquetTable
+from fastgmm.io.file import File, as_file, moved
+from fastgmm.io.formats import BY_SUFFIX, Format, blaming, format_of, is_one_table, open_source
+from fastgmm.io.inputs import as_table, column_names, from_file, is_file
 from fastgmm.kernels.layout import Array
 
-# A folder's other files are not samples.
-_DATA_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".fcs", ".npy", ".parquet", ".pq")
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".gz")
 
 
-def _files_in(folder: Path) -> list[Path]:
-    files = [
-        path
-        for path in sorted(folder.iterdir())
-        if path.is_file() and path.suffix.lower() in _DATA_SUFFIXES and not path.name.startswith(".")
-    ]
+def holds_samples(path: Path) -> bool:
+    return path.is_dir() and not is_one_table(path)
+
+
+def _is_sample(path: Path) -> bool:
+    """Hidden files, and the locks that Excel leaves, are not."""
+    if path.name.startswith((".", "~$")):
+        return False
+    if path.is_dir():
+        return is_one_table(path)
+    return path.is_file() and (path.suffix.lower() in _TEXT_SUFFIXES or format_of(path) is not Format.TEXT)
+
+
+def _files_in(folder: File) -> list[File]:
+    files = [moved(folder, path) for path in sorted(folder.path.iterdir()) if _is_sample(path)]
     if not files:
-        raise ValueError(f"the folder {folder} holds no file that ends in {', '.join(_DATA_SUFFIXES)}")
+        suffixes = ", ".join([*_TEXT_SUFFIXES, *BY_SUFFIX])
+        raise ValueError(f"the folder {folder} holds no file that ends in {suffixes}")
     return files
 
 
-def name_files(paths: Sequence[Path]) -> dict[str, Path]:
+def _stem(path: Path) -> str:
+    if path.suffix[1:].isdigit():  # Some cytometers number the tubes of one run in the suffix.
+        return path.name
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+
+
+def name_files(given: Sequence[File]) -> dict[str, File]:
     """Each file, and each in a folder, by its sample's name: its stem, after its folder's if stems clash."""
-    files = [file for path in paths for file in (_files_in(path) if path.is_dir() else [path])]
-    stems = [Path(file.stem).stem if file.suffix.lower() == ".gz" else file.stem for file in files]
+    files = [file for each in given for file in (_files_in(each) if holds_samples(each.path) else [each])]
+    stems = [_stem(file.path) for file in files]
     clashes = max(Counter(stems).values()) > 1
-    named: dict[str, Path] = {}
+    named: dict[str, File] = {}
     for stem, file in zip(stems, files, strict=True):
-        name = f"{file.absolute().parent.name}-{stem}" if clashes else stem
+        name = f"{file.path.absolute().parent.name}-{stem}" if clashes else stem
         if name in named:
             raise ValueError(f"{named[name]} and {file} would both be the sample {name!r}")
         named[name] = file
@@ -51,9 +68,7 @@ def differences_in_columns(ours: Sequence[str], theirs: Sequence[str], first: ob
     lacking = [name for name in theirs if name not in ours]
     extra = [name for name in ours if name not in theirs]
     differences = [
-        f"{verb} {', '.join(map(repr, names)):.200}"
-        for verb, names in (("lacks", lacking), ("adds", extra))
-        if names
+        f"{verb} {listed(map(repr, names))}" for verb, names in (("lacks", lacking), ("adds", extra)) if names
     ]
     return (
         f"its columns of numbers are not those of {first}: it {' and '.join(differences)}"
@@ -67,30 +82,30 @@ def _samples_in(X: Any) -> Mapping[Any, Any] | None:
     if isinstance(X, Mapping):
         return X
     if isinstance(X, str | os.PathLike):
-        return name_files([Path(X)]) if os.path.isdir(X) else None
+        return name_files([as_file(X)]) if holds_samples(Path(X)) else None
     if isinstance(X, list | tuple) and X and all(isinstance(each, str | os.PathLike) for each in X):
-        return name_files(list(map(Path, X))) if any(map(os.path.exists, X)) else None
+        return name_files(list(map(as_file, X))) if any(map(os.path.exists, X)) else None
     return None
 
 
 def _features(
-    X: Any, columns: Sequence[str] | None, n_features: int | None, excluded: Sequence[str]
+    X: Any, columns: Sequence[str] | None, n_features: int | None, excluded: Sequence[str], fitted: Extraction
 ) -> Table:
     """As `as_table`. By default the `excluded` columns are left out."""
     if excluded and not columns:
-        if isinstance(X, str | os.PathLike):
-            import_extra("pyarrow", "cli")
-            from fastgmm.io.features import read_file  # It needs Arrow, which is optional.
-
-            X = read_file(Path(X), None, excluded)
+        if is_file(X):
+            X = from_file(X, None, excluded, fitted)
         else:
-            names = X.columns or () if isinstance(X, ParquetTable) else column_names(X)
-            columns = [name for name in names if name not in excluded] or None
-    return as_table(X, columns, n_features)
+            columns = [name for name in column_names(X) if name not in excluded] or None
+    return as_table(X, columns, n_features, fitted)
 
 
 def _joined(
-    samples: Mapping[Any, Any], columns: Sequence[str] | None, n_features: int | None, excluded: Sequence[str]
+    samples: Mapping[Any, Any],
+    columns: Sequence[str] | None,
+    n_features: int | None,
+    excluded: Sequence[str],
+    fitted: Extraction,
 ) -> Table:
     if not samples:
         raise ValueError("X has no samples")
@@ -100,12 +115,12 @@ def _joined(
         if level is None or level in tables:
             raise ValueError(f"a sample of X has the name {key!r}, which is missing or repeated")
         with blaming(f"sample {level!r}"):
-            is_table = isinstance(X, str | os.PathLike | Table) or bool(column_names(X))
+            is_table = is_file(X) or isinstance(X, Table) or bool(column_names(X))
             if not is_table and np.ndim(X) == 1:
                 raise ValueError(
                     "it has one dimension; give it the shape (n, 1), or pass a frame if it is a column"
                 )
-            table = _features(X, columns, n_features, excluded)
+            table = _features(X, columns, n_features, excluded, fitted)
             first_level, first = next(iter(tables.items()), (level, table))
             if table.columns != first.columns or table.n_features != first.n_features:
                 named = table.columns and first.columns
@@ -113,27 +128,26 @@ def _joined(
                     cause := differences_in_columns(table.columns or (), named, f"sample {first_level!r}")
                 ):
                     raise ValueError(cause)
-                table = as_table(X, first.columns, first.n_features)
+                table = as_table(X, first.columns, first.n_features, fitted)
         tables[level] = table
     return JoinedTable(tables)
 
 
 def _levels_in_column(X: Any, name: str, table: Table) -> Levels:
-    if not isinstance(X, str | os.PathLike | ParquetTable):
+    if not is_file(X):
         return Levels.of(X[name], table.n_rows, f"column {name!r}")
     import_extra("pyarrow", "cli")
     from fastgmm.io.features import read_labels  # It needs Arrow, which is optional.
 
-    path = X.path if isinstance(X, ParquetTable) else Path(X)
-    with blaming(path):
-        return Levels.of(
-            read_labels(open_source(path), name), table.n_rows, f"column {name!r}", table.first_row
-        )
+    file = as_file(X)
+    with blaming(file):
+        labels = read_labels(open_source(file, table.provenance.extraction), name)
+        return Levels.of(labels, table.n_rows, f"column {name!r}", table.first_row)
 
 
 def _check_has_columns(X: Any, names: Sequence[str], option: str) -> None:
     """A file's reader makes its own check."""
-    if not isinstance(X, str | os.PathLike | ParquetTable):
+    if not is_file(X):
         for name in set(names) - set(column_names(X)):
             raise ValueError(f"{option} names {name!r}, but X has no column of that name")
 
@@ -148,8 +162,7 @@ def _own_order(X: Any, columns: Sequence[str]) -> list[str]:
     """The features in the order that X has them, which need not be that of the fit."""
     orders = set()
     for each in (_samples_in(X) or {"": X}).values():
-        is_file = isinstance(each, str | os.PathLike | ParquetTable)
-        own = as_table(each, None, None).columns if is_file else column_names(each)
+        own = as_table(each).columns if is_file(each) else column_names(each)
         has_all = own is not None and set(columns) <= set(own)
         orders.add(tuple(sorted(columns, key=list(own or ()).index) if has_all else columns))
     if len(orders) > 1:
@@ -168,7 +181,7 @@ def _packed_errors(X: Any, errors: Any, table: Table) -> Array:
     if names := error_names(errors):
         if len(names) != table.n_features:
             raise ValueError(f"errors names {len(names)} columns, but there are {table.n_features} features")
-        errors = as_study(X, None, None, names).per_row(np.transpose)
+        errors = as_study(X, None, None, names, fitted=table.provenance.extraction).per_row(np.transpose)
     elif table.columns and not np.isscalar(errors):
         own = _error_labels(errors)
         if sorted(own) != sorted(table.columns):
@@ -178,7 +191,12 @@ def _packed_errors(X: Any, errors: Any, table: Table) -> Array:
 
 
 def as_study(
-    X: Any, by: Any, errors: Any, columns: Sequence[str] | None = None, n_features: int | None = None
+    X: Any,
+    by: Any,
+    errors: Any,
+    columns: Sequence[str] | None = None,
+    n_features: int | None = None,
+    fitted: Extraction = NO_CHOICES,
 ) -> Table:
     """As `as_table`, with the levels that `by` gives, or that X has by being several tables or files."""
     excluded = error_names(errors)
@@ -187,14 +205,14 @@ def as_study(
             raise ValueError("each table or file of X is a sample already, so leave out by")
         for each in samples.values():
             _check_has_columns(each, excluded, "errors")
-        table = _joined(samples, columns, n_features, excluded)
+        table = _joined(samples, columns, n_features, excluded, fitted)
     else:
         _check_has_columns(X, excluded, "errors")
         if isinstance(by, str):
             _check_has_columns(X, [by], "by")
-            table = _features(X, columns, n_features, [*excluded, by])
+            table = _features(X, columns, n_features, [*excluded, by], fitted)
             table = table.with_levels(_levels_in_column(X, by, table))
         else:
-            table = _features(X, columns, n_features, excluded)
+            table = _features(X, columns, n_features, excluded, fitted)
             table = table if by is None else table.with_levels(Levels.of(by, table.n_rows))
     return table if errors is None else table.with_errors(_packed_errors(X, errors, table))

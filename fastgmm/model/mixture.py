@@ -109,7 +109,9 @@ class Mixture:
     def _table(self, X: Any, errors: Any) -> Table:
         if errors is not None:
             check_takes_errors(component_type_named(self.covariance, self.tails))
-        cells = as_study(X, None, errors, *self.encoding.given_columns(self.n_features))
+        cells = as_study(
+            X, None, errors, *self.encoding.given_columns(self.n_features), self.encoding.extraction
+        )
         return as_fitted_table(cells.with_levels(None), self.encoding)
 
     def log_prob(self, X: Any, *, errors: Any = None) -> Array:

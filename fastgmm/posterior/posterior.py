@@ -10,6 +10,7 @@ from fastgmm.backends import backend_named
 from fastgmm.backends.base import Backend
 from fastgmm.data.transform import Transform
 from fastgmm.errors import as_generator, check_count
+from fastgmm.io.blocks import place_of_feature
 from fastgmm.io.inputs import column_names
 from fastgmm.io.targets import place_of, with_blank_column
 from fastgmm.io.writing import PathLike
@@ -350,7 +351,7 @@ class Posterior(Proportions):
         rng = as_generator(rng)
         order = np.arange(table.n_features)
         if table.columns and (names := column_names(X)):
-            order = np.argsort([names.index(name) for name in table.columns])
+            order = np.argsort([place_of_feature(name, names) for name in table.columns], kind="stable")
         if n_samples is not None:
             return self.predictor.imputed_copies(table, check_count("n_samples", n_samples), rng, order)
         return self.predictor.imputed(table, draws, order)
@@ -382,7 +383,9 @@ class Posterior(Proportions):
         """
         check_not_reduced(self, "conditional")
         place = place_of(column, self.columns, self.n_features)
-        cells = with_blank_column(X, by, errors, place, self.columns, self.n_features)
+        cells = with_blank_column(
+            X, by, errors, place, self.columns, self.n_features, self.run.encoding.extraction
+        )
         return Conditional(self.predictor, self.predictor.table(cells), place, draws)
 
     @functools.cached_property

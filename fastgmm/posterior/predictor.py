@@ -70,7 +70,8 @@ class Predictor:
 
     def cells(self, X: Any, by: Any = None, errors: Any = None) -> Table:
         """X, checked and matched to the columns of the fit."""
-        cells = as_study(X, by, errors, *self.encoding.given_columns(self.aligned.means.shape[3]))
+        columns, n_features = self.encoding.given_columns(self.aligned.means.shape[3])
+        cells = as_study(X, by, errors, columns, n_features, self.encoding.extraction)
         if cells.errors is not None:
             check_takes_errors(self.component_type)
         return cells
