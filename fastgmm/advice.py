@@ -38,7 +38,9 @@ class Advice(enum.Enum):
     MEND_FILE = enum.auto()
     NAME_DECIMAL = enum.auto()
     NAME_DELIMITER = enum.auto()
+    NAME_ENCODING = enum.auto()
     NAME_HEADER = enum.auto()
+    NO_COMMENTS = enum.auto()
 
 
 PYTHON_WORDS = {
@@ -72,8 +74,14 @@ PYTHON_WORDS = {
     Advice.MEND_FILE: "mend the file",
     Advice.NAME_DECIMAL: "name the mark with fastgmm.File(path, decimal=...)",
     Advice.NAME_DELIMITER: "name the separator with fastgmm.File(path, delimiter=...)",
+    Advice.NAME_ENCODING: 'name its encoding, as in fastgmm.File(path, encoding="cp1252")',
     Advice.NAME_HEADER: "pass fastgmm.File(path, header={line}) or header=0",
+    Advice.NO_COMMENTS: "if they are rows, pass fastgmm.File(path, comments=False)",
 }
+
+
+def several(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listed(names: Iterable[str], most: int = 10) -> str:

@@ -95,7 +95,7 @@ def test_every_format_gives_the_same_result(fit, means):
         (CLEAN, ["--cofactor", 150], "needs --transform"),
         (CLEAN + "x,1,2,3\n", [], "has 4 cells"),
         ("a;b\n1,234;2,500\n3,100;4,000\n", [], "--decimal"),
-        (CLEAN.replace("row", "é").encode("latin-1"), [], "UTF-8"),
+        (CLEAN.replace("row", "é").encode("latin-1"), [], "--encoding"),
         (CLEAN, ["--columns", "a,c"], "no column named 'c'"),
         (CLEAN, ["--counts", "a"], "row 1, column 'a'"),
         ("a\n1\n-3\n", ["--transform", "log1p"], "row 2, column 'a' is -3"),

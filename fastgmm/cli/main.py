@@ -74,10 +74,14 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="the columns of the features' standard errors, in their order",
     )
-    add = parser.add_argument_group("reading a text file (each is worked out if left out)").add_argument
+    add = parser.add_argument_group(
+        "reading a text file (the first three are worked out if left out)"
+    ).add_argument
     add("--delimiter", type=character, help="what separates cells, such as ';' or tab")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--header", type=int, metavar="LINE", help="the line that names the columns, or 0 if none does")
+    add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
+    add("--no-comments", dest="comments", action="store_false", help="lines that begin with # are rows")
     add(
         "--drop-rows",
         type=row_numbers,

@@ -29,7 +29,7 @@ _MOST_NAMES = 60  # Enough for a mass cytometer's panel.
 
 def file_at(path: Path, options: argparse.Namespace) -> File:
     """With the options for reading it."""
-    names = ("delimiter", "decimal", "header", "drop_rows", "keep_last_row")
+    names = ("delimiter", "decimal", "header", "encoding", "comments", "drop_rows", "keep_last_row")
     return File(path, **{name: getattr(options, name) for name in names})
 
 

@@ -33,5 +33,7 @@ SHELL_WORDS = {
     Advice.MEND_FILE: "mend the file",
     Advice.NAME_DECIMAL: "pass --decimal , or --decimal .",
     Advice.NAME_DELIMITER: "check --delimiter",
+    Advice.NAME_ENCODING: "name its encoding, as in --encoding cp1252 or --encoding utf-16",
     Advice.NAME_HEADER: "pass --header {line} or --header 0",
+    Advice.NO_COMMENTS: "if they are rows, pass --no-comments",
 }

@@ -2,10 +2,9 @@
 
 import math
 
-from fastgmm.advice import Advice, Message
+from fastgmm.advice import Advice, Message, several
 from fastgmm.inference.problem import Problem
 from fastgmm.posterior.convergence import Verdict
-from fastgmm.posterior.notes import several
 from fastgmm.posterior.posterior import Posterior
 
 

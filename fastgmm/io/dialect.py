@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from fastgmm.advice import Advice, Message
+from fastgmm.io.lines import are_aligned, squeezed
 
 PLAIN_NUMBER = r"[-+]?((\d+{0}?\d*|{0}\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
@@ -35,7 +36,8 @@ def _is_word(cell: str) -> bool:
 
 def _records(lines: list[str], delimiter: str) -> dict[int, list[str]]:
     """The cells of each record that has any, keyed by the line on which it ends."""
-    reader = csv.reader(lines, delimiter=delimiter)
+    is_padded = delimiter == " " and are_aligned(lines)
+    reader = csv.reader(map(squeezed, lines) if is_padded else lines, delimiter=delimiter)
     records = [(reader.line_num, [cell.strip() for cell in record]) for record in reader]
     return {line: cells for line, cells in records if any(cells)}
 
@@ -100,11 +102,19 @@ def _find_header(records: dict[int, list[str]], body: list[list[str]]) -> tuple[
             return line, True
         if counting and fractions and first_row is None:
             return line, True  # pandas numbers columns that have no names.
-        if first_row is None and any(cell and not _is_word(cell) for cell in named):
+        if first_row is None and (not any(named) or any(cell and not _is_word(cell) for cell in named)):
             first_row = line
         if all(map(_is_number, named)):
             break
     return first_row or min(records), False
+
+
+def _is_title(lines: list[str], records: dict[int, list[str]], line: int) -> bool:
+    """Whether what passes for a header is set apart from a second one, by a gap or by the commas of prose."""
+    below = min((place for place in records if place > line), default=None)
+    if below is None or not all(map(_is_word, filter(None, records[below]))):
+        return False
+    return below > line + 1 or (", " in lines[line - 1] and ", " not in lines[below - 1])
 
 
 def _looks_like_names(first: list[str], others: list[list[str]]) -> bool:
@@ -139,6 +149,11 @@ def detect_layout(lines: list[str], delimiter: str | None, decimal: str | None, 
     if header and header not in records:
         raise ValueError(f"the header's line, {header}, is empty, or lies past the first {len(lines)}")
     line, named = (header, True) if header else _find_header(records, body)
+    if header is None and named and _is_title(lines, records, line):
+        lower, is_header = _find_header(
+            {place: cells for place, cells in records.items() if place > line}, body
+        )
+        line = lower if is_header else line
     if header == 0 and named:
         line = min(records)
         named = False

@@ -61,10 +61,7 @@ def _open_path(path: Path, reading: Reading, extraction: Extraction) -> Source:
             return arrays.open_array(map_npy(path), None)
         case Format.FCS:
             return arrays.open_fcs(path)
-    try:
-        return text.open_text(path, reading.delimiter, reading.decimal, reading.header)
-    except UnicodeDecodeError:
-        raise ValueError("not UTF-8 text, Parquet, .npy or FCS; save it as CSV UTF-8") from None
+    return text.open_text(path, reading)
 
 
 def open_source(file: File, fitted: Extraction = NO_CHOICES) -> Source:

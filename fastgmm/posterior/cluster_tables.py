@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastgmm.advice import several
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 from fastgmm.posterior.empirical import Empirical
-from fastgmm.posterior.notes import notes_on, several
+from fastgmm.posterior.notes import notes_on
 from fastgmm.posterior.summary import (
     FEATURES_SHOWN,
     Summary,

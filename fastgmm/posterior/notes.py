@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastgmm.advice import Advice, Message
+from fastgmm.advice import Advice, Message, several
 from fastgmm.data.table import column_label
 from fastgmm.data.ties import CEILING, FLOOR, Pile
 from fastgmm.data.transform import described
@@ -127,10 +127,6 @@ def far_note(run: Run) -> Message | None:
         "background. They may be a cluster"
     )
     return Message(cause, Advice.MORE_COMPONENTS)
-
-
-def several(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def preparation_notes(run: Run) -> list[str]:
