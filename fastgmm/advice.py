@@ -32,6 +32,7 @@ class Advice(enum.Enum):
     # For files.
     CHECK_LAYOUT = enum.auto()
     CHOOSE_COLUMNS = enum.auto()
+    DATA_SET = enum.auto()
     DROP_LAST_ROW = enum.auto()
     DROP_ROW = enum.auto()
     KEEP_LAST_ROW = enum.auto()
@@ -41,6 +42,7 @@ class Advice(enum.Enum):
     NAME_ENCODING = enum.auto()
     NAME_HEADER = enum.auto()
     NO_COMMENTS = enum.auto()
+    OTHER_SPILLOVER = enum.auto()
 
 
 PYTHON_WORDS = {
@@ -68,6 +70,7 @@ PYTHON_WORDS = {
     Advice.WIDER_RANGE: "pass a wider range as n_components",
     Advice.CHECK_LAYOUT: "check the delimiter, decimal and header of fastgmm.File",
     Advice.CHOOSE_COLUMNS: "choose the features with fastgmm.File(path, columns)",
+    Advice.DATA_SET: "choose with fastgmm.File(path, data_set=...)",
     Advice.DROP_LAST_ROW: "leave it out with fastgmm.File(path, drop_rows=[-1])",
     Advice.DROP_ROW: "leave the row out with fastgmm.File(path, drop_rows=[{row}])",
     Advice.KEEP_LAST_ROW: "pass keep_last_row=True there",
@@ -77,6 +80,7 @@ PYTHON_WORDS = {
     Advice.NAME_ENCODING: 'name its encoding, as in fastgmm.File(path, encoding="cp1252")',
     Advice.NAME_HEADER: "pass fastgmm.File(path, header={line}) or header=0",
     Advice.NO_COMMENTS: "if they are rows, pass fastgmm.File(path, comments=False)",
+    Advice.OTHER_SPILLOVER: "pass fastgmm.File(path, spillover=...) another matrix or False",
 }
 
 

@@ -76,7 +76,7 @@ def test_every_format_gives_the_same_result(fit, means):
         flowio.create_fcs(file, X.ravel().tolist(), ["FL1", "FL2"], opt_channel_names=["CD4", ""])
     assert fit(gzip.compress(CLEAN.encode()), name="in.csv.gz")["means"] == means
     assert fit(None, name="in.npy")["means"] == fit(None, name="in.parquet")["means"] == means
-    cells = fit(None, name="in.fcs")
+    cells = fit(None, "--transform", "none", name="in.fcs")
     assert cells["columns"] == ["CD4", "FL2"]
     assert_allclose(cells["means"], means, atol=0.05)
 

@@ -13,8 +13,9 @@ from fastgmm.cli.reading import Dataset, Input, describe_input, file_at, read_da
 from fastgmm.cli.result import as_json, merged_as_asked
 from fastgmm.cli.rows import Labeller
 from fastgmm.data.table import JoinedTable
-from fastgmm.data.transform import Transform
+from fastgmm.data.transform import Transform, as_transform
 from fastgmm.inference.progress import Progress
+from fastgmm.io.columns import split_names
 from fastgmm.io.studies import holds_samples, name_files
 from fastgmm.posterior.clustering import Clustering, as_clustering
 from fastgmm.posterior.posterior import Posterior
@@ -23,8 +24,6 @@ _NEED_OUT = ("format", "show", "probabilities")
 
 
 def _check_options(options: argparse.Namespace) -> None:
-    if options.cofactor and options.transform != "arcsinh":
-        raise ValueError("--cofactor needs --transform arcsinh")
     for name in _NEED_OUT:
         if getattr(options, name) and not options.out:
             raise ValueError(f"--{name} needs --out")
@@ -32,6 +31,26 @@ def _check_options(options: argparse.Namespace) -> None:
         raise ValueError("--clusters and --merge both give the number of clusters; pass one")
     if options.labels and options.merge is not None:
         raise ValueError("--labels and --merge both group the components; pass one")
+
+
+def _places(option: str, wanted: list[str], names: list[str]) -> list[int]:
+    """Of the features that the uses of an option name."""
+    named = split_names(wanted, names)
+    for name in named:
+        if name not in names:
+            raise ValueError(f"{option} names {name!r}, which is not among the features")
+    return list(map(names.index, named))
+
+
+def _transform(options: argparse.Namespace, dataset: Dataset) -> Transform:
+    """The one that was named, or else the one that suits the format, as the other options change it."""
+    usual = as_transform(False if options.transform == "none" else options.transform, dataset.table)
+    if options.cofactor and usual.function != "arcsinh":
+        raise ValueError("--cofactor needs --transform arcsinh")
+    if options.linear and usual.function is None:
+        raise ValueError("--linear needs --transform")
+    linear = _places("--linear", options.linear, dataset.choice.names) if options.linear else usual.linear
+    return Transform(usual.function, options.cofactor or usual.cofactor, options.missing, linear)
 
 
 def _fit(
@@ -54,9 +73,7 @@ def _fit(
         same = ("method", "draws", "chains", "threads", "checkpoint", "ties", "outliers", "tails", "timeout")
         shared: dict[str, Any] = {name: getattr(options, name) for name in same} | {
             "counts": dataset.counts,
-            "transform": Transform(
-                options.transform, options.cofactor or Transform.cofactor, options.missing
-            ),
+            "transform": _transform(options, dataset),
             "rng": options.seed,
             "progress": None if sys.stderr.isatty() else progress,
         }
@@ -76,15 +93,6 @@ def _fit(
             path = unused_path(options.out / "incomplete.npz")
             stop.posterior.save(path)
             raise KeyboardInterrupt(f"the draws so far are in {path}") from None
-
-
-def _shown_columns(wanted: list[str], names: list[str]) -> list[int]:
-    """Their places, from each use of --show: a name, or several with commas between."""
-    shown = [name for text in wanted for name in ([text] if text in names else text.split(","))]
-    for name in shown:
-        if name not in names:
-            raise ValueError(f"--show names {name!r}, which is not among the features")
-    return list(map(names.index, shown))
 
 
 def _merge_lines(fit: Clustering | Posterior, merged: Clustering | Posterior) -> list[str]:
@@ -107,7 +115,7 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
     dataset = read_dataset(files, options, are_samples)
     if dataset.labels is not None and all(label is None for label in dataset.labels):
         raise ValueError(f"column {options.labels!r} labels no row")
-    shown = options.show and _shown_columns(options.show, dataset.choice.names)
+    shown = options.show and _places("--show", options.show, dataset.choice.names)
     about = describe_input(list(files.values()), dataset.readers)
     aside = sys.stderr if options.json else sys.stdout
     print(*about, sep="\n", file=aside, flush=True)

@@ -90,8 +90,20 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
         metavar="ROWS",
         help="rows to leave out: 1 is the first, -1 the last",
     )
-
     add("--keep-last-row", action="store_true", help="though it looks like totals")
+
+    others = parser.add_argument_group("reading other formats")
+    others.add_argument("--data-set", type=int, metavar="N", help="of an FCS file that has several, from 1")
+    either = others.add_mutually_exclusive_group().add_argument
+    either(
+        "--spillover",
+        type=Path,
+        nargs="?",
+        const=True,
+        metavar="FILE",
+        help="compensate an FCS file by this CSV's matrix (default: by its own)",
+    )
+    either("--no-compensation", dest="spillover", action="store_false", default=None, help="or by none")
 
 
 def _add_output_options(parser: argparse.ArgumentParser) -> None:
@@ -129,8 +141,17 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--columns", action="append", metavar="A,B", help="the features (default: every column of numbers)")
     add("--exclude", action="append", metavar="A,B", default=[], help="columns that are not features")
-    add("--transform", choices=FUNCTIONS, help="applied to every feature")
-    add("--cofactor", type=positive, help="c in arcsinh(x / c) (default: 5)")
+    add(
+        "--transform",
+        choices=[*FUNCTIONS, "none"],
+        help="applied to every feature (default: none, but for FCS arcsinh of all but scatter)",
+    )
+    add(
+        "--cofactor",
+        type=positive,
+        help="c in arcsinh(x / c) (default: 5; with no --transform, 150 for flow)",
+    )
+    add("--linear", action="append", metavar="A,B", help="the features that the transform leaves alone")
     add(
         "--missing",
         type=float,

@@ -29,7 +29,16 @@ _MOST_NAMES = 60  # Enough for a mass cytometer's panel.
 
 def file_at(path: Path, options: argparse.Namespace) -> File:
     """With the options for reading it."""
-    names = ("delimiter", "decimal", "header", "encoding", "comments", "drop_rows", "keep_last_row")
+    names: tuple[str, ...] = (
+        "delimiter",
+        "decimal",
+        "header",
+        "encoding",
+        "comments",
+        "drop_rows",
+        "keep_last_row",
+    )
+    names += ("data_set", "spillover")
     return File(path, **{name: getattr(options, name) for name in names})
 
 

@@ -27,6 +27,7 @@ SHELL_WORDS = {
     Advice.WIDER_RANGE: "pass a wider range as -k",
     Advice.CHECK_LAYOUT: "check --delimiter, --decimal and --header",
     Advice.CHOOSE_COLUMNS: "choose the features with --columns",
+    Advice.DATA_SET: "choose with --data-set",
     Advice.DROP_LAST_ROW: "leave it out with --drop-rows=-1 (or -1,-2 for the last two, and so on)",
     Advice.DROP_ROW: "leave the row out with --drop-rows {row}",
     Advice.KEEP_LAST_ROW: "pass --keep-last-row",
@@ -36,4 +37,5 @@ SHELL_WORDS = {
     Advice.NAME_ENCODING: "name its encoding, as in --encoding cp1252 or --encoding utf-16",
     Advice.NAME_HEADER: "pass --header {line} or --header 0",
     Advice.NO_COMMENTS: "if they are rows, pass --no-comments",
+    Advice.OTHER_SPILLOVER: "pass --no-compensation, or another matrix as --spillover FILE",
 }

@@ -82,7 +82,7 @@ def prior_predictive(
     n_samples: int = 100,
     n_rows: int | None = None,
     counts: Any = None,
-    transform: str | Transform | None = None,
+    transform: str | Transform | bool | None = None,
     ties: str | bool = "auto",
     rng: Any = None,
 ) -> Array:

@@ -83,11 +83,17 @@ def _place(column: Any, table: Table) -> int:
 
 
 def as_transform(value: Any, table: Table) -> Transform:
-    """The `transform` option for a table, checked."""
+    """The `transform` option for a table, checked. None means the one that suits its file's format."""
+    if value is False:
+        return NO_TRANSFORM
+    if value is None:
+        if table.provenance.transform is None:
+            raise ValueError("the files differ in the transform that suits them, so name one for all")
+        return Transform(**table.provenance.transform)
     if isinstance(value, Transform):
         return replace(value, linear=sorted({_place(column, table) for column in value.linear}))
-    if value is not None and not isinstance(value, str):
-        raise TypeError(f"transform must be 'log1p', 'arcsinh' or a Transform, not {type(value).__name__}")
+    if not isinstance(value, str):
+        raise TypeError(f"transform must be 'log1p', 'arcsinh', a Transform or False, not {value!r:.40}")
     return Transform(value)
 
 

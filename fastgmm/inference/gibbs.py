@@ -67,7 +67,7 @@ class Gibbs:
         Each row's measurement error: standard deviations shaped like X, covariance matrices shaped (n_rows,
         n_features, n_features), or the names of the columns that hold the standard deviations, in the order
         of the features. The components then describe the values without it.
-    transform : {"log1p", "arcsinh"} or Transform, optional
+    transform : {"log1p", "arcsinh"}, Transform or False, optional
         Applied to every cell first. The posterior keeps it, and applies it to every later X.
     ties : "auto" or False, default "auto"
         Repeated values, as rounding or a detector's limit leaves, stand for a spread of values. False fits
@@ -107,7 +107,7 @@ class Gibbs:
         by: Any = None,
         tails: float | None = None,
         errors: Any = None,
-        transform: str | Transform | None = None,
+        transform: str | Transform | bool | None = None,
         ties: str | bool = "auto",
         outliers: str | bool = "auto",
         rng: Any = None,

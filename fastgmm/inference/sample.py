@@ -31,7 +31,7 @@ def sample(
     by: Any = None,
     tails: float | None = None,
     errors: Any = None,
-    transform: str | Transform | None = None,
+    transform: str | Transform | bool | None = None,
     ties: str | bool = "auto",
     outliers: str | bool = "auto",
     rng: Any = None,
@@ -83,8 +83,9 @@ def sample(
         Each row's measurement error: standard deviations shaped like X, covariance matrices shaped (n_rows,
         n_features, n_features), or the names of the columns that hold the standard deviations, in the order
         of the features. The components then describe the values without it.
-    transform : {"log1p", "arcsinh"} or Transform, optional
-        Applied to every cell first. The posterior keeps it, and applies it to every later X.
+    transform : {"log1p", "arcsinh"}, Transform or False, optional
+        Applied to every cell first. The posterior keeps it, and applies it to every later X. By default there
+        is none, but an FCS file gets the usual arcsinh. False turns that off.
     ties : "auto" or False, default "auto"
         Repeated values, as rounding or a detector's limit leaves, stand for a spread of values. False fits
         them as exact numbers.

@@ -1,13 +1,11 @@
-"""Arrays, .npy files and FCS files as sources."""
+"""An array as a source."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fastgmm.errors import import_extra
 from fastgmm.io.source import BATCH_CELLS, Source, numbered_names
 from fastgmm.kernels.layout import Array
 
@@ -28,12 +26,3 @@ def open_array(array: Array, names: list[str] | None) -> Source:
 
     numeric = frozenset(range(len(keys)))
     return Source(names or keys, names is not None, batches, array=array, n_rows=len(array), numeric=numeric)
-
-
-def open_fcs(path: Path) -> Source:
-    flow = import_extra("flowio", "cli").FlowData(str(path))
-    # A channel's stain, where it has one, is the name that people know.
-    names = [
-        stain.strip() or channel for channel, stain in zip(flow.pnn_labels, flow.pns_labels, strict=True)
-    ]
-    return open_array(flow.as_array(), names)

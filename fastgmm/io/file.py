@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fastgmm.data.reading import Extraction, Reading
-from fastgmm.errors import check_choice, check_count
+from fastgmm.errors import check_choice, check_count, import_extra
 
 
 def _names(value: str | Sequence[str]) -> list[str]:
@@ -115,7 +115,12 @@ class File(os.PathLike[str]):
 
 
 def _as_spillover(given: Any) -> bool | str | None:
-    return given
+    if given is None or isinstance(given, bool):
+        return given
+    import_extra("pyarrow", "cli")
+    from fastgmm.io.spillover import keyword_of_file  # It needs Arrow, which is optional.
+
+    return keyword_of_file(File(given))
 
 
 def as_file(path: str | os.PathLike[str]) -> File:

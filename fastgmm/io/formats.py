@@ -1,4 +1,4 @@
-"""Tells a file's format from its name, and opens it."""
+"""Tells a file's format, and opens it."""
 
 import contextlib
 import enum
@@ -25,13 +25,23 @@ class Format(enum.Enum):
 
 
 BY_SUFFIX = {".npy": Format.NPY, ".parquet": Format.PARQUET, ".pq": Format.PARQUET, ".fcs": Format.FCS}
+_SIGNATURES = {Format.NPY: rb"\x93NUMPY", Format.PARQUET: rb"PAR1\x15", Format.FCS: rb"FCS\d\.\d {4}"}
+_SIGNATURE_BYTES = 10
 # What Spark, Dask, Arrow and DuckDB call the parts of one table, or the folders of its partitions.
 _PART = re.compile(r"(part[-.]\d+.*|data_\d+|[0-9a-f]{32}-\d+)\.parquet")
 _PARTITION = re.compile(r"[^=]+=.*")
 
 
+def _format_of_bytes(first: bytes) -> Format:
+    return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, first)), Format.TEXT)
+
+
 def format_of(path: Path) -> Format:
-    return BY_SUFFIX.get(path.suffix.lower(), Format.TEXT)
+    """By its suffix or else, as cytometers use many suffixes, by its first bytes."""
+    if kind := BY_SUFFIX.get(path.suffix.lower()):
+        return kind
+    with path.open("rb") as file:
+        return _format_of_bytes(file.read(_SIGNATURE_BYTES))
 
 
 def is_one_table(folder: Path) -> bool:
@@ -60,7 +70,10 @@ def _open_path(path: Path, reading: Reading, extraction: Extraction) -> Source:
         case Format.NPY:
             return arrays.open_array(map_npy(path), None)
         case Format.FCS:
-            return arrays.open_fcs(path)
+            import_extra("flowio", "cli")
+            from fastgmm.io.fcs import open_fcs
+
+            return open_fcs(path, extraction)
     return text.open_text(path, reading)
 
 

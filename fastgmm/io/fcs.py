@@ -1,0 +1,109 @@
+"""An FCS file as a source: its events as a cytometrist would cluster them."""
+
+import io
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastgmm.advice import Advice, Message, several
+from fastgmm.data.reading import Extraction
+from fastgmm.errors import check_fits_in_memory
+from fastgmm.io.arrays import open_array
+from fastgmm.io.fcs_keywords import DataSet, channel_keys
+from fastgmm.io.source import Source
+from fastgmm.io.spillover import compensate
+from fastgmm.kernels.layout import Array
+
+FLOW_COFACTOR = 150.0
+MASS_COFACTOR = 5.0
+# These go by $PnN, which the instrument sets, and by FCS 3.2's $PnTYPE.
+_OF_THE_EVENT = re.compile(
+    r"time([^a-z].*|stamp)?|hdr-.*|t[lm]sw"  # Clocks, and Miltenyi's flow rates.
+    r"|(event|cell)[ _]?length|center|offset|width|residual|amplitude"  # The shape of the pulse.
+    r"|(event|file|sample|tube)[ _]?(#|id|no|num|number|count|index)?|index|classification"
+    r"|beaddist|bc_separation_dist|mahalanobis_dist",  # What normalising and debarcoding add.
+    re.IGNORECASE,
+)
+_SCATTER = re.compile(r"([a-z]?[fsb]sc|[fs]s)([^a-z]|$)|.*scatter|light ?loss", re.IGNORECASE)
+_ISOTOPE = re.compile(r"\(?[A-Z][a-z]?\d{2,3}\)?D[id]$")
+_MASS_CYTOMETER = re.compile(r"cytof|helios", re.IGNORECASE)
+_BYTES_PER_CELL = 20  # As it is read, in float64, and while it is compensated.
+
+
+def _data_set(content: Any, number: int) -> DataSet:
+    def read(offset: int, only_text: bool) -> DataSet:
+        with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+            if file.read(3) != b"FCS":
+                raise ValueError("it does not begin as an FCS file does")
+            try:
+                return DataSet(file, offset, only_text)
+            except KeyError as error:
+                raise ValueError(f"it lacks the FCS keyword ${error.args[0].upper()}") from None
+            except EOFError:
+                raise ValueError("it is cut short before its events begin") from None
+
+    offset = 0
+    for earlier in range(1, number):
+        step = int(read(offset, only_text=True).text.get("nextdata", 0))
+        if step <= 0:
+            raise ValueError(f"it has no data set {number}, but only {earlier}")
+        offset += step
+    described = read(offset, only_text=True)
+    check_fits_in_memory(_BYTES_PER_CELL * described.event_count * described.channel_count, "an FCS file")
+    return read(offset, only_text=False)
+
+
+def _events(flow: DataSet) -> Array:
+    """On a linear scale, and without the amplifiers' gains."""
+    keys = channel_keys(flow.text)
+    integers = [place for place, key in enumerate(keys) if flow.text[f"{key}datatype"] == "I"]
+    if integers and flow.data_type != "I":
+        floats = np.frombuffer(flow.events, np.float32).reshape(-1, len(keys))
+        with np.errstate(invalid="ignore"):  # An integer's bits may be those of a NaN.
+            events = floats.astype(np.float64)
+        for place in integers:
+            used_bits = (int(flow.text[f"{keys[place]}r"]) - 1).bit_length()
+            events[:, place] = floats[:, place].view(np.uint32) & (2**used_bits - 1)
+        flow.events = events.ravel()
+    return flow.as_array()
+
+
+def _channels_like(pattern: Any, flow: DataSet) -> list[int]:
+    keys = channel_keys(flow.text)
+    descriptions = [(flow.text[f"{key}n"], flow.text.get(f"{key}type", "")) for key in keys]
+    return [place for place, words in enumerate(descriptions) if any(map(pattern, words))]
+
+
+def _cautions(flow: DataSet, chose_data_set: bool) -> dict[str, Message]:
+    cautions = {}
+    if int(flow.text.get("nextdata", 0)) and not chose_data_set:
+        cautions["data sets"] = Message("it holds several data sets, and the first was read", Advice.DATA_SET)
+    if flow.undeclared_events:
+        room = several(flow.undeclared_events, "event")
+        cautions["events"] = Message(f"it has room for {room} more than it declares, and that was not read")
+    return cautions
+
+
+def open_fcs(content: Any, extraction: Extraction) -> Source:
+    """From a path or a buffer."""
+    flow = _data_set(content, extraction.data_set or 1)
+    channels = flow.pnn_labels
+    events = _events(flow)
+    own = next((flow.text[key] for key in ("spillover", "spill") if flow.text.get(key)), None)
+    notes = compensate(events, channels, own, extraction.spillover)
+    of_the_event = _channels_like(_OF_THE_EVENT.fullmatch, flow)
+    is_mass = _MASS_CYTOMETER.search(flow.text.get("cyt", "")) or _channels_like(_ISOTOPE.match, flow)
+    # A channel's stain, where it has one, is the name that people know.
+    names = [stain or channel for channel, stain in zip(channels, flow.pns_labels, strict=True)]
+    return replace(
+        open_array(events, names),
+        not_features=dict.fromkeys(of_the_event, "of the event, not the cell"),
+        aliases={channel: place for place, channel in enumerate(channels)},
+        cofactor=MASS_COFACTOR if is_mass else FLOW_COFACTOR,
+        linear=frozenset(of_the_event + _channels_like(_SCATTER.match, flow)),
+        notes=notes,
+        cautions=_cautions(flow, extraction.data_set is not None),
+    )

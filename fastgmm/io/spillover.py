@@ -1,0 +1,70 @@
+"""Compensation: takes from each detector the light that other dyes spill into it.
+
+A matrix has a row for each dye and a column for each detector, so that recorded = true @ matrix. It is kept
+as the keyword $SPILLOVER gives it: the number of channels, their names, and then the rows.
+"""
+
+import numpy as np
+
+from fastgmm.advice import Advice, Message, listed
+from fastgmm.io.columns import choose_columns
+from fastgmm.io.features import FileTable, Reader
+from fastgmm.io.file import File
+from fastgmm.io.formats import blaming, open_source
+from fastgmm.kernels.layout import Array
+
+_WORST_CONDITION = 1e10
+
+
+def keyword_of_file(file: File) -> str:
+    """From a table that has a column for each detector, and may have one of the dyes' names."""
+    with blaming(file):
+        source = open_source(file)
+        choice = choose_columns(source, None, [], check_totals=False)
+        matrix = FileTable(source, Reader.of(source, choice)).per_row(np.transpose)
+        if not source.named or matrix.shape[0] != matrix.shape[1]:
+            raise ValueError("a spillover matrix needs the detectors' names, and as many rows as detectors")
+    return ",".join([str(len(matrix)), *choice.names, *map(repr, matrix.ravel().tolist())])
+
+
+def _refusal(problem: str) -> ValueError:
+    return ValueError(Message(f"the spillover matrix {problem}", Advice.OTHER_SPILLOVER))
+
+
+def _parsed(keyword: str) -> tuple[list[str], Array]:
+    count, *cells = (cell.strip() for cell in keyword.rstrip(", ").split(","))
+    try:
+        size = int(count)
+        matrix = np.array(cells[size:], np.float64).reshape(size, size)
+    except ValueError:
+        raise _refusal("is not a square of numbers") from None
+    is_in_percent = (matrix.diagonal() == 100).all()
+    return cells[:size], matrix / 100 if is_in_percent else matrix
+
+
+def compensate(
+    events: Array, channels: list[str], own: str | None, wanted: bool | str | None
+) -> tuple[str, ...]:
+    """In place, by the file's `own` matrix or the `wanted` one. Returns notes on what was done."""
+    if wanted is False:
+        return ("did not apply the file's spillover matrix",) if own else ()
+    keyword = wanted if isinstance(wanted, str) else own
+    if keyword is None:
+        return ()
+    names, matrix = _parsed(keyword)
+    if np.array_equal(matrix, np.eye(len(names))):
+        return ("the spillover matrix is the identity, so there was nothing to compensate",)
+    # Some instruments give the channels' numbers.
+    places = {str(place + 1): place for place in range(len(channels))}
+    places |= {channel: place for place, channel in enumerate(channels)}
+    absent = [name for name in names if name not in places]
+    if absent == names and keyword is own:
+        return ("did not apply the file's spillover matrix, which names none of its channels",)
+    if absent:
+        raise _refusal(f"names channels that the file lacks: {listed(absent)}")
+    if not np.isfinite(matrix).all() or np.linalg.cond(matrix) > _WORST_CONDITION:
+        raise _refusal("has no inverse")
+    columns = [places[name] for name in names]
+    events[:, columns] = events[:, columns] @ np.linalg.inv(matrix)
+    whose = "the file's" if keyword is own else "the given"
+    return (f"compensated {len(names)} channels by {whose} spillover matrix",)

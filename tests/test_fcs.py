@@ -1,0 +1,191 @@
+"""FCS files, as instruments write them."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastgmm
+from fastgmm.data.transform import as_transform
+from fastgmm.io.inputs import as_table
+from tests.support import blobs, cells_of, short_run
+
+BLOBS = blobs(150)[0]
+# A clock, scatter and two dyes.
+TRUE = np.c_[np.arange(150) ** 1.1, 5e4 + 1e3 * blobs(150, 1)[0][:, 0], 150 * np.sinh(BLOBS / 2)]
+SPILL = np.array([[1, 0.3], [0.05, 1]])
+RECORDED = np.c_[TRUE[:, :2], TRUE[:, 2:] @ SPILL].astype(np.float32)
+CHANNELS = ["Time", "FSC-A", "FL1-A", "FL2-A"]
+FLOW = {"P1S": "Time (102.40 sec.)", "P3S": "CD4", "SPILLOVER": "2,FL1-A,FL2-A,1,0.3,0.05,1"}
+
+
+def fcs(events=RECORDED, channels=CHANNELS, keywords=FLOW, end_error=0, start_error=0, types="f4"):
+    """The bytes of one data set. The errors go into its end's offsets, and into the header's start."""
+    types = np.broadcast_to(types, len(channels))
+    data = np.rec.fromarrays(np.transpose(events), [(f"c{n}", f"<{kind}") for n, kind in enumerate(types)])
+    start, stop = 2048, 2048 + data.nbytes - 1 + end_error
+    own = {"BYTEORD": "1,2,3,4", "DATATYPE": "F", "MODE": "L", "PAR": len(channels), "TOT": len(events)}
+    own |= {"BEGINDATA": start, "ENDDATA": stop, "NEXTDATA": 0}
+    for number, (name, kind) in enumerate(zip(channels, types, strict=True), 1):
+        bits = 8 * np.dtype(kind).itemsize
+        own |= {f"P{number}N": name, f"P{number}B": bits, f"P{number}E": "0,0", f"P{number}R": 262144}
+    text = "|" + "".join(f"${key}|{value}|" for key, value in (own | keywords).items() if value is not None)
+    offsets = (58, 57 + len(text), start + start_error, stop, 0, 0)
+    return ("FCS3.1    " + "".join(f"{offset:8}" for offset in offsets) + text).encode().ljust(
+        start
+    ) + data.tobytes()
+
+
+@pytest.fixture
+def saved(run):
+    def save(content, name="in.fcs"):
+        Path(name).write_bytes(content)
+        return name
+
+    return save
+
+
+def fit(run, *arguments):
+    return json.loads(run("fit", *arguments, "-k", 3, "--seed", 0, "--json"))
+
+
+def test_by_default_it_drops_the_clock_compensates_and_takes_arcsinh_of_the_dyes(run, saved):
+    path = saved(fcs())
+    out = run("fit", path, "-k", 3, "--seed", 0, "--out", "out")
+    posterior = fastgmm.sample(path, 3, rng=0)
+    for said in (out, posterior.summary()):
+        assert "Time (102.40 sec.)" in said
+        assert "compensated 2 channels" in said
+        assert "arcsinh(x / 150), except in FSC-A" in said
+    assert posterior.columns == ("FSC-A", "CD4", "FL2-A")
+    assert_array_equal(fastgmm.load("out").means.draws, posterior.means.draws)
+    assert_allclose(cells_of(path), TRUE[:, 1:], atol=0.01, rtol=1e-5)
+    assert_allclose(np.sort(posterior.means.mean()[:, 1]), [0, 2, 4], atol=0.25)
+
+    # The labelled rows are compensated, but not transformed, so they are labelled alike once more.
+    rows = pd.read_parquet("out/rows.parquet")
+    assert_allclose(rows[list(posterior.columns)], cells_of(path))
+    assert_array_equal(posterior.predict(rows), rows["cluster"])
+    assert_array_equal(pd.read_csv(io.StringIO(run("predict", "out", path)))["cluster"], rows["cluster"])
+
+
+def test_mass_cytometry_has_its_own_cofactor_and_channels_of_the_event(saved):
+    channels = ["Event_length", "Center", "Nd142Di", "beadDist"]
+    table = as_table(saved(fcs(channels=channels, keywords={})))
+    assert (table.columns, as_transform(None, table)) == (("Nd142Di",), fastgmm.Transform("arcsinh", 5))
+    flow = saved(fcs(channels=["Time", "Center", "FL1", "Offset"], keywords={"P3S": "Nd142Di"}), "flow.fcs")
+    with pytest.raises(ValueError, match="differ in the transform that suits them"):
+        short_run(["in.fcs", flow], 2)
+
+
+@pytest.mark.filterwarnings("ignore::fastgmm.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("options", "transform", "spillover"),
+    [
+        (["--cofactor", 500], fastgmm.Transform("arcsinh", 500, linear=[0]), None),
+        (["--linear", "CD4", "--missing", 0], fastgmm.Transform("arcsinh", 150, 0, linear=[1]), None),
+        (["--transform", "arcsinh"], fastgmm.Transform("arcsinh"), None),
+        (["--transform", "none", "--no-compensation"], fastgmm.Transform(), False),
+    ],
+    ids=range(4),
+)
+def test_each_default_can_be_changed_and_later_files_follow(run, saved, options, transform, spillover):
+    fit(run, saved(fcs()), *options, "--draws", 5, "--out", "out")
+    posterior = fastgmm.load("out")
+    assert posterior.transform == transform
+    cells = RECORDED[:, 1:] if spillover is False else cells_of("in.fcs")
+    assert_array_equal(posterior.log_prob("in.fcs"), posterior.log_prob(cells))
+    rows = pd.read_csv(io.StringIO(run("predict", "out", "in.fcs")))
+    assert_allclose(rows["CD4"], cells[:, 1], rtol=1e-6)
+
+
+def test_another_matrix_may_be_given_and_is_kept(saved):
+    pd.DataFrame(100 * SPILL, CHANNELS[2:], CHANNELS[2:]).to_csv("matrix.csv")
+    path = saved(fcs(keywords={"SPILL": "2,3,4,1,0.9,0,1"}))
+    assert_allclose(cells_of(path)[:, 2], RECORDED[:, 3] - 0.9 * RECORDED[:, 2], atol=0.01)
+    posterior = short_run(fastgmm.File(path, spillover="matrix.csv"), 3)
+    Path("matrix.csv").unlink()
+    assert_allclose(posterior.log_prob(path), posterior.log_prob(TRUE[:, 1:]), atol=1e-3)
+
+
+def test_a_posterior_of_version_1_takes_events_as_they_are(saved):
+    posterior = fastgmm.load(Path(__file__).parent / "fixtures/version1_fixed.npz")
+    names = list(posterior.columns or ["a", "b"])
+    events = BLOBS.astype(np.float32)
+    path = saved(fcs(events, names, {"SPILLOVER": f"2,{names[0]},{names[1]},1,0.3,0.05,1"}))
+    assert_array_equal(posterior.log_prob(path), posterior.log_prob(events))
+
+
+READABLE = {
+    "the end one too high": fcs(end_error=1),
+    "the end one too low": fcs(end_error=-1),
+    "a range of NA": fcs(keywords=FLOW | {"P1R": "NA", "P3R": "NA"}),
+    "no count of events": fcs(keywords=FLOW | {"TOT": None}),
+    "an analysis past the end": fcs(keywords=FLOW | {"BEGINANALYSIS": 10**6, "ENDANALYSIS": 10**7}),
+}
+
+
+@pytest.mark.parametrize("fault", READABLE)
+def test_a_harmless_fault_changes_nothing(saved, fault):
+    assert_array_equal(cells_of(saved(READABLE[fault], "060909.001")), cells_of(saved(fcs())))
+
+
+@pytest.mark.parametrize("usual", ["F", "I"])
+def test_channels_may_have_types_of_their_own(saved, usual):
+    keywords = {"DATATYPE": usual, "P1DATATYPE": "I", "P2DATATYPE": "F", "P1R": 2048}
+    events = np.c_[np.arange(1000, 850, -1) * 2, BLOBS[:, 0].astype(np.float32)]
+    stored = events + np.array([2**20, 0])  # Bits above the range are no part of the value.
+    assert_array_equal(cells_of(saved(fcs(stored, ["FL1", "FL2"], keywords, types=["u4", "f4"]))), events)
+
+
+def test_of_several_data_sets_it_reads_the_first_or_the_one_named(run, saved):
+    path = saved(fcs(keywords=FLOW | {"NEXTDATA": len(fcs())}) + fcs(RECORDED[:90]), "tube.lmd")
+    with pytest.warns(fastgmm.DataWarning, match="several data sets, and the first was read"):
+        assert len(cells_of(path)) == 150
+    assert len(cells_of(fastgmm.File(path, data_set=2))) == 90
+    assert "no data set 3, but only 2" in run("fit", path, "--data-set", 3, fails=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*share a name:fastgmm.DataWarning")
+def test_a_stain_may_be_used_twice_and_channels_answer_to_their_own_names(run, saved):
+    path = saved(fcs(keywords=FLOW | {"P4S": "CD4"}))
+    assert fit(run, path, "--exclude", "FSC-A", "--out", "out")["columns"] == ["CD4", "CD4_2"]
+    assert len(run("predict", "out", path).splitlines()) == 151
+    assert_array_equal(cells_of(fastgmm.File(path, ["FL2-A", "FL1-A"])), cells_of(path)[:, :0:-1])
+    assert as_transform(None, as_table(fastgmm.File(path, ["FL1-A", "Time"]))).linear == (1,)
+
+
+def test_a_folder_of_numbered_tubes_is_a_study(saved):
+    Path("run").mkdir()
+    for name in ("060909.001", "060909.002"):
+        saved(fcs(), f"run/{name}")
+    posterior = short_run("run", 3)
+    assert (posterior.levels, posterior.transform.cofactor) == (["060909.001", "060909.002"], 150)
+
+
+UNREADABLE = {
+    "only 100 of the 150 events": fcs()[: 2048 + 1600],
+    "only 150 of the 200 events": fcs(keywords={"TOT": 200}),
+    "cut short before its events": fcs()[:100],
+    "24-bit integers": fcs(keywords={"DATATYPE": "I", "P1B": 24}),
+    "stored as text": fcs(keywords={"DATATYPE": "A"}),
+    "types of number of different sizes": fcs(keywords={"P1DATATYPE": "D"}, types=["f8", "f4", "f4", "f4"]),
+    "two places for its events": fcs(start_error=8),
+    "histograms": fcs(keywords={"MODE": "U"}),
+    "byte order 3,4,1,2": fcs(keywords={"BYTEORD": "3,4,1,2"}),
+    "logarithmic amplifier, but no range": fcs(keywords={"P3E": "4,1", "P3R": "NA"}),
+    "lacks the FCS keyword $PAR": fcs(keywords={"PAR": None}),
+    "does not begin as an FCS file": b"a,b\n1,2\n",
+    "has no inverse; pass --no-compensation": fcs(keywords={"SPILL": "2,FL1-A,FL2-A,1,1,1,1"}),
+    "the file lacks: FL9-A": fcs(keywords={"SPILL": "2,FL1-A,FL9-A,1,0.1,0,1"}),
+    "not a square of numbers": fcs(keywords={"SPILL": "2,FL1-A,FL2-A,1,0.1,0"}),
+}
+
+
+@pytest.mark.parametrize("cause", UNREADABLE)
+def test_what_cannot_be_read_is_refused_for_its_cause(run, saved, cause):
+    assert cause in run("fit", saved(UNREADABLE[cause]), fails=True)
