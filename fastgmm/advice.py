@@ -36,6 +36,7 @@ class Advice(enum.Enum):
     DROP_LAST_ROW = enum.auto()
     DROP_ROW = enum.auto()
     KEEP_LAST_ROW = enum.auto()
+    MATRIX = enum.auto()
     MEND_FILE = enum.auto()
     NAME_DECIMAL = enum.auto()
     NAME_DELIMITER = enum.auto()
@@ -43,6 +44,7 @@ class Advice(enum.Enum):
     NAME_HEADER = enum.auto()
     NO_COMMENTS = enum.auto()
     OTHER_SPILLOVER = enum.auto()
+    SHEET = enum.auto()
 
 
 PYTHON_WORDS = {
@@ -74,6 +76,7 @@ PYTHON_WORDS = {
     Advice.DROP_LAST_ROW: "leave it out with fastgmm.File(path, drop_rows=[-1])",
     Advice.DROP_ROW: "leave the row out with fastgmm.File(path, drop_rows=[{row}])",
     Advice.KEEP_LAST_ROW: "pass keep_last_row=True there",
+    Advice.MATRIX: "pass one of those, or name it as the layer or obsm of fastgmm.File",
     Advice.MEND_FILE: "mend the file",
     Advice.NAME_DECIMAL: "name the mark with fastgmm.File(path, decimal=...)",
     Advice.NAME_DELIMITER: "name the separator with fastgmm.File(path, delimiter=...)",
@@ -81,6 +84,7 @@ PYTHON_WORDS = {
     Advice.NAME_HEADER: "pass fastgmm.File(path, header={line}) or header=0",
     Advice.NO_COMMENTS: "if they are rows, pass fastgmm.File(path, comments=False)",
     Advice.OTHER_SPILLOVER: "pass fastgmm.File(path, spillover=...) another matrix or False",
+    Advice.SHEET: "choose with fastgmm.File(path, sheet=...)",
 }
 
 

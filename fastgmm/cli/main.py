@@ -20,7 +20,7 @@ from fastgmm.errors import import_extra
 from fastgmm.inference.moves import MOVES
 from fastgmm.model.components import COMPONENT_TYPES
 
-_FORMATS = "CSV or TSV (also gzipped), Parquet, .npy or FCS"
+_FORMATS = "CSV or other text (also gzipped), Excel, Parquet, .npy, FCS or .h5ad; - for standard input"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -93,6 +93,9 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     add("--keep-last-row", action="store_true", help="though it looks like totals")
 
     others = parser.add_argument_group("reading other formats")
+    others.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the first)")
+    others.add_argument("--layer", metavar="NAME", help="of an .h5ad file, in place of its X")
+    others.add_argument("--obsm", metavar="KEY", help="the same, such as X_pca")
     others.add_argument("--data-set", type=int, metavar="N", help="of an FCS file that has several, from 1")
     either = others.add_mutually_exclusive_group().add_argument
     either(

@@ -38,7 +38,7 @@ def file_at(path: Path, options: argparse.Namespace) -> File:
         "drop_rows",
         "keep_last_row",
     )
-    names += ("data_set", "spillover")
+    names += ("sheet", "layer", "obsm", "data_set", "spillover")
     return File(path, **{name: getattr(options, name) for name in names})
 
 

@@ -31,6 +31,7 @@ SHELL_WORDS = {
     Advice.DROP_LAST_ROW: "leave it out with --drop-rows=-1 (or -1,-2 for the last two, and so on)",
     Advice.DROP_ROW: "leave the row out with --drop-rows {row}",
     Advice.KEEP_LAST_ROW: "pass --keep-last-row",
+    Advice.MATRIX: "choose with --layer or --obsm",
     Advice.MEND_FILE: "mend the file",
     Advice.NAME_DECIMAL: "pass --decimal , or --decimal .",
     Advice.NAME_DELIMITER: "check --delimiter",
@@ -38,4 +39,5 @@ SHELL_WORDS = {
     Advice.NAME_HEADER: "pass --header {line} or --header 0",
     Advice.NO_COMMENTS: "if they are rows, pass --no-comments",
     Advice.OTHER_SPILLOVER: "pass --no-compensation, or another matrix as --spillover FILE",
+    Advice.SHEET: "choose with --sheet",
 }

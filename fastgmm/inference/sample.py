@@ -49,10 +49,10 @@ def sample(
     Parameters
     ----------
     X : array-like, table or path, shape (n_rows, n_features)
-        An array or a list; a pandas, Polars or Arrow table, or a record array; a Dask array or frame; or the
-        path of a .npy, Parquet, FCS or delimited text file. One dimension is one feature. NaN, masked and
-        null cells are missing at random. X is never changed. A folder, a list of files or a dict of tables is
-        a study, with one sample in each.
+        An array or a list; a pandas, Polars or Arrow table, a record array or AnnData; a Dask collection; or
+        a `File` or a path, of text, Excel, Parquet, .npy, FCS or .h5ad. One dimension is one feature, and a
+        column of lists is several. NaN, masked and null cells are missing at random. X is never changed. A
+        folder, a list of files or a dict of tables is a study, with one sample in each.
     n_components : int, range or "auto"
         The number of components, K. A range or "auto" (1 to 100) makes K unknown, and learns it.
     covariance : {"full", "diag", "spherical", "tied"}, default "full"

@@ -19,8 +19,7 @@ from fastgmm.data.table import ArrayTable, Table
 from fastgmm.errors import DataWarning
 from fastgmm.io.cells import parse, parse_lists
 from fastgmm.io.columns import Choice, choose_columns
-from fastgmm.io.file import File
-from fastgmm.io.formats import blaming, open_source
+from fastgmm.io.formats import blaming, open_source, options_of
 from fastgmm.io.source import Source
 from fastgmm.kernels.layout import Array
 
@@ -131,10 +130,11 @@ def cautions(source: Source, choice: Choice) -> list[Message]:
     return [*source.cautions.values(), *numbered]
 
 
-def read_file(file: File, wanted: Sequence[str] | None, excluded: Sequence[str], fitted: Extraction) -> Table:
+def read_file(X: Any, wanted: Sequence[str] | None, excluded: Sequence[str], fitted: Extraction) -> Table:
     """The wanted columns, or else the file's own choice, or else those that the command line would choose."""
+    file = options_of(X)
     with blaming(file):
-        source = open_source(file, fitted)
+        source = open_source(X, fitted)
         names, excluded = (
             (wanted, ()) if wanted and source.named else (file.columns, [*file.exclude, *excluded])
         )

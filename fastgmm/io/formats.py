@@ -2,29 +2,40 @@
 
 import contextlib
 import enum
+import functools
+import io
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fastgmm.advice import Message
 from fastgmm.data.reading import NO_CHOICES, Extraction, Reading
 from fastgmm.errors import import_extra
-from fastgmm.io.file import File
+from fastgmm.io.file import File, as_file
 from fastgmm.io.source import Source
 from fastgmm.kernels.layout import Array
+
+STANDARD_INPUT = Path("-")
 
 
 class Format(enum.Enum):
     NPY = enum.auto()
     PARQUET = enum.auto()
     FCS = enum.auto()
+    WORKBOOK = enum.auto()
+    H5AD = enum.auto()
     TEXT = enum.auto()
 
 
 BY_SUFFIX = {".npy": Format.NPY, ".parquet": Format.PARQUET, ".pq": Format.PARQUET, ".fcs": Format.FCS}
+BY_SUFFIX |= {".h5ad": Format.H5AD} | dict.fromkeys(
+    [".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], Format.WORKBOOK
+)
 _SIGNATURES = {Format.NPY: rb"\x93NUMPY", Format.PARQUET: rb"PAR1\x15", Format.FCS: rb"FCS\d\.\d {4}"}
 _SIGNATURE_BYTES = 10
 # What Spark, Dask, Arrow and DuckDB call the parts of one table, or the folders of its partitions.
@@ -55,34 +66,69 @@ def map_npy(path: Path) -> Array:
     return np.lib.format.open_memmap(path, "r")
 
 
-def _open_path(path: Path, reading: Reading, extraction: Extraction) -> Source:
-    from fastgmm.io import arrays, parquet, text  # They need Arrow, which is optional.
+def _piped(path: Path) -> Any:
+    """A pipe can be read only once, so its bytes are kept."""
+    from fastgmm.io.buffers import held
 
-    if path.is_dir() and is_one_table(path):
+    with contextlib.nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as pipe:
+        if pipe.isatty():
+            raise ValueError("it is a terminal; pipe the rows in")
+        return held(iter(functools.partial(pipe.read, 1 << 20), b""))
+
+
+def _open_path(path: Path, reading: Reading, extraction: Extraction) -> Source:
+    from fastgmm.io import annotated, arrays, parquet, text, workbook  # They need Arrow, which is optional.
+
+    if path == STANDARD_INPUT or path.is_fifo():
+        content = _piped(path)
+        kind = _format_of_bytes(content[:_SIGNATURE_BYTES].to_pybytes())
+    elif path.is_file():
+        content = path
+        kind = format_of(path)
+    elif path.is_dir() and is_one_table(path):
         return parquet.open_parquet_folder(path)
-    if path.is_dir():
+    elif path.is_dir():
         raise ValueError("it is a folder of samples; name one of its files")
-    if not path.is_file():
+    else:
         raise ValueError("not a regular file" if path.exists() else "no such file")
-    match format_of(path):
+
+    match kind:
         case Format.PARQUET:
-            return parquet.open_parquet(path)
+            return parquet.open_parquet(content)
         case Format.NPY:
-            return arrays.open_array(map_npy(path), None)
+            return arrays.open_array(map_npy(path) if content is path else np.load(io.BytesIO(content)), None)
         case Format.FCS:
             import_extra("flowio", "cli")
             from fastgmm.io.fcs import open_fcs
 
-            return open_fcs(path, extraction)
-    return text.open_text(path, reading)
+            return open_fcs(content, extraction)
+        case Format.WORKBOOK:
+            return workbook.open_workbook(path, reading)
+        case Format.H5AD:
+            return annotated.open_anndata(import_extra("anndata", "anndata").read_h5ad(path, "r"), extraction)
+    return text.open_text(content, reading)
 
 
-def open_source(file: File, fitted: Extraction = NO_CHOICES) -> Source:
-    """`fitted` has the choices of an earlier fit, which hold where the file has none of its own."""
+def is_anndata(X: Any) -> bool:
+    return isinstance(X, getattr(sys.modules.get("anndata"), "AnnData", ()))
+
+
+def open_source(X: Any, fitted: Extraction = NO_CHOICES) -> Source:
+    """Of a path, a `File` or AnnData. The choices of an earlier fit hold where X has none of its own."""
     import_extra("pyarrow", "cli")
+    if is_anndata(X):
+        from fastgmm.io.annotated import open_anndata
+
+        return open_anndata(X, fitted)
+    file = as_file(X)
     extraction = file.extraction.after(fitted)
     source = replace(_open_path(file.path, file.reading, extraction), extraction=extraction)
     return source.without_rows(file.reading.drop_rows) if file.reading.drop_rows else source
+
+
+def options_of(X: Any) -> File:
+    """AnnData has the default options, under a name for errors to use."""
+    return File("AnnData") if is_anndata(X) else as_file(X)
 
 
 @contextlib.contextmanager

@@ -17,8 +17,8 @@ from fastgmm.data.table import ArrayTable, Table, choose_named, is_numbered
 from fastgmm.data.transform import transformed
 from fastgmm.errors import import_extra
 from fastgmm.io.blocks import block_of, member_names, stacked
-from fastgmm.io.file import File, as_file
-from fastgmm.io.formats import map_npy
+from fastgmm.io.file import File
+from fastgmm.io.formats import is_anndata, map_npy, options_of
 from fastgmm.kernels.layout import Array
 
 
@@ -124,11 +124,11 @@ def _from_array(X: Any, wanted: Sequence[str] | None) -> Table:
 
 def is_file(X: Any) -> bool:
     """Whether X goes through the reader of files."""
-    return isinstance(X, str | os.PathLike)
+    return isinstance(X, str | os.PathLike) or is_anndata(X)
 
 
 def from_file(X: Any, wanted: Sequence[str] | None, excluded: Sequence[str], fitted: Extraction) -> Table:
-    file = as_file(X)
+    file = options_of(X)
     if isinstance(X, str) and not os.path.exists(X) and not file.path.suffix:
         raise ValueError(f"X is the text {X!r:.60}, which is not the path of a file")
     if file.path.suffix.lower() == ".npy" and not isinstance(X, File) and not excluded:
@@ -140,7 +140,7 @@ def from_file(X: Any, wanted: Sequence[str] | None, excluded: Sequence[str], fit
     import_extra("pyarrow", "cli")
     from fastgmm.io.features import read_file  # It needs Arrow, which is optional.
 
-    return read_file(file, wanted, excluded, fitted)
+    return read_file(X, wanted, excluded, fitted)
 
 
 def column_names(X: Any) -> list[str]:

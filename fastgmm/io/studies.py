@@ -15,7 +15,7 @@ from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.data.table import JoinedTable, Table
 from fastgmm.errors import import_extra
 from fastgmm.io.file import File, as_file, moved
-from fastgmm.io.formats import BY_SUFFIX, Format, blaming, format_of, is_one_table, open_source
+from fastgmm.io.formats import BY_SUFFIX, Format, blaming, format_of, is_one_table, open_source, options_of
 from fastgmm.io.inputs import as_table, column_names, from_file, is_file
 from fastgmm.kernels.layout import Array
 
@@ -139,9 +139,8 @@ def _levels_in_column(X: Any, name: str, table: Table) -> Levels:
     import_extra("pyarrow", "cli")
     from fastgmm.io.features import read_labels  # It needs Arrow, which is optional.
 
-    file = as_file(X)
-    with blaming(file):
-        labels = read_labels(open_source(file, table.provenance.extraction), name)
+    with blaming(options_of(X)):
+        labels = read_labels(open_source(X, table.provenance.extraction), name)
         return Levels.of(labels, table.n_rows, f"column {name!r}", table.first_row)
 
 
