@@ -20,6 +20,7 @@ class Advice(enum.Enum):
     FEWER_ROWS = enum.auto()
     FEWER_SAMPLES = enum.auto()
     FIX_K = enum.auto()
+    LEARN_BACKGROUND = enum.auto()
     LONGER_TIMEOUT = enum.auto()
     MARK_AS_MISSING = enum.auto()
     MERGE = enum.auto()
@@ -61,6 +62,7 @@ PYTHON_WORDS = {
     Advice.FEWER_ROWS: "use fewer rows",
     Advice.FEWER_SAMPLES: "lower n_samples",
     Advice.FIX_K: "fix n_components at a likely value",
+    Advice.LEARN_BACKGROUND: "pass outliers=True to learn their weight",
     Advice.LONGER_TIMEOUT: "raise timeout",
     Advice.MARK_AS_MISSING: "if it stands for a missing cell, pass Transform(missing=...)",
     Advice.MERGE: "merge components",

@@ -16,6 +16,7 @@ SHELL_WORDS = {
     Advice.FEWER_ROWS: "use fewer rows",
     Advice.FEWER_SAMPLES: "",
     Advice.FIX_K: "fix -k at a likely value",
+    Advice.LEARN_BACKGROUND: "pass --outliers to learn their weight",
     Advice.LONGER_TIMEOUT: "raise --timeout",
     Advice.MARK_AS_MISSING: "if it stands for a missing cell, name it with --missing",
     Advice.MERGE: "pass --merge",

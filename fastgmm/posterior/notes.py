@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastgmm.advice import Advice, Message, several
+from fastgmm.advice import Advice, Message, listed, several
 from fastgmm.data.table import column_label
 from fastgmm.data.ties import CEILING, FLOOR, Pile
 from fastgmm.data.transform import described
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.run import Run
 
-_ITEMS_SHOWN = 12
 _BINDING_SHARE = 0.05  # Of the draws, at the upper limit on K.
 _LEAST_CROSSINGS = 10  # In every chain.
 _LEAST_SHARE_SHOWN = 0.005
@@ -56,10 +55,6 @@ def size_notes(whole: Draws, run: Run) -> list[str]:
             note += f" Beside the search's choice, the log evidence is about {gaps}."
     limit = limit_note(whole, run)
     return [note] if limit is None else [note, f"{limit.cause}."]
-
-
-def listed(items: Sequence[str], most: int = _ITEMS_SHOWN) -> str:
-    return ", ".join(items if len(items) <= most else [*items[:most], "..."])
 
 
 def _describe_piles(piles: Sequence[Pile]) -> str:
@@ -124,9 +119,11 @@ def far_note(run: Run) -> Message | None:
         return None
     cause = (
         f"{run.start.n_far:,} of the {run.n_rows:,} rows lie far from every component, and were left to the "
-        "background. They may be a cluster"
+        "background. They may be a cluster, or clutter"
     )
-    return Message(cause, Advice.MORE_COMPONENTS)
+    # More components are no advice to a user who named no number.
+    was_chosen = run.choices is not None and run.choices.n_components
+    return Message(cause, *[] if was_chosen else [Advice.MORE_COMPONENTS], Advice.LEARN_BACKGROUND)
 
 
 def preparation_notes(run: Run) -> list[str]:

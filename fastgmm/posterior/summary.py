@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastgmm.advice import several
+from fastgmm.advice import listed, several
 from fastgmm.data.table import column_label
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
 from fastgmm.posterior.convergence import Verdict
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
-from fastgmm.posterior.notes import listed, notes_on
+from fastgmm.posterior.notes import notes_on
 from fastgmm.posterior.run import Run
 
 FEATURES_SHOWN = 12
