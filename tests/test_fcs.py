@@ -189,3 +189,11 @@ UNREADABLE = {
 @pytest.mark.parametrize("cause", UNREADABLE)
 def test_what_cannot_be_read_is_refused_for_its_cause(run, saved, cause):
     assert cause in run("fit", saved(UNREADABLE[cause]), fails=True)
+
+
+def test_a_logarithmic_amplifier_is_undone_and_noted(run, saved):
+    channel = np.arange(1024)[:, None] ** 2 % 1021
+    keywords = {"DATATYPE": "I", "P1E": "4,0", "P1R": 1024}
+    path = saved(fcs(channel, ["FL1-H"], keywords, types="u2"))
+    assert_allclose(cells_of(path), 10 ** (4 * channel / 1024))
+    assert "a cofactor of 5" in run("fit", path, "-k", 1)

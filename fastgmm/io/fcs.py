@@ -94,6 +94,9 @@ def open_fcs(content: Any, extraction: Extraction) -> Source:
     events = _events(flow)
     own = next((flow.text[key] for key in ("spillover", "spill") if flow.text.get(key)), None)
     notes = compensate(events, channels, own, extraction.spillover)
+    if any(channel["pne"][0] for channel in flow.channels.values()):
+        # Their scale ends near 10,000, so the usual cofactor leaves half of its decades almost linear.
+        notes += ("its amplifiers are logarithmic, and such files often cluster better with a cofactor of 5",)
     of_the_event = _channels_like(_OF_THE_EVENT.fullmatch, flow)
     is_mass = _MASS_CYTOMETER.search(flow.text.get("cyt", "")) or _channels_like(_ISOTOPE.match, flow)
     # A channel's stain, where it has one, is the name that people know.
