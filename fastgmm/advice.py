@@ -33,6 +33,7 @@ class Advice(enum.Enum):
     # For files.
     CHECK_LAYOUT = enum.auto()
     CHOOSE_COLUMNS = enum.auto()
+    COMMENTS = enum.auto()
     DATA_SET = enum.auto()
     DROP_LAST_ROW = enum.auto()
     DROP_ROW = enum.auto()
@@ -74,6 +75,7 @@ PYTHON_WORDS = {
     Advice.WIDER_RANGE: "pass a wider range as n_components",
     Advice.CHECK_LAYOUT: "check the delimiter, decimal and header of fastgmm.File",
     Advice.CHOOSE_COLUMNS: "choose the features with fastgmm.File(path, columns)",
+    Advice.COMMENTS: "comments=True if they are not",
     Advice.DATA_SET: "choose with fastgmm.File(path, data_set=...)",
     Advice.DROP_LAST_ROW: "leave it out with fastgmm.File(path, drop_rows=[-1])",
     Advice.DROP_ROW: "leave the row out with fastgmm.File(path, drop_rows=[{row}])",

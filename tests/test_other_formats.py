@@ -66,15 +66,16 @@ def test_predict_reads_standard_input_and_named_pipes(run, toy_posterior, monkey
 def test_a_workbook_is_read_as_its_csv_would_be(run, means):
     owls = FRAME.assign(id=np.arange(120) * 7, seen=pd.Timestamp("2020-01-02"), note='say "hi", twice')
     with pd.ExcelWriter("in.xlsx") as book:
+        pd.DataFrame(["Read me"]).to_excel(book, sheet_name="About", header=False, index=False)
         owls.to_excel(book, sheet_name="Owls", startrow=2, startcol=1, index=False)
         book.sheets["Owls"]["A1"] = "Survey, final"
         FRAME[:50].to_excel(book, sheet_name="Hens")
-    with pytest.warns(fastgmm.DataWarning, match="first of the sheets Owls, Hens"):
+    with pytest.warns(fastgmm.DataWarning, match="only 'Owls' of the sheets About, Owls, Hens"):
         assert_array_equal(cells_of(fastgmm.File("in.xlsx", ["a", "b"])), X)
     assert_array_equal(cells_of(fastgmm.File("in.xlsx", ["a", "b"], sheet="Hens")), X[:50])
     assert fit(run, "in.xlsx", "--sheet", "Owls", "--out", "out")["means"] == means
     assert pd.read_csv("out/rows.csv")[["id", "note"]].equals(owls[["id", "note"]])
-    assert "the sheets are Owls, Hens" in run("fit", "in.xlsx", "--sheet", "Jays", fails=True)
+    assert "the sheets are About, Owls, Hens" in run("fit", "in.xlsx", "--sheet", "Jays", fails=True)
 
 
 def annotated(store=np.asarray):

@@ -42,7 +42,8 @@ SAME = {
     "numpy's header, with commas": numpy_text(header="a,b", delimiter=","),
     "many comments": '# one, "two\n' * 2000 + "a,b\n" + ROWS,
     "a comment like a header": "# x,y\na,b\n" + ROWS,
-    "comments after numbers": "a,b\n" + ROWS.replace("\n", "  # odd, see notes\n", 3),
+    "a mark as a name": "#,a,b\n" + "".join(f"{row},{line}" for row, line in enumerate(LINES)),
+    "row names": "a b\n" + "".join(f"r{row} {a} {b}\n" for row, (a, b) in enumerate(X)),
     "a title with a comma": "Survey of owls, final\na,b\n" + ROWS,
     "a title set apart": "Survey,final\n\na,b\n" + ROWS,
 }
@@ -54,10 +55,36 @@ def test_it_gives_the_clean_table(saved, variant):
     assert_array_equal(cells_of(fastgmm.File(path, ["a", "b"])), X)
 
 
-def test_two_spaces_are_an_empty_cell_where_no_others_pad(saved):
-    assert_array_equal(
-        cells_of(fastgmm.File(saved("1.5 2 3\n" * 3 + "4.5  6\n"), delimiter=" "))[-1], [4.5, np.nan, 6]
+@pytest.mark.parametrize("row", [3, 35])
+def test_two_spaces_are_an_empty_cell_where_no_others_pad(saved, row):
+    frame = FRAME.assign(c=X[:, 0] + 1)
+    frame.loc[row, "b"] = np.nan
+    path = saved(frame.to_csv(sep=" ", index=False))
+    assert_array_equal(cells_of(fastgmm.File(path, delimiter=" ")), frame)
+
+
+def test_a_short_header_is_refused_unless_the_first_column_names_the_rows(saved):
+    with pytest.raises(ValueError, match="the header on line 1 has 2 cells, but rows have 3"):
+        cells_of(saved("a,b\n" + ROWS.replace("\n", ",0\n")))
+
+
+@pytest.mark.parametrize("order", [["a", "street", "b"], ["a", "b", "street"]])
+@pytest.mark.parametrize("every", [1, 9])
+def test_a_mark_after_a_house_s_number_is_no_comment(saved, order, every):
+    streets = ["Elm Road" if row % every else f"{row} # Main St" for row in range(40)]
+    path = saved(FRAME.assign(street=streets)[order].to_csv(index=False))
+    with pytest.warns(fastgmm.DataWarning, match="left out the columns 'street' .not numbers.$"):
+        assert_array_equal(cells_of(path), X)
+
+
+def test_it_asks_before_it_takes_most_rows_for_comments(saved):
+    path = saved(
+        "colour,a,b\n" + "".join(f"{'#ff0' if row > 1 else 'red'},{x}" for row, x in enumerate(LINES))
     )
+    with pytest.raises(ValueError, match="38 lines that begin with # look like rows, and only 2 others"):
+        cells_of(path)
+    with pytest.warns(fastgmm.DataWarning, match="left out 38 lines"):
+        assert len(cells_of(fastgmm.File(path, ["a", "b"], comments=True))) == 2
 
 
 def test_a_header_in_a_comment_also_answers_to_its_first_cell_as_written(saved):
@@ -99,8 +126,10 @@ def test_leading_rows_with_nothing_but_a_name_are_rows(saved):
         ("a,b\n,\n" + ROWS + " ,\n\n", "left out 2 rows whose cells are all empty"),
         ("a\n" + "\n".join(map(str, X[:, 0])).replace("\n", "\n\n", 3), "left out 3 rows whose cells"),
         ("Owls\n" + ROWS, "left out 1 line above the first row, from 'Owls'"),
+        ("a,b\n" + ROWS.replace("\n", "  # odd, see notes\n", 3), "the comments that end 3 rows"),
+        ("#1.5,2\n" + ROWS, "left out 1 line among the rows"),
     ],
-    ids=["empty cells", "empty lines of one column", "no header"],
+    ids=["empty cells", "empty lines of one column", "no header", "comments after rows", "a first row"],
 )
 def test_what_is_left_out_is_counted(saved, text, message):
     with pytest.warns(fastgmm.DataWarning, match=message):

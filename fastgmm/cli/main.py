@@ -81,7 +81,7 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--header", type=int, metavar="LINE", help="the line that names the columns, or 0 if none does")
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
-    add("--no-comments", dest="comments", action="store_false", help="lines that begin with # are rows")
+    add("--comments", action=argparse.BooleanOptionalAction, help="whether a line that begins with # is one")
     add(
         "--drop-rows",
         type=row_numbers,
@@ -93,7 +93,9 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     add("--keep-last-row", action="store_true", help="though it looks like totals")
 
     others = parser.add_argument_group("reading other formats")
-    others.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the first)")
+    others.add_argument(
+        "--sheet", metavar="NAME", help="of a workbook (default: the first that holds a number)"
+    )
     others.add_argument("--layer", metavar="NAME", help="of an .h5ad file, in place of its X")
     others.add_argument("--obsm", metavar="KEY", help="the same, such as X_pca")
     others.add_argument("--data-set", type=int, metavar="N", help="of an FCS file that has several, from 1")

@@ -28,6 +28,7 @@ SHELL_WORDS = {
     Advice.WIDER_RANGE: "pass a wider range as -k",
     Advice.CHECK_LAYOUT: "check --delimiter, --decimal and --header",
     Advice.CHOOSE_COLUMNS: "choose the features with --columns",
+    Advice.COMMENTS: "--comments if they are not",
     Advice.DATA_SET: "choose with --data-set",
     Advice.DROP_LAST_ROW: "leave it out with --drop-rows=-1 (or -1,-2 for the last two, and so on)",
     Advice.DROP_ROW: "leave the row out with --drop-rows {row}",

@@ -13,7 +13,7 @@ class Reading:
     decimal: str | None = None
     header: int | None = None
     encoding: str | None = None
-    comments: bool = True
+    comments: bool | None = None
     drop_rows: Sequence[int] = ()
     keep_last_row: bool = False
     sheet: str | None = None

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from fastgmm.advice import Advice, Message
-from fastgmm.io.lines import are_aligned, squeezed
+from fastgmm.io.lines import unpadder
 
 PLAIN_NUMBER = r"[-+]?((\d+{0}?\d*|{0}\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
@@ -36,8 +36,8 @@ def _is_word(cell: str) -> bool:
 
 def _records(lines: list[str], delimiter: str) -> dict[int, list[str]]:
     """The cells of each record that has any, keyed by the line on which it ends."""
-    is_padded = delimiter == " " and are_aligned(lines)
-    reader = csv.reader(map(squeezed, lines) if is_padded else lines, delimiter=delimiter)
+    unpadded = unpadder(lines) if delimiter == " " else None
+    reader = csv.reader(map(unpadded, lines) if unpadded else lines, delimiter=delimiter)
     records = [(reader.line_num, [cell.strip() for cell in record]) for record in reader]
     return {line: cells for line, cells in records if any(cells)}
 
@@ -109,6 +109,10 @@ def _find_header(records: dict[int, list[str]], body: list[list[str]]) -> tuple[
     return first_row or min(records), False
 
 
+def _are_row_names(cells: list[str]) -> bool:
+    return len(set(cells)) == len(cells) and all(cell.isdigit() or not _is_number(cell) for cell in cells)
+
+
 def _is_title(lines: list[str], records: dict[int, list[str]], line: int) -> bool:
     """Whether what passes for a header is set apart from a second one, by a gap or by the commas of prose."""
     below = min((place for place in records if place > line), default=None)
@@ -175,8 +179,10 @@ def detect_layout(lines: list[str], delimiter: str | None, decimal: str | None, 
         names = records[line]
         if len(names) > width and not any(names[width:]):
             names = names[:width]
-        elif len(names) == width - 1:
-            names = ["", *names] if any(cells[-1] for cells in body) else [*names, ""]
+        elif len(names) == width - 1 and not any(cells[-1] for cells in body):
+            names = [*names, ""]
+        elif len(names) == width - 1 and _are_row_names([cells[0] for cells in body]):
+            names = ["", *names]
         if len(names) != width:
             raise ValueError(f"the header on line {line} has {len(names)} cells, but rows have {width}")
     return Layout(delimiter, decimal or _choose_decimal(rows, delimiter), names, width, first_row - 1)

@@ -33,14 +33,14 @@ class File(os.PathLike[str]):
         The line that names the columns, from 1, or 0 if none does. By default it is worked out.
     encoding : str, default "utf-8"
         Of a text file, by any name that Python knows.
-    comments : bool, default True
-        Whether a line that begins with # is a comment.
+    comments : bool, optional
+        Whether a line that begins with # is a comment. By default it is, unless most rows would be.
     drop_rows : sequence of int, default ()
         Rows to leave out: 1 is the first, and -1 the last.
     keep_last_row : bool, default False
         Keep it even if it looks like totals.
     sheet : str, optional
-        Of a workbook. By default, the first.
+        Of a workbook. By default, the first that holds a number.
     layer, obsm : str, optional
         The matrix of an .h5ad file to take in place of its X.
     data_set : int, optional
@@ -71,7 +71,7 @@ class File(os.PathLike[str]):
         decimal: str | None = None,
         header: int | None = None,
         encoding: str | None = None,
-        comments: bool = True,
+        comments: bool | None = None,
         drop_rows: Sequence[int] = (),
         keep_last_row: bool = False,
         sheet: str | None = None,

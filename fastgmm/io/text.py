@@ -7,7 +7,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +17,11 @@ import pyarrow.csv
 from fastgmm.advice import Advice, Message, several
 from fastgmm.data.reading import Reading
 from fastgmm.io.buffers import held
-from fastgmm.io.dialect import Layout, detect_layout
-from fastgmm.io.lines import are_aligned, split_comments, squeezed
+from fastgmm.io.dialect import Layout
+from fastgmm.io.head import Head
+from fastgmm.io.lines import MARK, unpadder
 from fastgmm.io.source import Source, numbered_names
 
-_HEAD_LINES = 500
 _BLOCK_BYTES = 1 << 23
 
 
@@ -62,56 +62,6 @@ def _decoded(content: Any, encoding: str | None) -> Iterator[io.TextIOWrapper]:
         raise ValueError(Message(cause, Advice.NAME_ENCODING)) from None
 
 
-class _Head(NamedTuple):
-    lines: list[str]  # Blank where there was a comment.
-    comments: dict[int, str]  # Those that fill a line, by its number.
-
-
-def _head(text: io.TextIOWrapper, has_comments: bool) -> _Head:
-    head = _Head([], {})
-    for line, comment in split_comments(text) if has_comments else zip(text, itertools.repeat("")):
-        head.lines.append(line or "\n")
-        if not line:
-            head.comments[len(head.lines)] = comment
-        if len(head.lines) - len(head.comments) == _HEAD_LINES:
-            break
-    return head
-
-
-def _layout(head: _Head, reading: Reading) -> tuple[Layout, dict[str, int]]:
-    """A file with no other header may have it in a comment, as NumPy writes. Its first cell is an alias."""
-    detect = functools.partial(
-        detect_layout, delimiter=reading.delimiter, decimal=reading.decimal, header=reading.header
-    )
-    above_rows = next((place for place, line in enumerate(head.lines) if line.strip()), 0)
-    line = above_rows if reading.header is None else reading.header
-    if line not in head.comments:
-        return detect(head.lines), {}
-    with contextlib.suppress(ValueError):
-        if (plain := detect(head.lines)).names:
-            return plain, {}
-    restored = [*head.lines[: line - 1], head.comments[line].lstrip("# \t"), *head.lines[line:]]
-    with contextlib.suppress(ValueError):
-        if (layout := detect(restored)).names and layout.skip == line:
-            return layout, {head.comments[line].split(layout.delimiter)[0].strip(): 0}
-    return detect(head.lines), {}
-
-
-def _tidy_rows(
-    text: io.TextIOWrapper, skip: int, has_comments: bool, is_aligned: bool, cautions: dict[str, Message]
-) -> Iterator[bytes]:
-    """The rows alone, in UTF-8 and with one delimiter between cells."""
-    lines = itertools.islice(text, skip, None)
-    commented = 0
-    for line, _ in split_comments(lines) if has_comments else zip(lines, itertools.repeat("")):
-        commented += not line
-        if line:
-            yield (squeezed(line) if is_aligned else line).encode()
-    if commented:
-        cause = f"left out {several(commented, 'line')} among the rows, as comments that begin with #"
-        cautions["comments"] = Message(cause, Advice.NO_COMMENTS)
-
-
 def _are_filled(batch: Any, layout: Layout) -> Any:
     # A lone cell that is quoted and empty is how pandas writes a missing one. An empty line comes as null.
     filled = np.array(pc.equal(batch.column(0), "").fill_null(False)) & (layout.width == 1)
@@ -139,7 +89,7 @@ def _batches(content: Any, skip: int, layout: Layout, cautions: dict[str, Messag
         for batch in pyarrow.csv.open_csv(pa.input_stream(content), reading, parsing, converting):
             filled = _are_filled(batch, layout)
             empty += int((~filled).sum())
-            yield batch if filled.all() else batch.filter(filled)
+            yield batch if filled.all() else batch.filter(pa.array(filled))
     except pa.ArrowInvalid as error:
         if ragged := re.search(r"columns, got (\d+): (.*)", str(error)):
             cause = f"the line {ragged[2]!r:.60} has {ragged[1]} cells, but the others have {layout.width}"
@@ -153,32 +103,25 @@ def open_text(content: Any, reading: Reading) -> Source:
     """From a path or a buffer."""
     decoded = functools.partial(_decoded, content, reading.encoding)
     with decoded() as text:
+        # This reads to the end, so bytes of another encoding are refused before any work.
         blocks = iter(functools.partial(text.read, _BLOCK_BYTES), "")
-        has_comments = sum("#" in block for block in blocks) > 0 and reading.comments
+        has_marks = sum(MARK.search(block) is not None for block in blocks) > 0
     with decoded() as text:
-        head = _head(text, has_comments)
-    if has_comments and sum(bool(line.strip()) for line in head.lines) < 2:
-        has_comments = False  # The mark begins every row, as it does in the codes of colours.
+        head = Head.of(text, has_comments=has_marks and reading.comments is not False)
+    if head.has_comments and head.has_no_rows:  # The mark begins every row, as in the codes of colours.
         with decoded() as text:
-            head = _head(text, has_comments)
-    layout, aliases = _layout(head, reading)
-
-    cautions = {}
-    above = [line for line in head.lines[: layout.skip] if line.strip() and not line.startswith("sep=")]
-    if above and layout.names is None:
-        cause = f"left out {several(len(above), 'line')} above the first row, from {above[0].strip()!r:.40}"
-        cautions["title"] = Message(cause, Advice.CHECK_LAYOUT)
-    notes = [f"skipped {several(len(above) - 1, 'line')} above the header"] * (
-        len(above) > 1 and not cautions
-    )
-    if leading := sum(line <= layout.skip for line in head.comments) - len(aliases):
-        notes.append(f"skipped {several(leading, 'line')} of comments at the top")
+            head = Head.of(text, has_comments=False)
+    layout, aliases = head.layout(reading)
+    notes, cautions = head.remarks(layout, has_commented_header=bool(aliases))
 
     skip = layout.skip
-    is_aligned = layout.delimiter == " " and are_aligned(head.lines)
-    if has_comments or is_aligned or reading.encoding:
+    unpadded = unpadder(head.lines) if layout.delimiter == " " else None
+    if head.has_comments or unpadded or reading.encoding:
         with decoded() as text:
-            content = held(_tidy_rows(text, skip, has_comments, is_aligned, cautions))
+            rows: Iterator[str] = itertools.islice(text, skip, None)
+            if head.has_comments:
+                rows = head.uncommented(rows, layout, cautions, may_doubt=reading.comments is None)
+            content = held(map(str.encode, map(unpadded, rows) if unpadded else rows))
         skip = 0
     return Source(
         names=layout.names or numbered_names(layout.width),

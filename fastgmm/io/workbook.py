@@ -16,9 +16,11 @@ from fastgmm.io.text import open_text
 _LARGEST_WHOLE = 2**53
 
 
-def _as_written(cell: Any) -> Any:
+def _as_written(cell: Any, decimal: str) -> Any:
     """A workbook holds every number as a float."""
-    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < _LARGEST_WHOLE else cell
+    if not isinstance(cell, float):
+        return cell
+    return int(cell) if cell.is_integer() and abs(cell) < _LARGEST_WHOLE else repr(cell).replace(".", decimal)
 
 
 def open_workbook(path: Path, reading: Reading) -> Source:
@@ -29,17 +31,20 @@ def open_workbook(path: Path, reading: Reading) -> Source:
         shown = [
             each.name for each in book.sheets_metadata if each.visible == calamine.SheetVisibleEnum.Visible
         ]
-        sheet = reading.sheet or shown[0]
-        rows = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False)
+        for sheet in [reading.sheet] if reading.sheet else shown:
+            rows = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False)
+            if any(type(cell) in (int, float) for row in rows for cell in row):
+                break
+    decimal = reading.decimal or "."  # Of numbers that were typed as text.
     text = io.StringIO()
-    csv.writer(text).writerows(map(_as_written, row) for row in rows)
-    as_csv = replace(reading, delimiter=",", decimal=".", encoding=None)
+    csv.writer(text).writerows([_as_written(cell, decimal) for cell in row] for row in rows)
+    as_csv = replace(reading, delimiter=",", decimal=decimal, encoding=None, comments=bool(reading.comments))
     try:
         source = open_text(held([text.getvalue().encode()]), as_csv)
     except ValueError as error:
         raise ValueError(Message.of(error).about(f"sheet {sheet!r}")) from None
     if reading.sheet is None and len(shown) > 1:
         source.cautions["sheets"] = Message(
-            f"read only the first of the sheets {listed(shown)}", Advice.SHEET
+            f"read only {sheet!r} of the sheets {listed(shown)}", Advice.SHEET
         )
     return source
