@@ -61,6 +61,9 @@ def test_predict_reads_standard_input_and_named_pipes(run, toy_posterior, monkey
     threading.Thread(target=Path("pipe").write_text, args=[text], daemon=True).start()
     assert run("predict", "fit.npz", "pipe") == out
     assert "no rows" in run("predict", "fit.npz", "-", fails=True)
+    study = FRAME.assign(site=["x", "y"] * 60).to_csv(index=False)
+    threading.Thread(target=Path("pipe").write_text, args=[study], daemon=True).start()
+    assert short_run("pipe", 3, by="site").levels == ["x", "y"]
 
 
 def test_a_workbook_is_read_as_its_csv_would_be(run, means):
@@ -98,7 +101,11 @@ def test_anndata_gives_its_x_a_layer_or_an_obsm_key(store, tmp_path):
     assert_array_equal(cells_of(data[10:20, ["CD8"]]), X[10:20, 1:])
     assert_array_equal(cells_of(fastgmm.File(path, ["CD8"], layer="doubled")), 2 * X[:, 1:])
     assert_array_equal(cells_of(fastgmm.File(path, obsm="X_pca")), X[:, ::-1])
-    assert short_run(data, 3, by="donor").levels == ["p", "q"]
+    data.obs["odd"] = [1, "x", None] * 40
+    data.obs["kind"] = np.where(X[:, 1] > 3.5, "high", "low")
+    posterior = short_run(data, 3, by="donor")
+    assert posterior.levels == ["p", "q"]
+    assert posterior.merge(3).annotate(data, "kind").names == ["low", "high"]
 
 
 def test_a_fit_to_an_obsm_key_labels_the_cells_and_takes_that_key_again(run):

@@ -44,7 +44,10 @@ FOLDERS = {
         "in", compute_kwargs={"scheduler": "sync"}
     ),
     "partitions": lambda: pyarrow.parquet.write_to_dataset(
-        pa.table(FRAME.assign(site=np.repeat(["x", "y"], 60))), "in", partition_cols=["site"]
+        pa.table(FRAME.assign(site=np.repeat(["001", "02"], 60))), "in", partition_cols=["site"]
+    ),
+    "polars": lambda: pl.from_pandas(FRAME.assign(site=np.repeat([2, 10], 60))).write_parquet(
+        "in", partition_by="site"
     ),
 }
 
@@ -58,8 +61,8 @@ def test_a_folder_of_parts_is_one_table_in_order(run, writer):
     assert_array_equal(pd.read_parquet("out/rows.parquet")[["a", "b"]], X)
     assert_array_equal(cells_of(fastgmm.File("in", ["b", "a"])), X[:, ::-1])
     assert len(run("predict", "out", "in").splitlines()) == 121
-    if writer == "partitions":
-        assert short_run("in", 3, by="site").levels == ["x", "y"]
+    if writer != "dask":
+        assert short_run("in", 3, by="site").levels == ([2, 10] if writer == "polars" else ["001", "02"])
 
 
 def test_parts_may_differ_in_their_types_but_not_in_their_columns(run):
@@ -68,7 +71,7 @@ def test_parts_may_differ_in_their_types_but_not_in_their_columns(run):
     pd.DataFrame({"a": [2.5]}).to_parquet("in.parquet/second")
     assert cells_of("in.parquet").tolist() == [[1], [5], [2.5]]
     pd.DataFrame({"A": [2.5]}).to_parquet("in.parquet/third")
-    assert "in.parquet/third has A, a" in run("fit", "in.parquet", fails=True)
+    assert "first and third has A, a" in run("fit", "in.parquet", fails=True)
 
 
 LISTS = [None if row == 7 else cells for row, cells in enumerate(X.tolist())]
@@ -122,3 +125,19 @@ def test_a_name_that_is_used_twice_is_numbered_in_fit_and_predict_alike(run):
     FRAME.to_csv("in.csv", header=["CD4", "CD4"], index=False)
     assert "share a name go, in order, as CD4, CD4_2" in run("fit", "in.csv", "-k", 3, "--out", "out")
     assert run("predict", "out", "in.csv") == Path("out/rows.csv").read_text()
+
+
+def test_text_and_flags_in_parquet_stop_nothing(run):
+    rare = np.isin(np.arange(120), [5, 119]).astype(int)  # Its last cell is the sum of the others.
+    FRAME[["a"]].assign(rare=rare, chromosome=["1", "2", "X"] * 40).to_parquet("in.parquet")
+    with pytest.warns(fastgmm.DataWarning, match="'chromosome' .not numbers"):
+        assert_array_equal(cells_of("in.parquet"), np.c_[X[:, 0], rare])
+
+
+def test_a_file_s_own_columns_stand_in_for_those_of_a_fit(run):
+    FRAME.assign(c=X[:, 1], d=X[:, 0]).to_parquet("in.parquet")
+    posterior = short_run(FRAME, 3)
+    assert_array_equal(
+        posterior.log_prob(fastgmm.File("in.parquet", ["c", "d"])), posterior.log_prob(X[:, ::-1])
+    )
+    assert_array_equal(posterior.log_prob(fastgmm.File("in.parquet", ["b", "a"])), posterior.log_prob(X))

@@ -4,6 +4,7 @@ import copy
 import functools
 import mmap
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
@@ -236,10 +237,12 @@ def column_label(columns: Sequence[str] | None, feature: Any) -> str:
 
 def choose_named(names: list[str], wanted: Sequence[str] | None) -> list[int]:
     """Where each wanted column is; all are wanted by default."""
+    times = Counter(names)
     for name in wanted or names:
-        if names.count(name) != 1:
-            raise ValueError(f"X has {'no' if name not in names else 'more than one'} column named {name!r}")
-    return [names.index(name) for name in wanted or names]
+        if times[name] != 1:
+            raise ValueError(f"X has {'more than one' if times[name] else 'no'} column named {name!r}")
+    places = {name: place for place, name in enumerate(names)}
+    return [places[name] for name in wanted or names]
 
 
 def is_numbered(frame: Any, wanted: Sequence[str] | None) -> bool:

@@ -8,9 +8,7 @@ import pyarrow as pa
 
 from fastgmm.advice import Advice, Message, listed
 from fastgmm.data.reading import Extraction
-from fastgmm.io.source import BATCH_CELLS, Block, Source
-
-_LEAST_BATCH_ROWS = 256
+from fastgmm.io.source import Block, Source, batch_rows
 
 
 def _matrix(data: Any, extraction: Extraction) -> tuple[str, Any, Any]:
@@ -31,6 +29,13 @@ def _matrix(data: Any, extraction: Extraction) -> tuple[str, Any, Any]:
     return "X", data.X, data.var_names
 
 
+def _as_arrow(values: Any) -> Any:
+    """A column of `obs`. Arrow has no type for a mix of objects, so they become text."""
+    if values.dtype == object:
+        values = values.astype("string")
+    return pa.array(values.to_numpy(object, na_value=None) if values.dtype.kind == "O" else values)
+
+
 def _as_lists(rows: Any) -> Any:
     dense = rows.toarray() if hasattr(rows, "toarray") else np.asarray(rows)
     return pa.FixedSizeListArray.from_arrays(dense.astype(np.float64).ravel(), dense.shape[1])
@@ -45,14 +50,10 @@ def open_anndata(data: Any, extraction: Extraction) -> Source:
         )
     if getattr(matrix, "format", "csr") != "csr":  # Only that gives rows quickly.
         matrix = (matrix.to_memory() if hasattr(matrix, "to_memory") else matrix).tocsr()
-    obs = [data.obs_names, *(data.obs[column] for column in data.obs)]
-    columns = [
-        pa.array(values.to_numpy(object, na_value=None) if values.dtype.kind == "O" else values)
-        for values in obs
-    ]
+    columns = [_as_arrow(values) for values in (data.obs_names, *(data.obs[name] for name in data.obs))]
     names = [data.obs_names.name or "obs_name", *map(str, data.obs.columns), name]
     place = len(columns)
-    step = max(_LEAST_BATCH_ROWS, BATCH_CELLS // matrix.shape[1])
+    step = batch_rows(matrix.shape[1])
 
     def narrowed(places: list[int]) -> Iterator[Any]:
         for start in range(0, data.n_obs, step):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastgmm.io.source import BATCH_CELLS, Source, numbered_names
+from fastgmm.io.source import Source, batch_rows, numbered_names
 from fastgmm.kernels.layout import Array
 
 
@@ -17,7 +17,7 @@ def open_array(array: Array, names: list[str] | None) -> Source:
         )
     array = array[:, None] if array.ndim == 1 else array
     keys = numbered_names(array.shape[1])
-    step = max(1024, BATCH_CELLS // max(1, array.shape[1]))
+    step = batch_rows(array.shape[1])
 
     def batches() -> Iterator[Any]:
         for start in range(0, len(array), step):

@@ -26,10 +26,14 @@ def _is_list(cell: Any) -> bool:
 
 
 def stacked(cells: Array, label: str) -> Array | None:
-    """A column of lists in memory as a matrix, with NaN for a null list. None if it is no such column."""
+    """A column of lists in memory as a matrix, with NaN for a null or empty one. None if it is not."""
     if cells.ndim == 2:
         return cells
-    first = next(filter(_is_list, cells), None) if cells.dtype == object else None
+    first = (
+        next((cell for cell in cells if _is_list(cell) and len(cell)), None)
+        if cells.dtype == object
+        else None
+    )
     if first is None:
         return None
     matrix = np.full((len(cells), len(first)), np.nan)
@@ -38,6 +42,8 @@ def stacked(cells: Array, label: str) -> Array | None:
             if as_level(cell) is None:
                 continue
             raise ValueError(f"row {row}, {label} holds {cell!r:.40}, but the others hold lists")
+        if not len(cell):
+            continue
         if len(cell) != len(first):
             raise ValueError(f"row {row}, {label} is a list of {len(cell)}, but others have {len(first)}")
         if any(isinstance(item, str) or _is_list(item) for item in cell[:1]):

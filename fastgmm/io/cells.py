@@ -10,6 +10,9 @@ import pyarrow.compute as pc
 from fastgmm.io.dialect import MISSING_WORDS, PLAIN_NUMBER
 from fastgmm.kernels.layout import Array
 
+# Text that is a whole number and nothing more. A code such as 007 is not.
+WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
 
 def is_text(column: Any) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)

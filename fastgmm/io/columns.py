@@ -57,7 +57,9 @@ class _Census:
             self.first_word = self.first_word or (self.rows + place + 1, column[place].as_py())
             self.words += int(other.sum())
             if is_text(column):
-                self.dressed += pc.sum(pc.match_substring_regex(column.filter(other), _DRESSED)).as_py()
+                self.dressed += pc.sum(
+                    pc.match_substring_regex(column.filter(pa.array(other)), _DRESSED)
+                ).as_py()
         self.whole = self.whole and bool((present == np.rint(present)).all())
         if self.whole:
             if is_text(column) and not self.padded:
@@ -109,10 +111,12 @@ class Choice:
         return [feature.place for feature in self.features]
 
 
-def _check_last_row(last: list[Any], chosen: list[_Census], rows: int) -> None:
+def _check_last_row(last: list[Any], chosen: list[_Census], rows: int, is_text_file: bool) -> None:
     sums = [c.last != 0 and abs(c.total - 2 * c.last) <= _TOTAL_TOLERANCE * abs(c.last) for c in chosen]
+    # People add totals to text files. In others, one column's chance is likelier than a total.
+    adds_up = 2 * sum(sums) >= len(sums) if is_text_file else sum(sums) == len(sums) > 1
     worded = any(isinstance(cell, str) and _TOTAL_WORD.fullmatch(cell) for cell in last)
-    if rows > 4 and (worded or 2 * sum(sums) >= len(sums)):
+    if rows > 4 and (worded or adds_up):
         raise ValueError(
             Message(f"the last row ({rows}) looks like totals", Advice.DROP_LAST_ROW, Advice.KEEP_LAST_ROW)
         )
@@ -152,6 +156,8 @@ def _reasons_to_leave_out(source: Source, census: dict[int, _Census]) -> dict[in
     for place, entry in census.items():
         if reason := entry.reason_to_leave_out(first=place == 0 and len(labels) > 1):
             reasons[place] = reason
+        elif entry.words and source.layout is None:  # The file itself says that the column is text.
+            reasons[place] = "not numbers"
     if added := _ADDED.search("".join("," + label.replace(",", " ") for label in labels)):
         reasons |= dict.fromkeys(range(len(labels) - added[0].count(","), len(labels)), "from an earlier fit")
     return reasons | dict(source.not_features)
@@ -199,7 +205,7 @@ def choose_columns(
         raise ValueError(Message("no column holds numbers to cluster", Advice.CHECK_LAYOUT))
     census = {place: entry for place, entry in census.items() if place not in reasons}
     if check_totals and census:
-        _check_last_row(last, list(census.values()), rows)
+        _check_last_row(last, list(census.values()), rows, source.layout is not None)
     _check_for_words(source.labels, census)
     used = {feature.place for feature in features}
     left_out = {

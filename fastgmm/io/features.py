@@ -1,7 +1,6 @@
 """Turns the chosen columns of a file into the table that is clustered."""
 
 import functools
-import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,13 +16,11 @@ from fastgmm.data.reading import Extraction, Provenance
 from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.errors import DataWarning
-from fastgmm.io.cells import parse, parse_lists
+from fastgmm.io.cells import WHOLE, parse, parse_lists
 from fastgmm.io.columns import Choice, choose_columns
 from fastgmm.io.formats import blaming, open_source, options_of
 from fastgmm.io.source import Source
 from fastgmm.kernels.layout import Array
-
-_WHOLE = re.compile(r"0|-?[1-9][0-9]*")
 
 
 @dataclass(frozen=True)
@@ -133,11 +130,13 @@ def cautions(source: Source, choice: Choice) -> list[Message]:
 def read_file(X: Any, wanted: Sequence[str] | None, excluded: Sequence[str], fitted: Extraction) -> Table:
     """The wanted columns, or else the file's own choice, or else those that the command line would choose."""
     file = options_of(X)
+    names: Sequence[str] | None
     with blaming(file):
         source = open_source(X, fitted)
-        names, excluded = (
-            (wanted, ()) if wanted and source.named else (file.columns, [*file.exclude, *excluded])
-        )
+        if wanted and source.named:
+            names, excluded = wanted, ()
+        else:
+            names, excluded = file.columns, [*file.exclude, *excluded]
         choice = choose_columns(source, names, excluded, check_totals=not file.reading.keep_last_row)
         table = read_features(source, Reader.of(source, choice))
 
@@ -145,6 +144,8 @@ def read_file(X: Any, wanted: Sequence[str] | None, excluded: Sequence[str], fit
     declared = {source.labels[place] for place in source.not_features}
     unasked = {name: f"{name!r} ({why})" for name, why in choice.left_out.items() if why != "not chosen"}
     notes = list(source.notes)
+    if source.layout and not source.named:
+        notes.append("found no header, so the first line is a row")
     warned = cautions(source, choice)
     if expected := [words for name, words in unasked.items() if name in declared]:
         notes.append(f"left out the columns {listed(expected)}")
@@ -182,6 +183,6 @@ def read_labels(source: Source, name: str, missing: Sequence[str] = ("",)) -> Ar
         for label in encoded.dictionary.to_pylist()
     ]
     # In a text file, whole numbers are numbers, so that 2 sorts before 10. Codes such as 007 are text.
-    if source.layout is not None and all(label is None or _WHOLE.fullmatch(label) for label in distinct):
+    if source.layout is not None and all(label is None or WHOLE.fullmatch(label) for label in distinct):
         distinct = [label and int(label) for label in distinct]
     return np.array(distinct, object)[np.asarray(encoded.indices)]

@@ -25,6 +25,7 @@ class File(os.PathLike[str]):
     path : path
     columns : sequence of str, optional
         The features. By default, every column of numbers that is not an index, an identifier or a clock.
+        If they are not those of a fit, its predictions take them in their place, in order.
     exclude : sequence of str, default ()
         Columns that are not features.
     delimiter, decimal : str, optional
@@ -87,6 +88,7 @@ class File(os.PathLike[str]):
         self.path = Path(path)
         self.columns = None if columns is None else _names(columns)
         self.exclude = _names(exclude)
+        self.piped: Any = None  # The bytes of a pipe, which can be read only once.
         self.reading = Reading(
             delimiter=delimiter,
             decimal=decimal and check_choice("decimal", decimal, [".", ","]),

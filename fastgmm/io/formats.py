@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.advice import Message
-from fastgmm.data.reading import NO_CHOICES, Extraction, Reading
+from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.errors import import_extra
 from fastgmm.io.file import File, as_file
 from fastgmm.io.source import Source
@@ -59,7 +59,9 @@ def is_one_table(folder: Path) -> bool:
     """Whether a folder holds the parts of a Parquet table, and not the samples of a study."""
     entries = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "_"))]
     are_parts = all((_PARTITION if entry.is_dir() else _PART).fullmatch(entry.name) for entry in entries)
-    return BY_SUFFIX.get(folder.suffix.lower()) is Format.PARQUET or (bool(entries) and are_parts)
+    return BY_SUFFIX.get(folder.suffix.lower()) is Format.PARQUET or (
+        are_parts and any(folder.rglob("*.parquet"))
+    )
 
 
 def map_npy(path: Path) -> Array:
@@ -67,7 +69,6 @@ def map_npy(path: Path) -> Array:
 
 
 def _piped(path: Path) -> Any:
-    """A pipe can be read only once, so its bytes are kept."""
     from fastgmm.io.buffers import held
 
     with contextlib.nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as pipe:
@@ -76,11 +77,12 @@ def _piped(path: Path) -> Any:
         return held(iter(functools.partial(pipe.read, 1 << 20), b""))
 
 
-def _open_path(path: Path, reading: Reading, extraction: Extraction) -> Source:
+def _open_file(file: File, extraction: Extraction) -> Source:
     from fastgmm.io import annotated, arrays, parquet, text, workbook  # They need Arrow, which is optional.
 
+    path, reading = file.path, file.reading
     if path == STANDARD_INPUT or path.is_fifo():
-        content = _piped(path)
+        content = file.piped = _piped(path) if file.piped is None else file.piped
         kind = _format_of_bytes(content[:_SIGNATURE_BYTES].to_pybytes())
     elif path.is_file():
         content = path
@@ -122,7 +124,7 @@ def open_source(X: Any, fitted: Extraction = NO_CHOICES) -> Source:
         return open_anndata(X, fitted)
     file = as_file(X)
     extraction = file.extraction.after(fitted)
-    source = replace(_open_path(file.path, file.reading, extraction), extraction=extraction)
+    source = replace(_open_file(file, extraction), extraction=extraction)
     return source.without_rows(file.reading.drop_rows) if file.reading.drop_rows else source
 
 

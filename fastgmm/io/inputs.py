@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -51,12 +52,15 @@ def _numeric(values: Array, label: str) -> Array:
 
 def _from_named(names: list[str], cells_at: Callable[[int], Array], wanted: Sequence[str] | None) -> Table:
     """From columns in memory. A wanted name is that of a column, or of a member of a column of lists."""
+    times = Counter(names)
+    places = {name: place for place, name in enumerate(names)}
     widths = {}
 
     @functools.cache
     def features_of(name: str) -> dict[str, Array]:
-        (place,) = choose_named(names, [name])
-        cells = cells_at(place)
+        if times[name] != 1:
+            choose_named(names, [name])  # It raises the error.
+        cells = cells_at(places[name])
         block = stacked(cells, f"column {name!r}")
         if block is None:
             return {name: _numeric(cells, f"column {name!r}")}
@@ -66,7 +70,7 @@ def _from_named(names: list[str], cells_at: Callable[[int], Array], wanted: Sequ
 
     features: list[tuple[str, Array]] = []
     for name in wanted or names:
-        if name not in names and block_of(name) in names and name in features_of(block_of(name)):
+        if name not in places and block_of(name) in places and name in features_of(block_of(name)):
             features.append((name, features_of(block_of(name))[name]))
         else:
             features += features_of(name).items()
@@ -165,7 +169,9 @@ def as_table(
     if isinstance(X, Table):
         table = X
     elif is_file(X):
-        table = from_file(X, columns, (), fitted)
+        own = X.columns if isinstance(X, File) and n_features else None
+        stands_in = bool(own and columns and not set(columns) <= set(own))
+        table = from_file(X, own if stands_in else columns, (), fitted)
     elif type(X).__module__.startswith("dask."):
         table = DaskTable.of(X, columns)
     elif _is_arrow(X):

@@ -1,20 +1,23 @@
 """A Parquet file, or a folder of them as Spark and Dask write, as a source."""
 
 import re
+import urllib.parse
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.dataset
 import pyarrow.parquet
 
-from fastgmm.advice import listed
-from fastgmm.io.cells import is_list, is_number, list_lengths
-from fastgmm.io.source import BATCH_CELLS, Block, Source
+from fastgmm.advice import listed, several
+from fastgmm.io.cells import WHOLE, is_list, is_number, list_lengths
+from fastgmm.io.formats import blaming
+from fastgmm.io.source import Block, Source, batch_rows
 
-_LEAST_BATCH_ROWS = 1024
+_NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
+_LISTS_LOOKED_AT = 1024
 
 
 class _Part(NamedTuple):
@@ -59,12 +62,11 @@ def _source(parts: list[_Part], schema: Any, n_rows: int) -> Source:
     blocks = {}
     for place, kind in enumerate(schema.types):
         if is_list(kind) and is_number(kind.value_type):
-            lengths = _lengths_of_first_lists(_batches(parts, schema, _LEAST_BATCH_ROWS, [place]))
+            lengths = _lengths_of_first_lists(_batches(parts, schema, _LISTS_LOOKED_AT, [place]))
             # Whole numbers in lists of several lengths are tags or tokens.
             if len(lengths) == 1 or (lengths and not pa.types.is_integer(kind.value_type)):
                 blocks[place] = Block(width=lengths.most_common(1)[0][0])
-    width = len(schema) + sum(block.width for block in blocks.values())
-    rows = max(_LEAST_BATCH_ROWS, BATCH_CELLS // max(width, 1))
+    rows = batch_rows(len(schema) + sum(block.width for block in blocks.values()))
     return Source(
         names=schema.names,
         named=True,
@@ -83,28 +85,51 @@ def open_parquet(content: Any) -> Source:
         return _source([_Part(content, {})], file.schema_arrow, file.metadata.num_rows)
 
 
-def _in_natural_order(fragment: Any) -> list[Any]:
+def _in_natural_order(path: Path) -> list[Any]:
     """So that part.10 follows part.9."""
-    return [
-        int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"(\d+)", fragment.path))
-    ]
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"(\d+)", str(path)))]
+
+
+def _keys_in_path(path: Path) -> dict[str, str | None]:
+    pairs = (map(urllib.parse.unquote, folder.split("=", 1)) for folder in path.parent.parts if "=" in folder)
+    return {name: None if value == _NULL_KEY else value for name, value in pairs}
+
+
+def _as_column(keys: list[str | None]) -> Any:
+    """Arrow's own guess at a type would make one key of 01 and 001."""
+    column = pa.array(keys, pa.string())
+    return column.cast(pa.int64()) if all(key is None or WHOLE.fullmatch(key) for key in keys) else column
 
 
 def open_parquet_folder(folder: Path) -> Source:
-    """Files whose names begin with a dot or an underscore are not parts."""
-    dataset = pyarrow.dataset.dataset(folder, format="parquet", partitioning="hive")
-    fragments = sorted(dataset.get_fragments(), key=_in_natural_order)
-    if not fragments:
+    """Files and folders whose names begin with a dot or an underscore are not parts."""
+    names = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    names = [name for name in names if not any(part.startswith((".", "_")) for part in name.parts)]
+    if not names:
         raise ValueError("the folder holds no Parquet file")
-    first = fragments[0]
-    for fragment in fragments:
-        if unshared := set(fragment.physical_schema.names) ^ set(first.physical_schema.names):
-            raise ValueError(f"only one of {first.path} and {fragment.path} has {listed(sorted(unshared))}")
-    own = pa.unify_schemas([each.physical_schema for each in fragments], promote_options="permissive")
-    from_folders = [field for field in dataset.schema if field.name not in own.names]
-    parts = []
-    for fragment in fragments:
-        keys = pyarrow.dataset.get_partition_keys(fragment.partition_expression)
-        parts.append(_Part(fragment.path, {field.name: keys.get(field.name) for field in from_folders}))
-    n_rows = sum(fragment.metadata.num_rows for fragment in fragments)
-    return _source(parts, pa.schema([*own, *from_folders], own.metadata), n_rows)
+    names.sort(key=_in_natural_order)
+    schemas = []
+    n_rows = 0
+    for name in names:
+        with blaming(name), pyarrow.parquet.ParquetFile(folder / name) as file:
+            schemas.append(file.schema_arrow)
+            n_rows += file.metadata.num_rows
+        if unshared := set(schemas[-1].names) ^ set(schemas[0].names):
+            raise ValueError(f"only one of {names[0]} and {name} has {listed(sorted(unshared))}")
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+
+    keys = list(map(_keys_in_path, names))
+    key_names = dict.fromkeys(name for own in keys for name in own)
+    # Polars keeps such columns in the files as well.
+    added = {
+        name: _as_column([own.get(name) for own in keys]) for name in key_names if name not in schema.names
+    }
+    for key, column in added.items():
+        schema = schema.append(pa.field(key, column.type))
+    parts = [
+        _Part(folder / name, {key: added[key][part] for key in added}) for part, name in enumerate(names)
+    ]
+    source = _source(parts, schema, n_rows)
+    partitions = dict.fromkeys(map(schema.names.index, key_names), "names the folders")
+    note = f"read {several(len(parts), 'file')} as the parts of one table"
+    return replace(source, not_features={**source.not_features, **partitions}, notes=(note,))

@@ -14,7 +14,8 @@ from fastgmm.io.blocks import member_names
 from fastgmm.io.dialect import Layout
 from fastgmm.kernels.layout import Array
 
-BATCH_CELLS = 1 << 20
+_BATCH_CELLS = 1 << 20
+_LEAST_BATCH_ROWS = 1024
 
 
 class Feature(NamedTuple):
@@ -83,7 +84,8 @@ class Source:
 
     def find(self, name: str) -> list[Feature]:
         if name not in self.by_name:
-            raise ValueError(f"no column named {name!r}; the columns are {listed(self.labels, 30)}")
+            known = [feature.name for column in self.features for feature in column]
+            raise ValueError(f"no column named {name!r}; the columns are {listed(known, 30)}")
         return self.by_name[name]
 
     def columns(self, places: Iterable[int]) -> Iterator[dict[int, Any]]:
@@ -114,13 +116,20 @@ class Source:
                 raise ValueError(f"cannot drop row {row}, which is not among the file's {total} rows")
         dropped = [row - 1 if row > 0 else total + row for row in rows]
 
+        import pyarrow as pa  # It is optional, but a source has it.
+
         def batches() -> Iterator[Any]:
             start = 0
             for batch in self.batches():
-                yield batch.filter(~np.isin(np.arange(start, start + len(batch)), dropped))
+                yield batch.filter(pa.array(~np.isin(np.arange(start, start + len(batch)), dropped)))
                 start += len(batch)
 
         return replace(self, batches=batches, array=None, n_rows=None, narrowed=None)
+
+
+def batch_rows(width: int) -> int:
+    """How many rows of so many cells to read at a time."""
+    return max(_LEAST_BATCH_ROWS, _BATCH_CELLS // max(width, 1))
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
@@ -129,14 +138,12 @@ def unused_name(name: str, taken: Container[str]) -> str:
 
 
 def distinct_names(names: list[str], taken: Iterable[str] = ()) -> list[str]:
-    """A name that repeats, or is taken, gets a number that no other name has."""
+    """A name that is taken, or came earlier, gets a number."""
     used = set(taken)
-    reserved = used | set(names)
     distinct = []
     for name in names:
-        distinct.append(unused_name(name, reserved) if name in used else name)
-        used.add(name)
-        reserved.add(distinct[-1])
+        distinct.append(unused_name(name, used))
+        used.add(distinct[-1])
     return distinct
 
 

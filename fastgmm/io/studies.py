@@ -13,7 +13,6 @@ from fastgmm.data.levels import Level, Levels, as_level
 from fastgmm.data.measurement import pack_errors
 from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.data.table import JoinedTable, Table
-from fastgmm.errors import import_extra
 from fastgmm.io.file import File, as_file, moved
 from fastgmm.io.formats import BY_SUFFIX, Format, blaming, format_of, is_one_table, open_source, options_of
 from fastgmm.io.inputs import as_table, column_names, from_file, is_file
@@ -133,15 +132,18 @@ def _joined(
     return JoinedTable(tables)
 
 
-def _levels_in_column(X: Any, name: str, table: Table) -> Levels:
+def labels_in_column(
+    X: Any, name: str, option: str, fitted: Extraction, missing: Sequence[str] = ("",)
+) -> Any:
+    """Of one table or file. In a file the `missing` words are None."""
+    _check_has_columns(X, [name], option)
     if not is_file(X):
-        return Levels.of(X[name], table.n_rows, f"column {name!r}")
-    import_extra("pyarrow", "cli")
-    from fastgmm.io.features import read_labels  # It needs Arrow, which is optional.
-
+        return X[name]
     with blaming(options_of(X)):
-        labels = read_labels(open_source(X, table.provenance.extraction), name)
-        return Levels.of(labels, table.n_rows, f"column {name!r}", table.first_row)
+        source = open_source(X, fitted)
+        from fastgmm.io.features import read_labels  # It needs Arrow, which is optional.
+
+        return read_labels(source, name, missing)
 
 
 def _check_has_columns(X: Any, names: Sequence[str], option: str) -> None:
@@ -199,6 +201,8 @@ def as_study(
 ) -> Table:
     """As `as_table`, with the levels that `by` gives, or that X has by being several tables or files."""
     excluded = error_names(errors)
+    if isinstance(X, str | os.PathLike) and Path(X).is_fifo():
+        X = as_file(X)  # That keeps the bytes for `by` and `errors`.
     if (samples := _samples_in(X)) is not None:
         if by is not None:
             raise ValueError("each table or file of X is a sample already, so leave out by")
@@ -210,7 +214,8 @@ def as_study(
         if isinstance(by, str):
             _check_has_columns(X, [by], "by")
             table = _features(X, columns, n_features, [*excluded, by], fitted)
-            table = table.with_levels(_levels_in_column(X, by, table))
+            samples = labels_in_column(X, by, "by", fitted)
+            table = table.with_levels(Levels.of(samples, table.n_rows, f"column {by!r}", table.first_row))
         else:
             table = _features(X, columns, n_features, excluded, fitted)
             table = table if by is None else table.with_levels(Levels.of(by, table.n_rows))

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from fastgmm.errors import check_count
+from fastgmm.io.dialect import MISSING_WORDS
+from fastgmm.io.studies import labels_in_column
 from fastgmm.io.writing import PathLike
 from fastgmm.kernels.layout import Array
 from fastgmm.posterior import cluster_tables, storage
@@ -145,9 +147,9 @@ class Clustering(Proportions):
         X : array-like, table or path, shape (n_rows, n_features)
             Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
             name.
-        labels : array-like of shape (n_rows,)
-            Each row's name, in the order of the rows; None, NaN or "" if it has none. Names need not come in
-            their true proportions.
+        labels : array-like of shape (n_rows,) or str
+            Each row's name, in the order of the rows, or the column that holds it; None, NaN or "" if it has
+            none. Names need not come in their true proportions.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. Without it they get the weights of all samples together.
@@ -164,6 +166,8 @@ class Clustering(Proportions):
         DataWarning
             If some name has too few rows to get a cluster, or if the names have little to do with the rows.
         """
+        if isinstance(labels, str):
+            labels = labels_in_column(X, labels, "labels", self.predictor.encoding.extraction, MISSING_WORDS)
         grouping = annotated(self.predictor, self.grouping, self.predictor.table(X, by, errors), labels)
         return Clustering(self.posterior, self.hierarchy, grouping)
 
