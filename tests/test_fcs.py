@@ -87,7 +87,7 @@ def test_mass_cytometry_has_its_own_cofactor_and_channels_of_the_event(saved):
     ("options", "transform", "spillover"),
     [
         (["--cofactor", 500], fastgmm.Transform("arcsinh", 500, linear=[0]), None),
-        (["--linear", "CD4", "--missing", 0], fastgmm.Transform("arcsinh", 150, 0, linear=[1]), None),
+        (["--linear", "FL1-A", "--missing", 0], fastgmm.Transform("arcsinh", 150, 0, linear=[0, 1]), None),
         (["--transform", "arcsinh"], fastgmm.Transform("arcsinh"), None),
         (["--transform", "none", "--no-compensation"], fastgmm.Transform(), False),
     ],
@@ -104,7 +104,8 @@ def test_each_default_can_be_changed_and_later_files_follow(run, saved, options,
 
 
 def test_another_matrix_may_be_given_and_is_kept(saved):
-    pd.DataFrame(100 * SPILL, CHANNELS[2:], CHANNELS[2:]).to_csv("matrix.csv")
+    names = ["FL1-A :: CD4", "FL2-A"]
+    pd.DataFrame(100 * SPILL, names, names)[::-1].to_csv("matrix.csv")
     path = saved(fcs(keywords={"SPILL": "2,3,4,1,0.9,0,1"}))
     assert_allclose(cells_of(path)[:, 2], RECORDED[:, 3] - 0.9 * RECORDED[:, 2], atol=0.01)
     posterior = short_run(fastgmm.File(path, spillover="matrix.csv"), 3)
@@ -125,6 +126,7 @@ READABLE = {
     "the end one too low": fcs(end_error=-1),
     "a range of NA": fcs(keywords=FLOW | {"P1R": "NA", "P3R": "NA"}),
     "no count of events": fcs(keywords=FLOW | {"TOT": None}),
+    "a count of 0": fcs(keywords=FLOW | {"TOT": 0}),
     "an analysis past the end": fcs(keywords=FLOW | {"BEGINANALYSIS": 10**6, "ENDANALYSIS": 10**7}),
 }
 

@@ -42,14 +42,20 @@ def _places(option: str, wanted: list[str], names: list[str]) -> list[int]:
     return list(map(names.index, named))
 
 
-def _transform(options: argparse.Namespace, dataset: Dataset) -> Transform:
+def _transform(options: argparse.Namespace, first: Input, dataset: Dataset) -> Transform:
     """The one that was named, or else the one that suits the format, as the other options change it."""
     usual = as_transform(False if options.transform == "none" else options.transform, dataset.table)
     if options.cofactor and usual.function != "arcsinh":
         raise ValueError("--cofactor needs --transform arcsinh")
     if options.linear and usual.function is None:
         raise ValueError("--linear needs --transform")
-    linear = _places("--linear", options.linear, dataset.choice.names) if options.linear else usual.linear
+    # A channel answers to its own name as well as to its stain's.
+    aliases = {alias: first.source.labels[place] for alias, place in first.source.aliases.items()}
+    names = dataset.choice.names
+    wanted = [
+        name if name in names else aliases.get(name, name) for name in split_names(options.linear, names)
+    ]
+    linear = [*usual.linear, *_places("--linear", wanted, names)]
     return Transform(usual.function, options.cofactor or usual.cofactor, options.missing, linear)
 
 
@@ -73,7 +79,7 @@ def _fit(
         same = ("method", "draws", "chains", "threads", "checkpoint", "ties", "outliers", "tails", "timeout")
         shared: dict[str, Any] = {name: getattr(options, name) for name in same} | {
             "counts": dataset.counts,
-            "transform": _transform(options, dataset),
+            "transform": _transform(options, first, dataset),
             "rng": options.seed,
             "progress": None if sys.stderr.isatty() else progress,
         }

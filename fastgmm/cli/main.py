@@ -75,13 +75,15 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
         help="the columns of the features' standard errors, in their order",
     )
     add = parser.add_argument_group(
-        "reading a text file (the first three are worked out if left out)"
+        "reading a text file (all but the encoding are worked out if left out)"
     ).add_argument
     add("--delimiter", type=character, help="what separates cells, such as ';' or tab")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
     add("--header", type=int, metavar="LINE", help="the line that names the columns, or 0 if none does")
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
     add("--comments", action=argparse.BooleanOptionalAction, help="whether a line that begins with # is one")
+
+    add = parser.add_argument_group("reading any file").add_argument
     add(
         "--drop-rows",
         type=row_numbers,
@@ -156,7 +158,13 @@ def _parser() -> argparse.ArgumentParser:
         type=positive,
         help="c in arcsinh(x / c) (default: 5; with no --transform, 150 for flow)",
     )
-    add("--linear", action="append", metavar="A,B", help="the features that the transform leaves alone")
+    add(
+        "--linear",
+        action="append",
+        default=[],
+        metavar="A,B",
+        help="further features that the transform leaves alone",
+    )
     add(
         "--missing",
         type=float,

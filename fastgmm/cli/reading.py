@@ -1,6 +1,7 @@
 """From the command line's options to open files, and to the table that they make."""
 
 import argparse
+import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from fastgmm.advice import Advice, Message, listed
 from fastgmm.cli.wording import SHELL_WORDS
 from fastgmm.data.levels import Levels
 from fastgmm.data.measurement import pack_errors, settle_errors
-from fastgmm.data.reading import NO_CHOICES, Extraction
+from fastgmm.data.reading import NO_CHOICES, Extraction, Reading
 from fastgmm.data.table import JoinedTable, Table
 from fastgmm.data.transform import Transform, apply_transform, transformed
 from fastgmm.io.columns import Choice, choose_columns, split_names
@@ -29,17 +30,8 @@ _MOST_NAMES = 60  # Enough for a mass cytometer's panel.
 
 def file_at(path: Path, options: argparse.Namespace) -> File:
     """With the options for reading it."""
-    names: tuple[str, ...] = (
-        "delimiter",
-        "decimal",
-        "header",
-        "encoding",
-        "comments",
-        "drop_rows",
-        "keep_last_row",
-    )
-    names += ("sheet", "layer", "obsm", "data_set", "spillover")
-    return File(path, **{name: getattr(options, name) for name in names})
+    fields = dataclasses.fields(Reading) + dataclasses.fields(Extraction)
+    return File(path, **{each.name: getattr(options, each.name) for each in fields if each.name in options})
 
 
 @dataclass(frozen=True)

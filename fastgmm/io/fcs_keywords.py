@@ -70,7 +70,7 @@ def _settle_span(keywords: dict[str, str], header: dict[str, Any], size: int) ->
     event_bytes = sum(int(keywords[f"{key}b"]) for key in channel_keys(keywords)) // 8
     # Many programs write the last byte's offset one too high or too low.
     room = max(0, min(stop + 2, size) - start) // event_bytes
-    declared = int(keywords.setdefault("tot", str(room)))
+    declared = int(keywords.get("tot", 0)) or room  # Some programs never fill in the count.
     if room < declared:
         raise ValueError(
             f"it holds only {room:,} of the {declared:,} events that it declares, so it is cut short"
@@ -79,7 +79,7 @@ def _settle_span(keywords: dict[str, str], header: dict[str, Any], size: int) ->
         raise ValueError("it holds no events")
     stop = start + declared * event_bytes - 1
     header |= {"data_start": start, "data_stop": stop}
-    keywords |= {"begindata": str(start), "enddata": str(stop)}
+    keywords |= {"tot": str(declared), "begindata": str(start), "enddata": str(stop)}
     return room - declared
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastgmm.advice import Advice, Message, listed
 from fastgmm.io.columns import choose_columns
-from fastgmm.io.features import FileTable, Reader
+from fastgmm.io.features import FileTable, Reader, read_labels
 from fastgmm.io.file import File
 from fastgmm.io.formats import blaming, open_source
 from fastgmm.kernels.layout import Array
@@ -16,15 +16,25 @@ from fastgmm.kernels.layout import Array
 _WORST_CONDITION = 1e10
 
 
+def _channel(label: object) -> str:
+    """FlowJo adds the stain, as in "FL1-A :: CD4"."""
+    return str(label).partition("::")[0].strip()
+
+
 def keyword_of_file(file: File) -> str:
-    """From a table that has a column for each detector, and may have one of the dyes' names."""
+    """From a table that has a column for each detector, and perhaps one that names each row by its own."""
     with blaming(file):
         source = open_source(file)
         choice = choose_columns(source, None, [], check_totals=False)
         matrix = FileTable(source, Reader.of(source, choice)).per_row(np.transpose)
         if not source.named or matrix.shape[0] != matrix.shape[1]:
             raise ValueError("a spillover matrix needs the detectors' names, and as many rows as detectors")
-    return ",".join([str(len(matrix)), *choice.names, *map(repr, matrix.ravel().tolist())])
+        labels = list(choice.left_out) and read_labels(source, next(iter(choice.left_out))).tolist()
+    detectors = list(map(_channel, choice.names))
+    dyes = list(map(_channel, labels))
+    if sorted(dyes) == sorted(detectors):
+        matrix = matrix[list(map(dyes.index, detectors))]
+    return ",".join([str(len(matrix)), *detectors, *map(repr, matrix.ravel().tolist())])
 
 
 def _refusal(problem: str) -> ValueError:
@@ -50,7 +60,7 @@ def compensate(
         return ("did not apply the file's spillover matrix",) if own else ()
     keyword = wanted if isinstance(wanted, str) else own
     if keyword is None:
-        return ()
+        return ("found no spillover matrix, so nothing was compensated",)
     names, matrix = _parsed(keyword)
     if np.array_equal(matrix, np.eye(len(names))):
         return ("the spillover matrix is the identity, so there was nothing to compensate",)
