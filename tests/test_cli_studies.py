@@ -90,3 +90,12 @@ def test_numbered_samples_sort_as_numbers_and_a_gap_is_named(run):
     frame.loc[6, "day"] = None
     frame.to_csv("in.csv", index=False)
     assert "in.csv: column 'day' is missing in row 7" in run("fit", "in.csv", "--by", "day", fails=True)
+
+
+def test_only_some_files_need_have_labels(run, files):
+    FRAME.assign(gate=np.array(["T", "B"])[LABELS])[CODES == 0].to_csv(files[0], index=False)
+    assert sorted(json.loads(run("fit", *files, "--labels", "gate", "--seed", 0, "--json"))["names"]) == [
+        "B",
+        "T",
+    ]
+    assert "no column named 'gates'" in run("fit", *files, "--labels", "gates", fails=True)

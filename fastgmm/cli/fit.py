@@ -119,6 +119,8 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
     are_samples = len(options.files) > 1 or holds_samples(options.files[0])
     outputs = Outputs.prepared(options, files, are_samples) if options.out else None
     dataset = read_dataset(files, options, are_samples)
+    if options.labels and not any(options.labels in file.source.by_name for file in files.values()):
+        first.source.find(options.labels)  # It raises the error that lists the columns.
     if dataset.labels is not None and all(label is None for label in dataset.labels):
         raise ValueError(f"column {options.labels!r} labels no row")
     shown = options.show and _places("--show", options.show, dataset.choice.names)

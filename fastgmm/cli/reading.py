@@ -58,6 +58,12 @@ class Input:
             )
         return FileTable(self.source, Reader.of(self.source, choice)).per_row(np.transpose)
 
+    def labels(self, column: str, n_rows: int) -> Array:
+        """Each row's name. All are None if the file lacks the column."""
+        if column not in self.source.by_name:
+            return np.full(n_rows, None)
+        return read_labels(self.source, column, MISSING_WORDS)
+
     def samples(self, column: str) -> Array:
         """Each row's sample."""
         with blaming(self.path):
@@ -85,6 +91,8 @@ def _choose(file: Input, options: argparse.Namespace, first: tuple[Path, Choice]
     """A file's features, in the order of the `first` file's."""
     roles = {options.counts: "counts", options.by: "samples", options.labels: "labels"}
     roles.pop(None, None)
+    if options.labels not in file.source.by_name:  # Often only some samples are gated.
+        roles.pop(options.labels, None)
     roles |= dict.fromkeys(split_names(options.errors or [], file.source.by_name), "errors")
     excluded = [*options.exclude, *roles]
     choice = choose_columns(file.source, options.columns, excluded, not options.keep_last_row)
@@ -133,7 +141,7 @@ def read_dataset(files: dict[str, Input], options: argparse.Namespace, are_sampl
             if options.errors:
                 tables[name] = with_errors(tables[name], file, options.errors, options.missing)
             counts += [read_counts(file.source, options.counts)] if options.counts else []
-            labels += [read_labels(file.source, options.labels, MISSING_WORDS)] if options.labels else []
+            labels += [file.labels(options.labels, choice.rows)] if options.labels else []
     table = JoinedTable(tables) if are_samples else tables[name]
     if options.errors and are_samples:
         table = table.with_errors(
