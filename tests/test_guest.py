@@ -14,8 +14,6 @@ from scipy import stats
 import fastgmm
 from tests.support import run_python
 
-pytestmark = pytest.mark.slow
-
 # Large enough for the parallel kernels.
 FIT = """
 import hashlib, warnings, numpy as np, fastgmm
@@ -44,6 +42,7 @@ def expected():
 
 
 @pytest.mark.parametrize("layer", ["omp", "workqueue", "tbb"])
+@pytest.mark.slow
 def test_several_python_threads_then_a_forked_child(layer, expected):
     # The loader does not look for pip's TBB in a virtual environment unless told.
     loader = {"LD_LIBRARY_PATH": f"{sys.prefix}/lib"} if layer == "tbb" else {}
@@ -61,17 +60,20 @@ print(*results, numba.threading_layer())
     assert run_python(FIT + script, NUMBA_THREADING_LAYER=layer, **loader) == f"{expected} {layer}"
 
 
+@pytest.mark.slow
 def test_under_joblib(expected):
     script = "import joblib\nprint(*{fit(), *joblib.Parallel(2)(joblib.delayed(fit)() for _ in range(2))})"
     assert run_python(FIT + script) == expected
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+@pytest.mark.slow
 def test_on_one_cpu(expected):
     script = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])" + FIT
     assert run_python(script + "import numba; print(fit(), numba.get_num_threads())") == f"{expected} 1"
 
 
+@pytest.mark.slow
 def test_no_global_setting_changes():
     script = """
 import os, random, signal, sys, numba, numpy as np, scipy.special, scipy.optimize
@@ -95,6 +97,7 @@ def install(tmp_path):
     return {"PYTHONPATH": str(tmp_path), "PYTHONSAFEPATH": "1", "NUMBA_CACHE_DIR": ""}
 
 
+@pytest.mark.slow
 def test_with_nowhere_to_write(install, tmp_path):
     # A file in the place of each cache folder stops even the superuser.
     (tmp_path / "fastgmm/kernels/__pycache__").touch()
@@ -107,6 +110,7 @@ def test_with_nowhere_to_write(install, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_edit_to_any_kernel_file_empties_the_cache(install, tmp_path):
     hits = [run_python(SMALL, **install).split()[1] for _ in range(2)]
     with (tmp_path / "fastgmm/kernels/vector.py").open("a") as file:
@@ -123,9 +127,25 @@ def test_an_edit_to_any_kernel_file_empties_the_cache(install, tmp_path):
         "del cpu.CPUTargetOptions.__base__._nrt",
     ],
 )
+@pytest.mark.slow
 def test_it_runs_if_one_of_numbas_private_attributes_goes(change, tmp_path):
     script = f"import numba\nfrom numba.core import caching, cpu\nnumba.njit(lambda: 0)()\n{change}\n{SMALL}"
     assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path)).split()[:2] == [GRID_MASS, "0"]
+
+
+@pytest.mark.slow
+def test_four_processes_fill_one_empty_cache(tmp_path):
+    script = """
+        import sys, numpy as np, fastgmm
+        for dtype in np.roll(["f4", "f8"], int(sys.argv[1])):
+            assert abs(fastgmm.logsumexp(np.zeros((300, 4), dtype), axis=1) - np.log(4)).max() < 1e-6
+        print(fastgmm.Mixture([1], [[0]], [1], "spherical").log_prob([0])[0].round(6))
+    """
+    with ThreadPoolExecutor(4) as pool:
+        for count in (4, 2):
+            printed = pool.map(lambda n: run_python(script, n, NUMBA_CACHE_DIR=str(tmp_path)), range(count))
+            assert set(printed) == {"-0.918939"}
+    assert list(tmp_path.rglob("*.nbc"))
 
 
 def test_a_truncated_cache_file_is_compiled_again(tmp_path):
@@ -139,17 +159,3 @@ def test_kernels_compile_though_the_user_has_disabled_the_jit(tmp_path):
     script = SMALL + "import numba\nprint(type(numba.njit(lambda: 0)).__name__)"
     printed = run_python(script, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DISABLE_JIT="1").split()
     assert (printed[0], printed[-1]) == (GRID_MASS, "function")
-
-
-def test_four_processes_fill_one_empty_cache(tmp_path):
-    script = """
-        import sys, numpy as np, fastgmm
-        for dtype in np.roll(["f4", "f8"], int(sys.argv[1])):
-            assert abs(fastgmm.logsumexp(np.zeros((300, 4), dtype), axis=1) - np.log(4)).max() < 1e-6
-        print(fastgmm.Mixture([1], [[0]], [1], "spherical").log_prob([0])[0].round(6))
-    """
-    with ThreadPoolExecutor(4) as pool:
-        for count in (4, 2):
-            printed = pool.map(lambda n: run_python(script, n, NUMBA_CACHE_DIR=str(tmp_path)), range(count))
-            assert set(printed) == {"-0.918939"}
-    assert list(tmp_path.rglob("*.nbc"))
