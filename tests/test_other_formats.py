@@ -20,6 +20,7 @@ from tests.test_fcs import fcs
 
 X = np.round(blobs(120)[0] * 64) / 64  # Exact in float32, and in a workbook.
 FRAME = pd.DataFrame(X, columns=["a", "b"])
+anndata.settings.allow_write_nullable_strings = True  # All text is of that kind in pandas 3.
 
 
 def fit(run, *arguments):
