@@ -5,15 +5,16 @@ PYTHON ?= python3
 demo: .venv-cli/ready
 	.venv-cli/bin/fastgmm demo
 
+# Under "worksteal" the workers start far apart in the suite, so they seldom compile the same kernel at once.
 test: .venv-test/ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
-	.venv-test/bin/pytest -q -n 2 --dist loadgroup -m "not slow"
+	.venv-test/bin/pytest -q -n 2 --dist worksteal -m "not slow"
 
 test-slow: .venv-test/ready
-	.venv-test/bin/pytest -q -n 2 --dist loadgroup -m slow
+	.venv-test/bin/pytest -q -n 2 --dist worksteal -m slow
 
 bench: .venv-test/ready
 	.venv-test/bin/pytest -q benchmarks/quick.py

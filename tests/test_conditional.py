@@ -29,8 +29,8 @@ def posterior():
         ({"covariance": "spherical"}, {}),
         ({"covariance": "tied", "outliers": True}, {}),
         ({"by": np.arange(1500) % 2}, {"by": [0, 1, 1]}),
-        pytest.param({"tails": 5}, {}, marks=pytest.mark.xdist_group("student")),
-        pytest.param({"errors": 0.3}, {"errors": [[0.5, 0, 1]] * 3}, marks=pytest.mark.xdist_group("errors")),
+        ({"tails": 5}, {}),
+        ({"errors": 0.3}, {"errors": [[0.5, 0, 1]] * 3}),
     ],
     ids=["full", "spherical", "clutter", "study", "tails", "errors"],
 )

@@ -21,7 +21,7 @@ from fastgmm.engines.streamed import StreamedEngine
 from fastgmm.inference.sampler import Sampler
 from tests.support import blobs, short_run
 
-pytestmark = [pytest.mark.xdist_group("cluster"), pytest.mark.filterwarnings("ignore:Sending large graph")]
+pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")
 OPTIONS = {"draws": 8, "warmup": 3, "chains": 2}
 
 

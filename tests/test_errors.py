@@ -22,7 +22,6 @@ from fastgmm.io.studies import as_study
 from tests.support import Z_LIMIT, as_parameters, matrices, random_mixture, short_run
 from tests.test_faults import assert_same
 
-pytestmark = pytest.mark.xdist_group("errors")
 RNG = np.random.default_rng(0)
 LABELS = (RNG.random(4000) < 0.4).astype(int)
 SDS = np.exp(RNG.uniform(np.log(0.05), np.log(0.8), (4000, 2)))

@@ -27,7 +27,6 @@ def registered(monkeypatch):
     monkeypatch.setitem(BACKENDS, "numpy", NumpyBackend)
 
 
-@pytest.mark.xdist_group("student")
 def test_a_new_component_type_is_chosen_by_name_and_saved(toy, tmp_path):
     short_run(toy, 2, covariance="cauchy").save(tmp_path / "fit.npz")
     assert_array_equal(

@@ -17,13 +17,9 @@ from tests.test_independent import independent_z
 from tests.test_invariance import collapsed, missing_at_random, without
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastgmm.DataWarning")
-# One worker compiles each set of kernels.
-with_errors = pytest.mark.xdist_group("errors")
-with_tails = pytest.mark.xdist_group("student")
 FEW = {"prior": LEARNT, "floor": 0.1, "count": 3000}
 
 
-@with_errors
 @pytest.mark.parametrize(
     ("move", "covariance", "options"),
     [
@@ -37,13 +33,11 @@ def test_geweke_with_errors(move, covariance, options):
     assert geweke(move, covariance, errors=True, **FEW, **options) < Z_LIMIT
 
 
-@with_errors
 def test_geweke_catches_errors_taken_at_half_their_variance(monkeypatch):
     monkeypatch.setattr(OwnRows, "errors", OwnRows.errors / 2)
     assert geweke(sweep, "full", errors=True, **FEW) > Z_LIMIT
 
 
-@with_tails
 @pytest.mark.parametrize(
     ("move", "covariance", "options"),
     [
@@ -58,7 +52,6 @@ def test_geweke_with_tails(move, covariance, options):
     assert geweke(move, covariance, tails=6.0, **FEW, **options) < Z_LIMIT
 
 
-@with_tails
 def test_geweke_catches_forgotten_tails():
     assert geweke(without("radial", sweep), "full", tails=6.0, **FEW) > Z_LIMIT
 
@@ -129,7 +122,7 @@ def worst_z(kind, method, **planted):
     return (np.abs(events.mean(axis=(0, 1)) - enumerated(kind)) / (diagnose(events).mcse + 1e-12)).max()
 
 
-KINDS = [pytest.param("errors", marks=with_errors), pytest.param("tails", marks=with_tails), "clutter"]
+KINDS = ["errors", "tails", "clutter"]
 
 
 @pytest.mark.parametrize("kind", KINDS)

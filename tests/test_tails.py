@@ -18,8 +18,6 @@ from fastgmm.kernels.parameters import Randomness
 from fastgmm.kernels.student import Student
 from tests.support import Z_LIMIT, agreement, as_parameters, misshapen, random_mixture, short_run
 
-pytestmark = pytest.mark.xdist_group("student")
-
 
 def test_a_student_t_is_fitted_scored_and_saved(rng, tmp_path):
     shapes = random_mixture(rng, 2, 3, "full").covariances
