@@ -1,5 +1,6 @@
 import gc
 import os
+import warnings
 
 # Test workers already fill the cores, so threads that spin while they wait would only slow the others.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -10,6 +11,11 @@ from hypothesis import settings
 
 import fastgmm
 from fastgmm.cli.main import main
+
+# ArviZ writes a stamp file on its first import of a day, and two workers that do so at once collide.
+# The controlling process runs this line before it starts them.
+with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    import arviz  # noqa: F401
 
 # Compiling and Geweke's replicates make millions of objects, and each collection walks all of Numba's too.
 gc.set_threshold(100_000, 20, 20)

@@ -1,5 +1,4 @@
-import warnings
-
+import arviz
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,10 +7,6 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 from fastgmm.posterior.diagnostics import diagnose, r_hat_limit
-
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore", FutureWarning)
-    import arviz
 
 
 @given(st.integers(2, 5), st.integers(20, 400), st.floats(-0.7, 0.99), st.sampled_from([0, 1]), st.booleans())
