@@ -16,6 +16,7 @@ from fastgmm.backends.cpu_scorer import PARALLEL_FROM, CpuScorer
 from fastgmm.data.rows import lowest
 from fastgmm.data.shards import IRREGULAR_COST, Shard
 from fastgmm.kernels import irregular, noisy, passes
+from fastgmm.kernels.driver import run_shares
 from fastgmm.kernels.layout import LOG_LIKELIHOOD, TILE, Array
 from fastgmm.kernels.levels import NO_RUNS, NO_TILTS, Runs, add_up_runs, rounded_tilts
 from fastgmm.kernels.neighbourhood import Proposals
@@ -143,7 +144,7 @@ class CpuBackend(Backend):
         if small and stripes == 1:  # On a few rows, what follows would cost more than the pass.
             out = np.zeros((1, *shape))
             kernels.sum_stripes(
-                data, n_rows, first_tile, stripe_tiles, *arguments, *study, start=0, stop=chains, out=out
+                data, n_rows, first_tile, stripe_tiles, *arguments, *study, out=out, start=0, stop=chains
             )
             return out[0]
 
@@ -164,10 +165,7 @@ class CpuBackend(Backend):
                     *arguments,
                     *study._replace(firsts=study.firsts[tile:]),
                 )
-                if workers == 1:
-                    kernels.sum_stripes(*remaining, start=0, stop=len(out) * chains, out=out)
-                else:
-                    kernels.sum_stripes_in_parallel(*remaining, workers, out=out)
+                run_shares(kernels.sum_stripes, (*remaining, out), len(out) * chains, workers)
                 total = np.add.reduce(slots)
         return total
 

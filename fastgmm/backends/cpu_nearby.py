@@ -9,12 +9,12 @@ import numpy as np
 from fastgmm.data.shards import Shard
 from fastgmm.kernels import information, tallies
 from fastgmm.kernels.centre import Centre, pack_centre
+from fastgmm.kernels.driver import share_out
 from fastgmm.kernels.elementary import LOG2E
 from fastgmm.kernels.layout import Array, aligned_zeros
 from fastgmm.kernels.neighbourhood import Proposals, statistics_size
 from fastgmm.kernels.parameters import Parameters, Terms
 from fastgmm.kernels.sums import Sums
-from fastgmm.kernels.threads import share_out
 from fastgmm.kernels.vector import NARROW, lanes_of
 
 # A shard is cut into as many stripes as these limits allow, whatever the threads.
@@ -57,7 +57,7 @@ def tally_tiles(shard: Shard, proposals: Proposals, terms: Terms, threads: int |
 
     rows = (shard.tiles, shard.n_rows, stripe_tiles)
     model = (_packed(shard, centre, terms), reach, terms.far_score, proposals.allowance, changes)
-    share_out(functools.partial(tallies.tally_stripes, *rows, *model, tops, settled, out), stripes, threads)
+    share_out(tallies.tally_stripes, (*rows, *model, tops, settled, out), stripes, threads)
 
     statistics = settled.sum(axis=0)[:, :size]
     *counts, far, log_likelihood = out.sum(axis=0)[:, :batch]
@@ -74,7 +74,7 @@ def inform_tiles(shard: Shard, centre: Parameters, terms: Terms, threads: int | 
     out = np.zeros((stripes, len(down), side, side))
 
     arguments = (shard.tiles, shard.n_rows, stripe_tiles, _packed(shard, centre, terms), terms.far_score)
-    share_out(functools.partial(information.inform_stripes, *arguments, out), stripes, threads)
+    share_out(information.inform_stripes, (*arguments, out), stripes, threads)
 
     blocks = out.sum(axis=0)[:, :size, :size]
     own = np.tril(blocks[down == across])

@@ -9,13 +9,13 @@ from fastgmm.data.rows import Rows
 from fastgmm.data.units import as_tiles, by_pattern, tile_count
 from fastgmm.kernels import imputation, noisy, prediction, screening
 from fastgmm.kernels.centre import pack_centre
+from fastgmm.kernels.driver import share_out
 from fastgmm.kernels.envelope import Envelope, envelope_of
 from fastgmm.kernels.imputation import FILL_WITH_DRAWS, FILL_WITH_MEANS, LEAVE_GAPS
 from fastgmm.kernels.layout import TILE, Array
 from fastgmm.kernels.levels import NO_RUNS, NO_TILTS, Runs
 from fastgmm.kernels.parameters import Parameters, Terms
 from fastgmm.kernels.prediction import LOG_DENSITY, LOG_MEAN, LOG_VARIANCE, MEMBERSHIP
-from fastgmm.kernels.threads import share_out, team
 
 # Multiplications below which waking threads costs more than it saves. Those of a tile go 16 at a time.
 PARALLEL_FROM = 1 << 20
@@ -71,11 +71,7 @@ class CpuScorer(RowScorer):
         packed = pack_centre(np.empty((0, 0, 0), self._dtype), *centre.arrays, self._terms.piled)
         arguments = (np.ascontiguousarray(rows.values), np.ascontiguousarray(rows.spreads), packed, *bounds)
         labels = np.empty(len(rows), np.int64)
-        with team(self._threads) as workers:
-            if workers == 1:
-                screening.screen_rows(*arguments, 0, tile_count(len(rows)), labels)
-            else:
-                screening.screen_rows_in_parallel(*arguments, workers, labels)
+        share_out(screening.screen_rows, (*arguments, labels), tile_count(len(rows)), self._threads)
         return labels
 
     @functools.cached_property
@@ -131,11 +127,7 @@ class CpuScorer(RowScorer):
         arguments = (tiles, packed, charges, self._terms.radial, self._draws.width, self._tilts, *runs)
         out = np.empty((self._result_lines(memberships), len(tiles) * TILE))
         small = out.shape[1] * packed.size < _TILES_PARALLEL_FROM
-        with team(1 if small else self._threads) as workers:
-            if workers == 1:
-                prediction.score_tiles(*arguments, 0, len(tiles), out)
-            else:
-                prediction.score_tiles_in_parallel(*arguments, workers, out)
+        share_out(prediction.score_tiles, (*arguments, out), len(tiles), 1 if small else self._threads)
         return out
 
     def _score_irregular(
@@ -157,11 +149,7 @@ class CpuScorer(RowScorer):
         out = np.zeros((self._result_lines(memberships), len(rows)))
         filled = np.zeros((0 if filling == LEAVE_GAPS else len(rows), self._draws.n_features))
         small = len(rows) * self._draws.means.size < PARALLEL_FROM
-        with team(1 if small else self._threads) as workers:
-            if workers == 1:
-                imputation.score_rows(*arguments, 0, len(rows), out, filled)
-            else:
-                imputation.score_rows_in_parallel(*arguments, workers, out, filled)
+        share_out(imputation.score_rows, (*arguments, out, filled), len(rows), 1 if small else self._threads)
         return out, filled
 
     def _score_noisy(
@@ -181,5 +169,5 @@ class CpuScorer(RowScorer):
             filled,
         )
         small = len(rows) * self._draws.means.size < PARALLEL_FROM
-        share_out(functools.partial(noisy.score_rows, *arguments), len(rows), 1 if small else self._threads)
+        share_out(noisy.score_rows, arguments, len(rows), 1 if small else self._threads)
         return out, filled

@@ -6,10 +6,8 @@
 import math
 from typing import NamedTuple
 
-from numba import prange
-
 from fastgmm.kernels import linalg, random, rounding
-from fastgmm.kernels.jit import helper, kernel, parallel_kernel
+from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.layout import COUNT, FIRST, HALF_A_ROW, SCALE, Array
 from fastgmm.kernels.linalg import cholesky_of
 from fastgmm.kernels.moments import recentre
@@ -310,27 +308,19 @@ def update_components(
     return worst
 
 
-@parallel_kernel
-def update_components_in_parallel(
+@kernel
+def update_some_chains(
     means: Array,
     precision_cholesky: Array,
     sums: Array,
-    prior_mean: Array,
-    prior_precision: Array,
-    degrees: Array,
-    scale_shape: Array,
-    scale_rate: Array,
-    floor: Array,
-    steps: Array,
+    prior: tuple[Array, ...],
     drawing: bool,
     streams: Array,
     coarseness: Array,
+    start: int,
+    stop: int,
 ) -> None:
-    """Shares the chains among as many threads as `coarseness` has places for their results."""
-    workers = len(coarseness)
-    for index in prange(workers):
-        own = slice(len(means) * int(index) // workers, len(means) * (int(index) + 1) // workers)
-        coarseness[index] = update_components(
-            means[own], precision_cholesky[own], sums[own], prior_mean, prior_precision,
-            degrees, scale_shape, scale_rate, floor, steps, drawing, streams[own],
-        )  # fmt: skip
+    """`update_components` for the chains from `start` to `stop`. Its result goes to `coarseness[start]`."""
+    own = slice(start, stop)
+    arguments = (means[own], precision_cholesky[own], sums[own], *prior, drawing, streams[own])
+    coarseness[start] = update_components(*arguments)

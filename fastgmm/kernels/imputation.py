@@ -3,11 +3,10 @@
 import math
 from typing import Any
 
-from numba import prange
 from numpy import uint64
 
 from fastgmm.kernels import marginals, random
-from fastgmm.kernels.jit import helper, kernel, parallel_kernel
+from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.marginals import DISTANCES, SHARES, Work, correlated
 from fastgmm.kernels.prediction import LOG_DENSITY, LOG_MEAN, LOG_VARIANCE, MEMBERSHIP
@@ -77,10 +76,10 @@ def score_rows(
     levels: Array,
     filling: int,
     key: Any,
-    start: int,
-    stop: int,
     out: Array,
     filled: Array,
+    start: int,
+    stop: int,
 ) -> None:
     """Fill the zeroed columns of `out` from `start` to `stop`, as `prediction.score_tiles` does.
 
@@ -109,42 +108,3 @@ def score_rows(
                 _draw_gaps(work, missing, components, mass, radial, stream)
             if filling != LEAVE_GAPS:
                 _add_gaps(work, missing, components, mass * draws, filled[row])
-
-
-@parallel_kernel
-def score_rows_in_parallel(
-    rows: Array,
-    log_weights: Array,
-    means: Array,
-    precision_cholesky: Array,
-    piled: Array,
-    steps: Array,
-    radial: Any,
-    tilts: Array,
-    levels: Array,
-    filling: int,
-    key: Any,
-    workers: int,
-    out: Array,
-    filled: Array,
-) -> None:
-    for index in prange(workers):
-        start = len(rows) * int(index) // workers
-        stop = len(rows) * (int(index) + 1) // workers
-        score_rows(
-            rows,
-            log_weights,
-            means,
-            precision_cholesky,
-            piled,
-            steps,
-            radial,
-            tilts,
-            levels,
-            filling,
-            key,
-            start,
-            stop,
-            out,
-            filled,
-        )

@@ -8,13 +8,12 @@ expected in an expect pass. So no move needs to know that any cell is missing.
 import math
 from typing import Any, NamedTuple
 
-from numba import prange
 from numpy import uint64
 
 from fastgmm.kernels import marginals, random, spreads
 from fastgmm.kernels.assignment import CUTOFF
 from fastgmm.kernels.background import log_level
-from fastgmm.kernels.jit import helper, inlined, kernel, parallel_kernel
+from fastgmm.kernels.jit import helper, inlined, kernel
 from fastgmm.kernels.layout import COUNT, FAR, FIRST, LOG_LIKELIHOOD, SCALE, TILE, Array
 from fastgmm.kernels.levels import LEVEL, STOP
 from fastgmm.kernels.marginals import DISTANCES, SCALED, SHARES, Work, correlated
@@ -208,9 +207,9 @@ def sum_stripes(
     spans: Array,
     firsts: Array,
     run_counts: Array,
+    out: Array,
     start: int,
     stop: int,
-    out: Array,
 ) -> None:
     """As `passes.sum_stripes`."""
     chains, components, features = means.shape
@@ -291,37 +290,3 @@ def sum_stripes(
                 totals.sums[place, k] = 0.0
         out[stripe, chain, 0, LOG_LIKELIHOOD] = log_likelihood + math.log(product)
         out[stripe, chain, 0, FAR] = far_rows
-
-
-@parallel_kernel
-def sum_stripes_in_parallel(
-    rows: Array,
-    n_rows: int,
-    first_tile: int,
-    stripe_tiles: int,
-    log_weights: Array,
-    means: Array,
-    precision_cholesky: Array,
-    piled: Array,
-    steps: Array,
-    background: Array,
-    radial: Any,
-    drawing: bool,
-    keys: Array,
-    clock: int,
-    tilts: Array,
-    spans: Array,
-    firsts: Array,
-    run_counts: Array,
-    workers: int,
-    out: Array,
-) -> None:
-    tasks = out.shape[0] * out.shape[1]
-    for index in prange(workers):
-        start = tasks * int(index) // workers
-        stop = tasks * (int(index) + 1) // workers
-        sum_stripes(
-            rows, n_rows, first_tile, stripe_tiles, log_weights, means, precision_cholesky,
-            piled, steps, background, radial, drawing, keys, clock,
-            tilts, spans, firsts, run_counts, start, stop, out,
-        )  # fmt: skip

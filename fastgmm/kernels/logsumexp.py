@@ -4,15 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import prange
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
+from fastgmm.kernels.driver import share_out
 from fastgmm.kernels.elementary import LOG2E, exp2
-from fastgmm.kernels.jit import kernel, parallel_kernel
+from fastgmm.kernels.jit import kernel
 from fastgmm.kernels.layout import PITCH, TILE, Array
 from fastgmm.kernels.scratch import zeros
-from fastgmm.kernels.threads import team
 from fastgmm.kernels.vector import fill, item, lanes, load, maximum, store, where_less
 
 _SEGMENT = 64  # A longer axis is reduced in rounds, so that every shape fills the lanes.
@@ -20,7 +19,7 @@ _PARALLEL_FROM = 1 << 18
 
 
 @kernel
-def _reduce_segments(values: Array, length: int, inner: int, start: int, stop: int, out: Array) -> None:
+def _reduce_segments(values: Array, length: int, inner: int, out: Array, start: int, stop: int) -> None:
     """Reduce flat (outer, length, inner) values to flat (outer, segments, inner). Lanes are segments."""
     segments = (length + _SEGMENT - 1) // _SEGMENT
     depth = length if length < _SEGMENT else _SEGMENT
@@ -66,27 +65,13 @@ def _reduce_segments(values: Array, length: int, inner: int, start: int, stop: i
             out[first + lane] = lines[0, lane] + math.log1p(lines[1, lane])
 
 
-@parallel_kernel
-def _reduce_segments_in_parallel(
-    values: Array, length: int, inner: int, tiles: int, workers: int, out: Array
-) -> None:
-    for index in prange(workers):
-        worker = int(index)
-        _reduce_segments(
-            values, length, inner, tiles * worker // workers, tiles * (worker + 1) // workers, out
-        )
-
-
 def _reduce_round(values: Array, length: int, inner: int) -> Array:
     out = np.empty(values.size // length * -(-length // _SEGMENT), values.dtype)
     tiles = -(-out.size // TILE)
     values = values.view()
     values.flags.writeable = False  # One signature serves writable and read-only input.
-    with team(None if values.size >= _PARALLEL_FROM else 1) as workers:
-        if workers == 1:
-            _reduce_segments(values, length, inner, 0, tiles, out)
-        else:
-            _reduce_segments_in_parallel(values, length, inner, tiles, workers, out)
+    threads = None if values.size >= _PARALLEL_FROM else 1
+    share_out(_reduce_segments, (values, length, inner, out), tiles, threads)
     return out
 
 

@@ -7,7 +7,6 @@ pass. So no move needs to know that there are errors.
 import math
 from typing import Any
 
-from numba import prange
 from numpy import uint64
 
 from fastgmm.kernels import convolution, random
@@ -16,7 +15,7 @@ from fastgmm.kernels.convolution import FAR_MASS, MASS, TOP, Work
 from fastgmm.kernels.elementary import LN2, log2
 from fastgmm.kernels.imputation import FILL_WITH_DRAWS, FILL_WITH_MEANS, SCORING_CUTOFF, add_density
 from fastgmm.kernels.irregular import TILE_OFFSET
-from fastgmm.kernels.jit import helper, inlined, kernel, parallel_kernel
+from fastgmm.kernels.jit import helper, inlined, kernel
 from fastgmm.kernels.layout import COUNT, FAR, FIRST, LOG_LIKELIHOOD, SCALE, TILE, Array
 from fastgmm.kernels.levels import LEVEL, STOP
 from fastgmm.kernels.prediction import MEMBERSHIP
@@ -134,9 +133,9 @@ def sum_stripes(
     spans: Array,
     firsts: Array,
     run_counts: Array,
+    out: Array,
     start: int,
     stop: int,
-    out: Array,
 ) -> None:
     """As `passes.sum_stripes`. A row is its features, its errors and a 1. It has no piles and no tails."""
     chains, components, features = means.shape
@@ -207,40 +206,6 @@ def sum_stripes(
             _drain_expected(work, width, pulls, curves, sums)
         for k in range(components):
             sums[k, SCALE] = sums[k, COUNT]
-
-
-@parallel_kernel
-def sum_stripes_in_parallel(
-    rows: Array,
-    n_rows: int,
-    first_tile: int,
-    stripe_tiles: int,
-    log_weights: Array,
-    means: Array,
-    precision_cholesky: Array,
-    piled: Array,
-    steps: Array,
-    background: Array,
-    radial: Any,
-    drawing: bool,
-    keys: Array,
-    clock: int,
-    tilts: Array,
-    spans: Array,
-    firsts: Array,
-    run_counts: Array,
-    workers: int,
-    out: Array,
-) -> None:
-    tasks = out.shape[0] * out.shape[1]
-    for index in prange(workers):
-        start = tasks * int(index) // workers
-        stop = tasks * (int(index) + 1) // workers
-        sum_stripes(
-            rows, n_rows, first_tile, stripe_tiles, log_weights, means, precision_cholesky,
-            piled, steps, background, radial, drawing, keys, clock,
-            tilts, spans, firsts, run_counts, start, stop, out,
-        )  # fmt: skip
 
 
 @kernel

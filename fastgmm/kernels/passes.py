@@ -2,14 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from numba import prange
 from numpy import int32, int64, uint64
 
 from fastgmm.kernels import assignment, levels, moments, random, scoring, spreads
 from fastgmm.kernels.assignment import CUTOFF
 from fastgmm.kernels.background import admit_background, expect_far_rows, label_far_rows, log_level
 from fastgmm.kernels.elementary import LN2, LOG2E
-from fastgmm.kernels.jit import helper, kernel, parallel_kernel
+from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.layout import CACHE_LINE, COUNT, FAR, LOG_LIKELIHOOD, PITCH, SCALE, TILE, Array
 from fastgmm.kernels.radial import (
     Pool,
@@ -165,9 +164,9 @@ def sum_stripes(
     spans: Array,
     firsts: Array,
     run_counts: Array,
+    out: Array,
     start: int,
     stop: int,
-    out: Array,
 ) -> None:
     """Fill the zeroed `out[stripe, chain]` with sums, for the flat positions from `start` to `stop`.
 
@@ -273,37 +272,3 @@ def sum_stripes(
             if len(piled):
                 spreads.add_spreads(tile_spreads, scores, scratch.spread_totals)
         _finish_stripe(means[chain], precision_cholesky[chain], piled, packed, chain, by_label, scratch, sums)
-
-
-@parallel_kernel
-def sum_stripes_in_parallel(
-    tiles: Array,
-    n_rows: int,
-    first_tile: int,
-    stripe_tiles: int,
-    log_weights: Array,
-    means: Array,
-    precision_cholesky: Array,
-    piled: Array,
-    steps: Array,
-    background: Array,
-    radial: Any,
-    drawing: bool,
-    keys: Array,
-    clock: int,
-    tilts: Array,
-    spans: Array,
-    firsts: Array,
-    run_counts: Array,
-    workers: int,
-    out: Array,
-) -> None:
-    tasks = out.shape[0] * out.shape[1]
-    for index in prange(workers):
-        start = tasks * int(index) // workers
-        stop = tasks * (int(index) + 1) // workers
-        sum_stripes(
-            tiles, n_rows, first_tile, stripe_tiles, log_weights, means, precision_cholesky,
-            piled, steps, background, radial, drawing, keys, clock,
-            tilts, spans, firsts, run_counts, start, stop, out,
-        )  # fmt: skip

@@ -3,11 +3,9 @@
 import math
 from typing import Any
 
-from numba import prange
-
 from fastgmm.kernels import assignment, levels, scoring, spreads
 from fastgmm.kernels.elementary import LN2, log2
-from fastgmm.kernels.jit import helper, kernel, parallel_kernel
+from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.layout import PITCH, TILE, Array
 from fastgmm.kernels.radial import reshape_scores
 from fastgmm.kernels.scoring import LINES, MASS, TOP
@@ -70,9 +68,9 @@ def score_tiles(
     tilts: Array,
     spans: Array,
     firsts: Array,
+    out: Array,
     start: int,
     stop: int,
-    out: Array,
 ) -> None:
     """Fill the columns of `out` that belong to the tiles from `start` to `stop`.
 
@@ -111,23 +109,3 @@ def score_tiles(
                 row = vector * lanes(tiles)
                 store(out, (MEMBERSHIP + k, t * TILE + row), load(shares, (k, row)))
                 store(shares, (k, row), fill(tiles, 0.0))
-
-
-@parallel_kernel
-def score_tiles_in_parallel(
-    tiles: Array,
-    packed: Array,
-    charges: Array,
-    radial: Any,
-    width: int,
-    tilts: Array,
-    spans: Array,
-    firsts: Array,
-    workers: int,
-    out: Array,
-) -> None:
-    for index in prange(workers):
-        worker = int(index)
-        start = len(tiles) * worker // workers
-        stop = len(tiles) * (worker + 1) // workers
-        score_tiles(tiles, packed, charges, radial, width, tilts, spans, firsts, start, stop, out)

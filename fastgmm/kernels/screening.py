@@ -7,12 +7,10 @@ Jensen's inequality and Bennett's, the draws' mean probabilities then put A abov
     m[A] - m[B] > the sum over k of m[k] v[k] (exp(u[k]) - 1 - u[k]).
 """
 
-from numba import prange
-
 from fastgmm.kernels.assignment import CUTOFF
 from fastgmm.kernels.centre import Centre, most_change, score_at_centre
 from fastgmm.kernels.elementary import LN2, exp2
-from fastgmm.kernels.jit import helper, kernel, parallel_kernel
+from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.layout import PITCH, TILE, Array
 from fastgmm.kernels.scoring import LABEL, LINES, TOP
 from fastgmm.kernels.scratch import zeros
@@ -64,9 +62,9 @@ def screen_rows(
     centre: Centre,
     reach: Array,
     variance_shares: Array,
+    out: Array,
     start: int,
     stop: int,
-    out: Array,
 ) -> None:
     """Write the label, or UNCLEAR, of the feature-major rows in the tiles from `start` to `stop`.
 
@@ -85,20 +83,3 @@ def screen_rows(
         labels = out[t * TILE :]
         for row in range(live):
             labels[row] = int(lines[LABEL, row])
-
-
-@parallel_kernel
-def screen_rows_in_parallel(
-    values: Array,
-    spreads: Array,
-    centre: Centre,
-    reach: Array,
-    variance_shares: Array,
-    workers: int,
-    out: Array,
-) -> None:
-    tiles = (len(out) + TILE - 1) // TILE
-    for index in prange(workers):
-        start = tiles * int(index) // workers
-        stop = tiles * (int(index) + 1) // workers
-        screen_rows(values, spreads, centre, reach, variance_shares, start, stop, out)

@@ -159,7 +159,7 @@ def sweep_chains(
             passes.sum_stripes(
                 tiles, target.n_rows, int64(0), len(tiles), log_weights, means, cholesky,
                 target.piled, target.steps, target.background, None, drawing, key, clock,
-                no_tilts, no_spans, no_firsts, no_tilts, int64(0), int64(1), sums.reshape((1, *sums.shape)),
+                no_tilts, no_spans, no_firsts, no_tilts, sums.reshape((1, *sums.shape)), int64(0), int64(1),
             )  # fmt: skip
             filled = 0
             log_likelihood = 0.0

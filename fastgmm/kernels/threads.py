@@ -1,12 +1,11 @@
-"""Decides how many threads work, and when a `prange` driver is safe to enter."""
+"""Decides how many threads work, and when the `prange` driver is safe to enter."""
 
 import contextlib
 import functools
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 
 import numba
 
@@ -44,7 +43,7 @@ def _start_pool() -> None:
 
 @contextlib.contextmanager
 def team(threads: int | None) -> Iterator[int]:
-    """Yield how many threads may work now; at 1, call the serial kernel."""
+    """Yield how many threads may work now; at 1, stay out of `prange`."""
     if threads == 1 or not _pool.acquire(blocking=False):
         yield 1
         return
@@ -62,21 +61,3 @@ def team(threads: int | None) -> Iterator[int]:
             numba.set_num_threads(before)
     finally:
         _pool.release()
-
-
-def share_out(work: Callable[[int, int], None], tasks: int, threads: int | None) -> None:
-    """Call `work(start, stop)` on equal shares of so many tasks, each on a thread of its own.
-
-    It suits a kernel that runs for milliseconds. A `prange` driver starts sooner, but doubles the time to
-    compile.
-    """
-    with team(1 if tasks <= 1 else threads) as available:
-        workers = min(available, max(tasks, 1))
-        edges = [tasks * worker // workers for worker in range(workers + 1)]
-        if workers == 1:
-            work(0, tasks)
-            return
-        with ThreadPoolExecutor(workers - 1) as pool:
-            others = pool.map(work, edges[1:-1], edges[2:])
-            work(0, edges[1])
-            list(others)  # Raises what they raised.

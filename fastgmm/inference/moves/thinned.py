@@ -4,7 +4,6 @@ On few rows K wanders, and may take thousands of sweeps to cross from one value 
 them all, on a copy of the rows in this process.
 """
 
-import functools
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,9 +15,9 @@ from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Move
 from fastgmm.inference.pilot import Pilot
 from fastgmm.kernels import telescope
+from fastgmm.kernels.driver import share_out
 from fastgmm.kernels.parameters import Parameters
 from fastgmm.kernels.sums import Sums, sums_shape
-from fastgmm.kernels.threads import share_out
 from fastgmm.model.components.gaussian import Gaussian
 
 _MOST_ROWS = 4096  # They make one stripe.
@@ -63,9 +62,7 @@ class ThinnedSweeps(Move):
         target = _target_of(chains)
         states = _with_room(chains.parameters, int(target.sizes[-1]))
         arguments = (target, states, chains.keys, chains.clock, self.sweeps)
-        share_out(
-            functools.partial(telescope.sweep_chains, *arguments), len(chains.keys), chains.model.threads
-        )
+        share_out(telescope.sweep_chains, arguments, len(chains.keys), chains.model.threads)
         engine.passes += self.sweeps * len(chains.keys)
         engine.reads += self.sweeps
         engine.ensure_precision(states.coarseness.max())

@@ -6,12 +6,12 @@ import numpy as np
 from scipy.special import ndtr
 
 from fastgmm.kernels import conjugate
+from fastgmm.kernels.driver import share_out
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
 from fastgmm.kernels.parameters import Parameters, Randomness
 from fastgmm.kernels.random import FOR_BIRTHS, STREAM_WORDS, branches
 from fastgmm.kernels.sums import Sums
-from fastgmm.kernels.threads import team
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.components.gaussian_patch import GaussianPatch
 from fastgmm.model.components.prior import ComponentPrior, log_multigamma
@@ -47,13 +47,9 @@ def _update(
         scales = conjugate.variance_scales(cholesky, *wishart, drawing, stream)
         given_scales = dataclasses.replace(prior, scale_shape=np.zeros_like(scales), scale_rate=scales)
         each_alone = (array.reshape(len(array), 1, *array.shape[1:]) for array in (means, cholesky, packed))
-        arguments = (*each_alone, *_arguments(given_scales), drawing, branches(stream, len(means)))
-        with team(threads) as workers:
-            results = np.zeros(workers)
-            if workers == 1:
-                results[0] = conjugate.update_components(*arguments)
-            else:
-                conjugate.update_components_in_parallel(*arguments, results)
+        results = np.zeros(len(means))
+        arguments = (*each_alone, _arguments(given_scales), drawing, branches(stream, len(means)), results)
+        share_out(conjugate.update_some_chains, arguments, len(means), threads)
         coarseness = max(coarseness, results.max())
     return coarseness
 
