@@ -1,0 +1,48 @@
+"""The `prange` loop that calls kernels by address."""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from fastgmm.kernels.driver import share_out
+
+
+class Line(NamedTuple):
+    values: np.ndarray
+    rising: bool
+
+
+@numba.njit(nogil=True)
+def add_line(line, offset, out, start, stop):
+    for task in range(start, stop):
+        out[task] += line.values[task] if line.rising else -line.values[task]
+        if offset is not None:
+            out[task] += offset
+
+
+@given(st.integers(0, 40), st.integers(1, 3), st.booleans(), st.sampled_from([("f4", None), ("f8", 0.5)]))
+def test_each_task_runs_once_in_the_code_for_its_own_types(tasks, threads, rising, kinds):
+    dtype, offset = kinds
+    values = np.arange(tasks, dtype=dtype)
+    out = np.zeros(tasks)
+    share_out(add_line, (Line(values, rising), offset, out), tasks, threads)
+    assert_array_equal(out, (values if rising else -values) + (offset or 0))
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_an_allocation_that_fails_in_any_thread_is_raised(failing):
+    out = np.zeros(2)
+    sizes = np.where(np.arange(2) == failing, 2**59, 1)
+    with pytest.raises(MemoryError):
+        share_out(allocate, (sizes, out), 2, 2)
+
+
+@numba.njit(nogil=True)
+def allocate(sizes, out, start, stop):
+    for task in range(start, stop):
+        out[task] = np.empty(sizes[task]).size
