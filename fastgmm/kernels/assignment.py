@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastgmm.kernels.elementary import exp2, log2
-from fastgmm.kernels.jit import helper
+from fastgmm.kernels.jit import helper, keep_loops_rolled
 from fastgmm.kernels.layout import TILE, Array
 from fastgmm.kernels.scoring import FAR_MASS, LABEL, LIVE, MASS, TOP, UNIFORM
 from fastgmm.kernels.vector import divide, fill, lanes, load, store, total, where_less, widen
@@ -18,6 +18,7 @@ def exponentiate(scores: Array, lines: Array, cutoff: float, cumulative: Any) ->
 
     The background comes first in the sums, where float32 resolves its tiny mass.
     """
+    keep_loops_rolled()
     floor = fill(scores, cutoff)
     for vector in range(TILE // lanes(scores)):
         row = vector * lanes(scores)
@@ -36,6 +37,7 @@ def draw_labels(running: Array, lines: Array) -> None:
 
     The threshold is above 0 and at most the total, so a component of zero mass is never drawn.
     """
+    keep_loops_rolled()
     for vector in range(TILE // lanes(running)):
         row = vector * lanes(running)
         threshold = load(lines, (UNIFORM, row)) * load(lines, (MASS, row))
@@ -48,6 +50,7 @@ def draw_labels(running: Array, lines: Array) -> None:
 @helper
 def log2_likelihood(lines: Array) -> float:
     """Of the tile's rows, added up in float64."""
+    keep_loops_rolled()
     running = widen(fill(lines, 0.0))
     for vector in range(TILE // lanes(lines)):
         row = vector * lanes(lines)
@@ -59,6 +62,7 @@ def log2_likelihood(lines: Array) -> float:
 @helper
 def responsibilities(masses: Array, lines: Array) -> None:
     """Turn masses into shares that add up to 1, or to less beside a background."""
+    keep_loops_rolled()
     for vector in range(TILE // lanes(masses)):
         row = vector * lanes(masses)
         share = divide(load(lines, (LIVE, row)), load(lines, (MASS, row)))
@@ -69,6 +73,7 @@ def responsibilities(masses: Array, lines: Array) -> None:
 @helper
 def indicators(shares: Array, lines: Array) -> None:
     """Turn labels into shares of 0 and 1."""
+    keep_loops_rolled()
     for vector in range(TILE // lanes(shares)):
         row = vector * lanes(shares)
         label = load(lines, (LABEL, row))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
+from numba.extending import intrinsic
 
 Function = Callable[..., Any]
 _switch = threading.RLock()
@@ -80,3 +81,19 @@ def inlined(function: Function) -> Any:
 def pasted(function: Function) -> Any:
     """A helper that returns a view. That needs reference counts, so its code is pasted into each caller."""
     return _njit(inline="always")(function)
+
+
+@intrinsic
+def keep_loops_rolled(_: Any) -> Any:
+    """Call it first in a helper whose loops are over explicit vectors, and so are wide enough already.
+
+    LLVM would unroll them to ten times the code, which is slow to compile and no quicker to run. The helper
+    is never inlined, since its caller's loops would then lose the hint.
+    """
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        builder.function.attributes.add("optsize")
+        builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return numba.void(), generate

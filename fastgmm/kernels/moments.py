@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy import int32, uint64
 
-from fastgmm.kernels.jit import helper, kernel
+from fastgmm.kernels.jit import helper, keep_loops_rolled, kernel
 from fastgmm.kernels.layout import COUNT, FIRST, SCALE, TILE, Array
 from fastgmm.kernels.scoring import LABEL, ROW_SCALE
 from fastgmm.kernels.squares import (
@@ -28,6 +28,7 @@ from fastgmm.kernels.vector import (
     load_line,
     load_narrow,
     store,
+    widen,
 )
 
 LATEST_COUNT = (
@@ -41,6 +42,7 @@ def add_shared(tile: Array, shares: Array, centres: Array, width: int, folded: A
 
     `compact[k]` holds the sum of the shares, then each feature's first moment and its line of the second.
     """
+    keep_loops_rolled()
     features = tile.shape[0]
     for k in range(shares.shape[0]):
         count = fold(load_line(shares, (k, 0)))
@@ -93,6 +95,7 @@ def add_labelled(
     centres: Array,
     members: Array,
     rows: Array,
+    offsets: Array,
     padded: Array,
     sums: Array,
 ) -> None:
@@ -102,12 +105,11 @@ def add_labelled(
     are grouped first, so that a component's sums stay in registers; `members[k, TILE]` counts them.
     Under a `radial` function, each row counts by its scale.
     """
-    parts = rows.shape[2] // NARROW
+    keep_loops_rolled()
+    parts = rows.shape[1] // NARROW
     last = padded.shape[1] - 1  # The line of the first moment.
     diagonal = last == 1  # The second moment then takes one line.
-    transposed = rows[0]
-    offsets = rows[1]
-    transpose_tile(tile, transposed)
+    transpose_tile(tile, rows)
     for row in range(n_rows):
         label = uint64(int32(lines[LABEL, row]))
         count = members[label, TILE]
@@ -129,7 +131,7 @@ def add_labelled(
             if radial is not None:
                 scale = 0.0
             for place in range(count):
-                offset = load_narrow(transposed, (item(members, (k, place)), j)) - centre
+                offset = widen(load_narrow(rows, (item(members, (k, place)), j))) - centre
                 if radial is None:
                     first += offset
                 else:

@@ -55,7 +55,8 @@ class Scratch(NamedTuple):
     compact: Array  # Each component's sums over the stripe.
     # For `moments.add_labelled`.
     members: Array  # The rows of the tile that each component holds.
-    rows: Array  # The tile in row-major order, and then one component's offsets.
+    rows: Array  # The tile in row-major order.
+    offsets: Array  # Of one component's rows from its mean.
     padded: Array  # Each component's sums over the stripe.
 
 
@@ -109,7 +110,8 @@ def _make_scratch(tiles: Array, means: Array, width: int, by_label: bool, gaussi
             (0 if by_label else components, whole_vectors(scoring.packed_size(features, width))), means
         ),
         members=zeros((components + 1 if by_label else 0, TILE + _MEMBERS_PADDING), int32(0)),
-        rows=zeros((2, TILE if by_label else 0, stride), means),
+        rows=zeros((TILE if by_label else 0, stride), tiles),
+        offsets=zeros((TILE if by_label else 0, stride), means),
         padded=zeros((components if by_label else 0, 1 + (stride if width > 1 else 1), stride), means),
     )
 
@@ -260,9 +262,8 @@ def sum_stripes(
                         scale_by_means(radial, features, scratch.distances, scores)
             if by_label:
                 centres = packed.padded_means[chain]
-                moments.add_labelled(
-                    tile, live, lines, radial, centres, scratch.members, scratch.rows, scratch.padded, sums
-                )
+                space = (scratch.members, scratch.rows, scratch.offsets, scratch.padded)
+                moments.add_labelled(tile, live, lines, radial, centres, *space, sums)
                 for k in range(components if is_study and not is_mixed else 0):
                     run_counts[chain, runs.start, k] = scratch.members[k, moments.LATEST_COUNT]
             else:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.kernels.elementary import LN2, LOG2E
-from fastgmm.kernels.jit import helper, inlined
+from fastgmm.kernels.jit import helper, inlined, keep_loops_rolled
 from fastgmm.kernels.layout import CACHE_LINE, TILE, Array
 from fastgmm.kernels.linalg import cholesky_of
 from fastgmm.kernels.vector import fill, fma, fnma, item, lanes, load, maximum, prefetch, store
@@ -88,58 +88,72 @@ def pack(
 
 
 @helper
+def _score_diagonal(values: Array, at: int, coefficients: Array, scores: Array, row: int) -> None:
+    """Write the scores of the vector of rows at `values[:, at]` to `scores[:, row]`."""
+    for k in range(len(coefficients)):
+        score = fill(values, item(coefficients, (k, 0)))
+        for i in range(len(values)):
+            offset = item(coefficients, (k, 2 * i + 1))
+            white = fma(load(values, (i, at)), item(coefficients, (k, 2 * i + 2)), offset)
+            score = fnma(white, white, score)
+        store(scores, (k, row), maximum(score, lowest_score(values)))
+
+
+@helper
+def _score_full(values: Array, at: int, coefficients: Array, scores: Array, row: int) -> None:
+    """As `_score_diagonal`, for a lower triangle W."""
+    keep_loops_rolled()
+    features = len(values)
+    for k in range(len(coefficients)):
+        score = fill(values, item(coefficients, (k, 0)))
+        place = 1
+        if features % 2:
+            white = fma(load(values, (0, at)), item(coefficients, (k, 2)), item(coefficients, (k, 1)))
+            score = fnma(white, white, score)
+            place = 3
+        # Two rows of W at a time halve the loads per multiplication.
+        for pair in range(features // 2):
+            i = 2 * pair + features % 2
+            below = place + i + 2
+            white = fill(values, item(coefficients, (k, place)))
+            next_white = fill(values, item(coefficients, (k, below)))
+            for j in range(i + 1):
+                x = load(values, (j, at))
+                white = fma(x, item(coefficients, (k, place + 1 + j)), white)
+                next_white = fma(x, item(coefficients, (k, below + 1 + j)), next_white)
+            place = below + i + 3
+            next_white = fma(load(values, (i + 1, at)), item(coefficients, (k, place - 1)), next_white)
+            score = fnma(next_white, next_white, fnma(white, white, score))
+        store(scores, (k, row), maximum(score, lowest_score(values)))
+
+
+@helper
 def score_tile(tile: Array, coefficients: Array, width: int, scores: Array, lines: Array) -> None:
     """Fill `scores` and the line of each row's top score."""
-    features = tile.shape[0]
-    lowest = lowest_score(tile)
+    keep_loops_rolled()
+    features = len(tile)
     # The next tile lies right behind this one. Fetching it a little at a time hides memory's delay.
     ahead = features * TILE * tile.itemsize
-    end = 2 * ahead
-    fetches = features * lanes(tile) * tile.itemsize // CACHE_LINE // coefficients.shape[0] + 1
     for vector in range(TILE // lanes(tile)):
         row = vector * lanes(tile)
-        top = lowest
-        source = tile
+        for _ in range(features * lanes(tile) * tile.itemsize // CACHE_LINE):
+            prefetch(tile, ahead)
+            ahead += CACHE_LINE
+
+        values = tile
         at = row
         if features > _CROWDED:
-            source = lines[LINES:]
+            values = lines[LINES : LINES + features]
             at = 0
             for i in range(features):
-                store(source, (i, at), load(tile, (i, row)))
-        for k in range(coefficients.shape[0]):
-            for _ in range(fetches if ahead < end else 0):
-                prefetch(tile, ahead)
-                ahead += CACHE_LINE
-            score = fill(tile, item(coefficients, (k, 0)))
-            if width == 1:
-                for i in range(features):
-                    white = fma(
-                        load(source, (i, at)),
-                        item(coefficients, (k, 2 * i + 2)),
-                        item(coefficients, (k, 2 * i + 1)),
-                    )
-                    score = fnma(white, white, score)
-            else:
-                place = 1
-                if features % 2:
-                    white = fma(load(source, (0, at)), item(coefficients, (k, 2)), item(coefficients, (k, 1)))
-                    score = fnma(white, white, score)
-                    place = 3
-                # Two rows of W at a time halve the loads per multiplication.
-                for i in range(features % 2, features, 2):
-                    below = place + i + 2
-                    white = fill(tile, item(coefficients, (k, place)))
-                    next_white = fill(tile, item(coefficients, (k, below)))
-                    for j in range(i + 1):
-                        x = load(source, (j, at))
-                        white = fma(x, item(coefficients, (k, place + 1 + j)), white)
-                        next_white = fma(x, item(coefficients, (k, below + 1 + j)), next_white)
-                    place = below + i + 3
-                    next_white = fma(
-                        load(source, (i + 1, at)), item(coefficients, (k, place - 1)), next_white
-                    )
-                    score = fnma(next_white, next_white, fnma(white, white, score))
-            score = maximum(score, lowest)
-            top = maximum(score, top)
-            store(scores, (k, row), score)
+                store(values, (i, at), load(tile, (i, row)))
+        if width == 1:
+            _score_diagonal(values, at, coefficients, scores, row)
+        else:
+            _score_full(values, at, coefficients, scores, row)
+
+        # In a loop of its own, the top takes no registers from the sums above.
+        top = lowest_score(tile)
+        for k in range(len(coefficients)):
+            top = maximum(load(scores, (k, row)), top)
         store(lines, (TOP, row), top)

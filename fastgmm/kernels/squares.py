@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastgmm.kernels.jit import helper
+from fastgmm.kernels.jit import helper, keep_loops_rolled
 from fastgmm.kernels.layout import TILE, Array
 from fastgmm.kernels.vector import NARROW, Vector, emit_fma, has_32_registers, register, shuffle
 
@@ -29,7 +29,7 @@ def _broadcast(builder: Any, value: Any, kind: Any) -> Any:
 
 @intrinsic
 def _transpose_square(_: Any, tile: Any, rows: Any, feature: Any, row: Any) -> Any:
-    """Copy the square at tile[feature, row] to rows[row, feature], in float64.
+    """Copy the square at tile[feature, row] to rows[row, feature], whose type may be wider.
 
     Past the tile's last feature, the last is repeated.
     """
@@ -52,11 +52,11 @@ def _transpose_square(_: Any, tile: Any, rows: Any, feature: Any, row: Any) -> A
         halves = ([0, 8, 1, 9, 2, 10, 3, 11], [4, 12, 5, 13, 6, 14, 7, 15])
         for _ in range(3):
             lines = [shuffle(builder, lines[i], half, lines[i + 4]) for i in range(4) for half in halves]
+        stored = context.get_value_type(Vector(rows.dtype, NARROW))
         for step, line in enumerate(lines):
-            address = _pointer(
-                context, builder, rows, target, [builder.add(row, row.type(step)), feature], _LINE
-            )
-            builder.store(line if narrow == _LINE else builder.fpext(line, _LINE), address, align=8)
+            index = [builder.add(row, row.type(step)), feature]
+            address = _pointer(context, builder, rows, target, index, stored)
+            builder.store(line if narrow == stored else builder.fpext(line, stored), address, align=4)
         return context.get_dummy_value()
 
     return types.void(tile, rows, types.intp, types.intp), generate
@@ -64,7 +64,8 @@ def _transpose_square(_: Any, tile: Any, rows: Any, feature: Any, row: Any) -> A
 
 @helper
 def transpose_tile(tile: Array, rows: Array) -> None:
-    """Copy a tile to row-major float64 `rows`, whose length is in whole vectors."""
+    """Copy a tile to row-major `rows`, whose length is in whole vectors."""
+    keep_loops_rolled()
     for part in range(rows.shape[1] // NARROW):
         for group in range(TILE // NARROW):
             _transpose_square(tile, rows, part * NARROW, group * NARROW)

@@ -13,7 +13,7 @@ from fastgmm.kernels.assignment import CUTOFF
 from fastgmm.kernels.background import admit_background
 from fastgmm.kernels.centre import Centre, bound_scores, score_at_centre, write_statistics
 from fastgmm.kernels.elementary import LN2, LOG2E, exp2, log2
-from fastgmm.kernels.jit import helper, inlined, kernel
+from fastgmm.kernels.jit import helper, inlined, keep_loops_rolled, kernel
 from fastgmm.kernels.layout import PITCH, TILE, Array
 from fastgmm.kernels.scoring import FAR_MASS, LINES, TOP
 from fastgmm.kernels.scratch import zeros
@@ -165,6 +165,7 @@ def _list_entries(
 @helper
 def _score_entries(changes: Array, entries: Entries) -> None:
     """Under one vector of mixtures, whose `changes` are shaped (K, statistic, mixture)."""
+    keep_loops_rolled()
     components, size, _ = changes.shape
     statistics = entries.statistics
     for k in range(components):
@@ -188,6 +189,7 @@ def _score_entries(changes: Array, entries: Entries) -> None:
 @helper
 def _add_rows(n_listed: int, entries: Entries, counts: Array, out: Array, first_mixture: int) -> None:
     """Add the rows' shares to the lines of `out` for each component, and their log densities to its last."""
+    keep_loops_rolled()
     scores = entries.scores
     floor = fill(scores, CUTOFF)
     log_likelihood = widen(fill(scores, 0.0))
