@@ -21,9 +21,10 @@ def _resize(
     """
     model = chains.model
     mixture = chains.parameters.member(chain)
-    sums = drawn[chain : chain + 1, : mixture.n_components]
+    own = drawn[chain : chain + 1]
+    sums = own[:, : mixture.n_components]
     filled = np.flatnonzero(sums.counts[0])
-    rows_in_components = chains.engine.n_rows - round(float(drawn.far[chain]))
+    rows_in_components = chains.engine.n_rows - round(float(own.far[0]))
     size = sizes.draw(len(filled), rows_in_components, model.weights.concentration, rng)
     if size == len(filled) == mixture.n_components:
         return mixture, sums
