@@ -1,5 +1,8 @@
 PYTHON ?= python3
 
+# pip leaves modules to be compiled at their first import. Without bytecode, every new process would do that.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow bench
 
 demo: .venv-cli/ready
