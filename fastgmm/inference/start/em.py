@@ -7,12 +7,14 @@ import numpy as np
 from fastgmm.engines.engine import Engine
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import diagonals
+from fastgmm.kernels.momentum import push_on
 from fastgmm.kernels.parameters import Parameters
 from fastgmm.kernels.sums import Sums
 from fastgmm.model.model import Model
 
 # In nats. A step that gains less is lost in the rounding of float32, however few the rows.
 _LEAST_GAIN = 0.01
+_MOST_MOMENTUM = 0.9  # A step along a ridge then goes as far as ten plain ones.
 _STEPS_BETWEEN_CHECKS = 4  # Of the evidence, which costs about as much as a step on few rows.
 # The variance scale is learnt again until no sd moves by this share, or this many times.
 _SCALE_TOLERANCE = 0.05
@@ -98,15 +100,34 @@ def from_partition(model: Model, values: Array, labels: Array, components: int) 
     return parameters
 
 
+class _Momentum:
+    """Nesterov's, restarted whenever a step loses (O'Donoghue and Candes 2015).
+
+    Where components overlap, plain EM takes many short steps in one direction.
+    """
+
+    def __init__(self, model: Model, start: Parameters) -> None:
+        self._floor = model.prior.floor
+        self._last = start.copy()
+        self._streaks = np.zeros(start.batch)  # How many steps in a row have gained.
+
+    def push(self, estimates: Parameters, gains: Array) -> None:
+        """Move them on in place, given what their last step gained."""
+        self._streaks = np.where(gains > 0, self._streaks + 1, 0)
+        momenta = np.minimum(np.maximum(self._streaks - 1, 0) / (self._streaks + 2), _MOST_MOMENTUM)
+        # A study's tilts are relative to its pooled weights, so those cannot move alone.
+        push_on(estimates.arrays, self._last.arrays, self._floor, momenta, estimates.tilts is None)
+
+
 def run_em(
     engine: Engine,
     model: Model,
     start: Parameters,
     steps: int,
-    tolerance: float = 1e-5,
+    tolerance: float = 6e-5,
     to_beat: float = -np.inf,
 ) -> Mode:
-    """Run EM on a batch until no member gains `tolerance` a row, and return the best.
+    """Run EM with momentum on a batch until no member gains `tolerance` a row, and return the best.
 
     It gives up once none would pass the evidence `to_beat`, were every step to gain as much as the last.
     """
@@ -114,6 +135,7 @@ def run_em(
     # A component too fine for float32 would lose its rows to the background in the first step.
     engine.ensure_precision(parameters.coarseness().max())
     previous = np.full(len(parameters.means), -np.inf)
+    momentum = _Momentum(model, parameters)
     dtype = engine.dtype
     for step in range(1, steps + 1):
         sums = engine.expect(parameters)
@@ -121,16 +143,16 @@ def run_em(
         engine.ensure_precision(model.estimate(parameters, sums))
         if engine.dtype != dtype:  # Rounding may have spoilt the steps so far.
             return run_em(engine, model, start, steps, tolerance, to_beat)
-        if np.abs(current - previous).max() < max(_LEAST_GAIN, tolerance * engine.n_rows):
+        gains = current - previous
+        if np.abs(gains).max() < max(_LEAST_GAIN, tolerance * engine.n_rows):
             break
-        if engine.effort.out_of_time:
+        if step == steps or engine.effort.out_of_time:
             break
         if to_beat > -np.inf and step % _STEPS_BETWEEN_CHECKS == 0:
-            at_best = (
-                current + (current - previous) * (steps - step) + model.occam_factor(parameters, sums.counts)
-            )
+            at_best = current + np.abs(gains) * (steps - step) + model.occam_factor(parameters, sums.counts)
             if at_best.max() < to_beat:
                 break
+        momentum.push(parameters, gains)
         previous = current
     evidence = current + model.occam_factor(parameters, sums.counts)
     best = int(np.nan_to_num(evidence, nan=-np.inf).argmax())

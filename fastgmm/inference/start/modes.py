@@ -29,7 +29,7 @@ _MOST_STARTS = 10
 # With fewer rows than this for each component, chains pass between modes unaided, and one start will do.
 _ROWS_TO_FIX_MODE = 10
 # No start begins after this many multiplications of EM on the sample: a few seconds' worth.
-_SEARCH_WORK = 1.1e11
+_SEARCH_WORK = 7e10
 # Starts that reach one mode stop within this of each other in log evidence, for each row.
 _SAME_HEIGHT = 2e-3
 # A sample can misrank modes whose gap is under this many times the root of its size. All rows settle the

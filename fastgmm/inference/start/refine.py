@@ -20,9 +20,9 @@ from fastgmm.kernels.parameters import Parameters, Randomness
 # EM on all rows gets about this many rows' worth of steps, within these bounds.
 _EM_ROWS = 2_000_000
 _FEWEST_STEPS = 3
-_MOST_STEPS = 40
-_STEPS_FROM_AFAR = 100
-_EM_TOLERANCE = 1e-6  # A row.
+_MOST_STEPS = 16
+_STEPS_FROM_AFAR = 40
+_EM_TOLERANCE = 6e-6  # A row.
 # A mode is shaken by so many sweeps of so many chains, and again while that gains more than EM leaves undone.
 _SHAKING_SWEEPS = 50
 _SHAKEN_CHAINS = 4

@@ -20,9 +20,9 @@ from fastgmm.kernels.layout import HALF_A_ROW
 from fastgmm.kernels.parameters import Parameters
 
 # Steps of EM: to reach a mode; for the neighbours of a new component to make room; to rank rival merges.
-_EM_STEPS = 60
-_ADJUSTING_STEPS = 20
-_SCREENING_STEPS = 8
+_EM_STEPS = 24
+_ADJUSTING_STEPS = 8
+_SCREENING_STEPS = 5
 _MERGES_SCREENED = 3  # The bound that ranks them ignores the other components, and often errs among these.
 _MODES_KEPT = 6  # A few more than are reported, since some may turn out to be twins on all rows.
 # k-means needs only this many rows, or this many for each component if that is more.

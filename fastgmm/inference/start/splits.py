@@ -16,7 +16,7 @@ from fastgmm.model.model import Model
 # A first cut needs only this many rows, or this many for each feature if that is more.
 _ROWS_TO_CUT = 4096
 _ROWS_PER_FEATURE = 8
-_SCREENING_STEPS = 6  # Of EM, after which the most promising cut is plain.
+_SCREENING_STEPS = 5  # Of EM, after which the most promising cut is plain.
 # In sds. Halves that lie much further from their centre would have shown on a sample.
 _HIDDEN_OFFSET = 0.4
 _CHUNK_CELLS = 1 << 19  # Of memberships, to bound memory.
