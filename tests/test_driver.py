@@ -1,5 +1,8 @@
 """The `prange` loop that calls kernels by address."""
 
+import os
+import subprocess
+import sys
 from typing import NamedTuple
 
 import numba
@@ -46,3 +49,33 @@ def test_an_allocation_that_fails_in_any_thread_is_raised(failing):
 def allocate(sizes, out, start, stop):
     for task in range(start, stop):
         out[task] = np.empty(sizes[task]).size
+
+
+def test_a_class_that_a_script_defines_works_again_from_the_cache(tmp_path):
+    """Numba stores such a class by value, so a later process loads a copy of it."""
+    (tmp_path / "script.py").write_text(
+        """
+from typing import NamedTuple
+import numpy as np
+from fastgmm.kernels.driver import share_out
+from fastgmm.kernels.jit import kernel
+
+class Level(NamedTuple):
+    value: float
+
+@kernel
+def fill(level, out, start, stop):
+    for task in range(start, stop):
+        out[task] = level.value
+
+out = np.zeros(2)
+share_out(fill, (Level(3.0), out), 2, 2)
+print(out)
+"""
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_NUM_THREADS": "2"}
+    for _ in range(2):
+        printed = subprocess.check_output(
+            [sys.executable, tmp_path / "script.py"], env=environment, text=True
+        )
+        assert printed == "[3. 3.]\n"

@@ -41,9 +41,9 @@ def _address_of(work: Any, arguments: tuple[Any, ...]) -> int:
     """Of the kernel, compiled for these arguments."""
     key = (work, _code_of_types(arguments))
     if key not in _addresses:
-        signature = _signature(numba.typeof(arguments))
-        work.compile(signature)
-        compiled = work.overloads[signature]
+        entry_point = work.compile(_signature(numba.typeof(arguments)))
+        # The cache may hold a copy of an argument's class, so the signature is no key to the overloads.
+        compiled = next(one for one in work.overloads.values() if one.entry_point is entry_point)
         _addresses[key] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
     return _addresses[key]
 

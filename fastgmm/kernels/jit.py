@@ -50,7 +50,7 @@ def kernel(function: Function) -> Any:
 
 
 def parallel_kernel(function: Function) -> Any:
-    """A `prange` driver. Call it only inside `threads.team`."""
+    """One that has a `prange` loop. Call it only inside `threads.team`."""
     return _entry_point(function, parallel=True)
 
 

@@ -127,7 +127,7 @@ def run_em(
     tolerance: float = 6e-5,
     to_beat: float = -np.inf,
 ) -> Mode:
-    """Run EM with momentum on a batch until no member gains `tolerance` a row, and return the best.
+    """Run EM with momentum on a batch until no member changes by `tolerance` a row, and return the best.
 
     It gives up once none would pass the evidence `to_beat`, were every step to gain as much as the last.
     """
