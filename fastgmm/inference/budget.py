@@ -31,6 +31,8 @@ SAMPLING = Stage(least_work=6e11, fits=12, timeout_share=1.0)
 
 
 _STUDY_FACTOR = 6  # On the least work. A study has far more weights, and slower moves for them.
+# On the work of sampling. Passes over rows with errors are so dear that even an easy run needs more.
+_ERRORS_FACTOR = 1.5
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ class Budget:
         constant, linear, quadratic = _WITH_MATRICES if problem.model.family.correlated else _WITH_VARIANCES
         iteration = rows * components * (constant + linear * features + quadratic * features**2)
         factor = max(self.least_work_factor, _STUDY_FACTOR if len(problem.level_rows) else 1)
-        return max(factor * stage.least_work, stage.fits * _ITERATIONS_PER_FIT * iteration)
+        work = max(factor * stage.least_work, stage.fits * _ITERATIONS_PER_FIT * iteration)
+        return work * _ERRORS_FACTOR if problem.engine.has_errors and stage is SAMPLING else work
 
     def begin(self, stage: Stage, problem: Problem) -> None:
         problem.engine.effort.allow(
