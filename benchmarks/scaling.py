@@ -95,7 +95,7 @@ def counts():
     levels, (_, mixture) = np.indices((32, 32, 32)).reshape(3, -1).T, blobs("full-3x4", 1, 2)
     chances = np.exp(mixture.log_prob((levels - 15.5) / 2))
     histogram = stats.multinomial.rvs(10**9, chances / chances.sum(), random_state=0)
-    fastgmm.sample(levels[:9000], 1, counts=np.full(9000, 2), rng=0)
+    fastgmm.sample(levels, 4, counts=histogram, rng=1)  # Keeps compilation out.
     elapsed, posterior = timed_fit(levels, 4, counts=histogram)
     print(f"{np.count_nonzero(histogram):,} distinct rows: {elapsed:.1f} s, converged: {posterior.converged}")
 
