@@ -36,6 +36,15 @@ def test_a_pushed_mixture_is_an_allowed_one(seed, covariance, momentum):
         assert_array_equal(kept, given_array)
 
 
+def test_a_thin_component_keeps_its_direction_when_it_meets_the_floor():
+    estimate = as_parameters(fastgmm.Mixture([1], [[0, 0]], [np.eye(2)]))
+    last = estimate.copy()
+    last.precision_cholesky[..., 1, :] = [-500, 500]
+    estimate.precision_cholesky[..., 1, :] = [-900, 900]
+    push_on(estimate.arrays, last.arrays, np.full((1, 2), 1e-6), np.array([0.9]), True)
+    assert_allclose(estimate.precision_cholesky[0, 0, 0, 1], [-1000, 1000])
+
+
 def test_where_clusters_overlap_it_climbs_further_than_plain_em_does_in_thrice_the_steps(rng, monkeypatch):
     X = np.r_[rng.normal(0, 1, 15_000), rng.normal(2, 1, 5000)][:, None]
     start = as_parameters(fastgmm.Mixture([0.3, 0.7], [[-0.5], [1]], [1, 1], "spherical"))

@@ -28,12 +28,17 @@ def _push_weights(log_weights: Array, last: Array, momentum: float) -> None:
 
 @helper
 def _push_triangle(cholesky: Array, last: Array, floor: Array, momentum: float) -> None:
-    """No variance goes below its floor, where the likelihood could pass that of any allowed mixture."""
+    """No variance goes below its floor, where the likelihood could pass that of any allowed mixture.
+
+    A row of W stops as a whole when its diagonal meets a bound. Clipping that entry alone would tilt a thin
+    component away from its rows.
+    """
     for i in range(len(cholesky)):
         estimate = cholesky[i, i]
-        _push(cholesky[i], last[i], momentum)
-        greatest = max(estimate, 1 / math.sqrt(floor[i]))
-        cholesky[i, i] = min(max(cholesky[i, i], _LEAST_RATIO * estimate), greatest)
+        step = estimate - last[i, i]
+        room = max(1 / math.sqrt(floor[i]) - estimate, 0.0) if step > 0 else (1 - _LEAST_RATIO) * estimate
+        allowed = momentum if momentum * abs(step) <= room else room / abs(step)
+        _push(cholesky[i], last[i], allowed)
 
 
 @helper
