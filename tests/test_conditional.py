@@ -92,3 +92,21 @@ def test_the_command_line_predicts_a_column_that_the_file_lacks(posterior, run):
     assert_allclose(
         rows[["b_mean", "b_low", "b_high"]].T, [conditional.mean(), *conditional.quantile([0.05, 0.95])]
     )
+
+
+@pytest.mark.parametrize("fault", ["a wild row", "a wild cell", "clipped"])
+def test_the_mean_is_what_impute_gives(fault, rng):
+    x = rng.normal(0, 1.5, 2000)
+    X = np.c_[x, 2 * x + rng.normal(0, 0.3, 2000)]
+    if fault == "clipped":
+        X[:, 1] = np.maximum(X[:, 1], 0)
+    else:
+        X[0, fault == "a wild cell" :] = -9999
+    posterior = short_run(X, 1)
+    gappy = np.c_[[-3.0, 0.5, 3.0, 5.0], np.full(4, np.nan)]
+    mean = posterior.conditional(gappy, 1).mean()
+    assert_allclose(mean, posterior.impute(gappy)[:, 1], atol=1e-4)
+    if fault == "clipped":
+        assert mean[0] == 0
+    else:
+        assert_allclose(mean, 2 * gappy[:, 0], atol=0.1)

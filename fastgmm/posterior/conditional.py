@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaln, ndtr, ndtri, stdtr, stdtrit
+from scipy.special import betaln, expit, ndtr, ndtri, softmax, stdtr, stdtrit
 
 from fastgmm.data.measurement import as_matrices
 from fastgmm.data.rows import Details
@@ -36,6 +36,7 @@ class _Mixtures(NamedTuple):
     """For each row, a mixture in one dimension. It has an entry for each component of each draw."""
 
     weights: Array  # (rows, entries)
+    shares: Array  # The same without the background, and with every draw counting alike.
     centres: Array
     scales: Array
     degrees: Array | None  # (rows,), for Student-t entries.
@@ -45,9 +46,8 @@ class _Mixtures(NamedTuple):
     high: float
 
     def mean(self) -> Array:
-        return (
-            np.einsum("ne,ne->n", self.weights, self.centres) + self.far_weights * (self.low + self.high) / 2
-        )
+        """Of the components alone. The middle of the background's range says nothing of a row."""
+        return np.einsum("ne,ne->n", self.shares, self.centres)
 
     def log_prob(self, values: Array) -> Array:
         degrees = None if self.degrees is None else self.degrees[:, None]
@@ -156,23 +156,25 @@ class _Model:
         means = self.predictor.aligned.means[..., self.column]
         return self.predictor.run.floor[self.column] == 0 and means.size > 1 and np.ptp(means) == 0
 
-    def _weights(self, values: Array, details: Details) -> tuple[Array, Array]:
-        """Of each entry, shaped (rows, entries), and of the background."""
+    def _weights(self, values: Array, details: Details) -> tuple[Array, Array, Array]:
+        """Each entry's weight among the components, and its share; and the background's weight."""
         parts = [scorer.score_apart(values.copy(), details, memberships=True) for scorer in self.scorers]
         log_densities = np.array([scores.log_density for scores, _, _ in parts])
         _, far_scores, within_range = parts[0]
         far_scores = np.where(within_range, far_scores, -np.inf)
-        top = np.maximum(log_densities.max(axis=0), far_scores)
-        masses = np.exp(log_densities - top)[:, None] * [scores.memberships for scores, _, _ in parts]
-        masses = masses.reshape(-1, values.shape[1]) / len(parts) + 1e-300
-        far_masses = np.exp(far_scores - top)
-        total = masses.sum(axis=0) + far_masses
-        return np.ascontiguousarray((masses / total).T), far_masses / total
+        memberships = np.array([scores.memberships.T for scores, _, _ in parts]).swapaxes(0, 1)
+        weights = softmax(log_densities, axis=0).T[..., None] * memberships
+        log_mean_density = np.logaddexp.reduce(log_densities, axis=0) - np.log(len(parts))
+        return (
+            weights.reshape(len(weights), -1),
+            memberships.reshape(len(weights), -1) / len(parts),
+            expit(far_scores - log_mean_density),
+        )
 
     def mixtures(self, values: Array, details: Details) -> _Mixtures:
         """For feature-major values whose column is NaN."""
         encoding = self.predictor.encoding
-        weights, far_weights = self._weights(values, details)
+        weights, shares, far_weights = self._weights(values, details)
         _, components, features = self.draws.means.shape
         blocks = each_block(self.draws.blocks, components)
         matrices = blocks[:, :, 0] if blocks.shape[-1] > 1 else blocks[..., 0] * np.eye(features)
@@ -181,7 +183,7 @@ class _Model:
         determined, noise = encoding.determined(values, self.column)
         points = encoding.spread(values).values
         is_seen = ~np.isnan(points)
-        results = np.empty((3, *weights.shape))
+        results = np.empty((3, *shares.shape))
         patterns, places = np.unique(is_seen, axis=1, return_inverse=True)
         for place, seen in enumerate(patterns.T):
             rows = np.flatnonzero(places == place)
@@ -205,9 +207,9 @@ class _Model:
             far_weights[is_determined] = 0
         else:
             far_weights[:] = 0
-        weights *= ((1 - far_weights) / weights.sum(axis=1))[:, None]
+        weights *= np.maximum(1 - far_weights, 1e-300)[:, None]  # Some entry must have weight.
         return _Mixtures(
-            weights, centres, np.sqrt(np.maximum(variances, 1e-300)), degrees, far_weights, low, high
+            weights, shares, centres, np.sqrt(np.maximum(variances, 1e-300)), degrees, far_weights, low, high
         )
 
 
@@ -238,16 +240,20 @@ class Conditional:
         for rows, values in self._table.chunks(int(cells)):
             yield rows, self._model.mixtures(values, self._table.details_of(rows))
 
-    def _in_users_units(self, function: Callable[[_Mixtures], ArrayLike], is_recorded: bool) -> Array:
+    def _in_users_units(self, function: Callable[[_Mixtures], ArrayLike]) -> Array:
         """Join a function's results along their last axis."""
         values = np.concatenate([function(mixtures) for _, mixtures in self._chunks()], axis=-1)
-        if is_recorded and self._encoding.ties is not None:
+        if self._encoding.ties is not None:
             self._encoding.ties.columns[self._model.column].clip(values)
         return untransformed(values, self._transform)
 
     def mean(self) -> Array:
-        """Each row's mean, shaped (n_rows,). With a transform, it is taken of the result, and then undone."""
-        return self._in_users_units(_Mixtures.mean, is_recorded=False)
+        """Each row's mean, shaped (n_rows,), as `Posterior.impute` gives it.
+
+        It is that of the components, held within the column's limits. With a transform, it is taken of the
+        result, and then undone.
+        """
+        return self._in_users_units(_Mixtures.mean)
 
     def quantile(self, q: ArrayLike) -> Array:
         """Each row's quantiles.
@@ -264,9 +270,7 @@ class Conditional:
         shares = np.asarray(q, np.float64)
         if not ((shares > 0) & (shares < 1)).all():
             raise ValueError(f"q must lie above 0 and below 1, not {q!r:.40}")
-        found = self._in_users_units(
-            lambda mixtures: list(map(mixtures.quantile, shares.ravel())), is_recorded=True
-        )
+        found = self._in_users_units(lambda mixtures: list(map(mixtures.quantile, shares.ravel())))
         return found.reshape(*shares.shape, -1)
 
     def log_prob(self, values: ArrayLike) -> Array:
@@ -302,4 +306,4 @@ class Conditional:
         ndarray of shape (n, n_rows)
         """
         draw = functools.partial(_Mixtures.sample, count=check_count("n", n), rng=as_generator(rng))
-        return self._in_users_units(draw, is_recorded=True)
+        return self._in_users_units(draw)
