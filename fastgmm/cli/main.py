@@ -156,7 +156,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--cofactor",
         type=positive,
-        help="c in arcsinh(x / c) (default: 5; with no --transform, 150 for flow)",
+        help="c in arcsinh(x / c) (default: 5; with no --transform, chosen for each channel of a flow file)",
     )
     add(
         "--linear",

@@ -1,8 +1,17 @@
 """The options for reading a file, which Python and the command line share."""
 
-from collections.abc import Sequence
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
+
+import numpy as np
+
+from fastgmm.advice import Advice, Message, listed
+from fastgmm.errors import DataWarning
+
+_MOST_NAMED = 100  # Samples, in a warning.
 
 
 @dataclass(frozen=True)
@@ -57,14 +66,42 @@ class Provenance:
     # The fields of the `Transform` that suits its format. None if a study's files disagree on them.
     transform: dict[str, Any] | None = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # For the summary.
+    is_compensated: bool | None = None  # Whether a spillover matrix was applied; None unless it is FCS.
 
     @classmethod
-    def joined(cls, parts: Sequence["Provenance"]) -> "Provenance":
-        first = parts[0]
+    def joined(cls, samples: Mapping[Any, "Provenance"]) -> "Provenance":
+        """That of a study. It warns if only some of its files were compensated."""
+        first, *_ = parts = list(samples.values())
         for part in parts:
             part.extraction.check_widths(first.extraction)
-        return cls(
-            extraction=first.extraction,
-            transform=first.transform if all(part.transform == first.transform for part in parts) else None,
-            notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
-        )
+        holders = defaultdict(list)
+        for name, part in samples.items():
+            for note in part.notes:
+                holders[note].append(str(name))
+        notes = [
+            note if len(of) == len(parts) else f"in {listed(of)}, {note}" for note, of in holders.items()
+        ]
+        if mismatch := _mismatch_in_compensation(samples):
+            warnings.warn(DataWarning(mismatch), stacklevel=2)
+        return cls(first.extraction, _shared_transform([part.transform for part in parts]), tuple(notes))
+
+
+def _mismatch_in_compensation(samples: Mapping[Any, Provenance]) -> Message | None:
+    done = [str(name) for name, part in samples.items() if part.is_compensated is True]
+    undone = [str(name) for name, part in samples.items() if part.is_compensated is False]
+    if not (done and undone):
+        return None
+    cause = (
+        f"Only some samples were compensated, so their values may not compare: {listed(done, _MOST_NAMED)}, "
+        f"but not {listed(undone, _MOST_NAMED)}"
+    )
+    return Message(cause, Advice.OTHER_SPILLOVER)
+
+
+def _shared_transform(transforms: Sequence[dict[str, Any] | None]) -> dict[str, Any] | None:
+    """Where the files differ only in the cofactors that suit their channels, it has the median of each."""
+    first = transforms[0]
+    if first and all(each and isinstance(each["cofactor"], list) for each in transforms):
+        cofactors = np.median([each["cofactor"] for each in transforms if each], axis=0).tolist()
+        transforms = [each and each | {"cofactor": cofactors} for each in transforms]
+    return transforms[0] if all(each == transforms[0] for each in transforms) else None

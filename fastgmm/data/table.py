@@ -189,7 +189,7 @@ class JoinedTable(Table):
         super().__init__(sum(lengths), first.n_features, first.columns)
         self._tables = tables
         self.in_memory = all(table.in_memory for table in tables.values())
-        self.provenance = Provenance.joined([table.provenance for table in tables.values()])
+        self.provenance = Provenance.joined({name: table.provenance for name, table in tables.items()})
         self.levels = Levels.of_stretches(list(tables), lengths)
 
     def parts(self) -> Iterator[tuple[int, ArrayTable]]:

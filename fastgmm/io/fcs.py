@@ -12,18 +12,24 @@ from fastgmm.advice import Advice, Message, several
 from fastgmm.data.reading import Extraction
 from fastgmm.errors import check_fits_in_memory
 from fastgmm.io.arrays import open_array
-from fastgmm.io.fcs_keywords import DataSet, channel_keys
+from fastgmm.io.fcs_keywords import DataSet, channel_keys, was_processed
 from fastgmm.io.source import Source
-from fastgmm.io.spillover import compensate
+from fastgmm.io.spillover import compensate, own_matrix
 from fastgmm.kernels.layout import Array
 
-FLOW_COFACTOR = 150.0
 MASS_COFACTOR = 5.0
+# arcsinh(x / c) cuts noise about 0 in two if c is below its sd. So many times its median size is two sds.
+_MEDIANS_OF_NOISE = 3
+_FEWEST_NEGATIVES = 10
+_DIM_SHARE = 0.01  # Where nothing is negative, only so many of the events are left on the linear part.
+_EVENTS_FOR_COFACTORS = 50_000
 # These go by $PnN, which the instrument sets, and by FCS 3.2's $PnTYPE.
 _OF_THE_EVENT = re.compile(
     r"time([^a-z].*|stamp)?|hdr-.*|t[lm]sw"  # Clocks, and Miltenyi's flow rates.
     r"|(event|cell)[ _]?length|center|offset|width|residual|amplitude"  # The shape of the pulse.
-    r"|(event|file|sample|tube)[ _]?(#|id|no|num|number|count|index)?|index|classification"
+    r"|(event|file|sample|tube)[ _]?(#|id|no|num|number|count|index)?\d*|index|classification"
+    r"|saturated.*|sorted.*|row|column|deltatime\d*|drop ?id|(tray|platelocation) ?[xy]"  # From sorters.
+    r"|file_scattered|original_id"  # What FlowSOM adds as it pools files.
     r"|beaddist|bc_separation_dist|mahalanobis_dist",  # What normalising and debarcoding add.
     re.IGNORECASE,
 )
@@ -87,26 +93,45 @@ def _cautions(flow: DataSet, chose_data_set: bool) -> dict[str, Message]:
     return cautions
 
 
+def _cofactor(values: Array) -> float:
+    """One that keeps a channel's negative cells in one peak, and is logarithmic above them."""
+    negatives = -values[values < 0]
+    positives = values[values > 0]
+    noise = _MEDIANS_OF_NOISE * np.median(negatives) if len(negatives) >= _FEWEST_NEGATIVES else 0
+    dim = np.quantile(positives, _DIM_SHARE) if len(positives) else 0
+    return float(f"{max(noise, dim):.2g}") or 1.0
+
+
+def _cofactors(flow: DataSet, events: Array) -> float | tuple[float, ...] | None:
+    """One for each channel, or one for all. None if the events are transformed already."""
+    if was_processed(flow.text):
+        return None
+    if _MASS_CYTOMETER.search(flow.text.get("cyt", "")) or _channels_like(_ISOTOPE.match, flow):
+        return MASS_COFACTOR
+    some = events[:: 1 + len(events) // _EVENTS_FOR_COFACTORS]
+    return tuple(_cofactor(values[np.isfinite(values)]) for values in some.T)
+
+
 def open_fcs(content: Any, extraction: Extraction) -> Source:
     """From a path or a buffer."""
     flow = _data_set(content, extraction.data_set or 1)
     channels = flow.pnn_labels
     events = _events(flow)
-    own = next((flow.text[key] for key in ("spillover", "spill") if flow.text.get(key)), None)
-    notes = compensate(events, channels, own, extraction.spillover)
-    if any(channel["pne"][0] for channel in flow.channels.values()):
-        # Their scale ends near 10,000, so the usual cofactor leaves half of its decades almost linear.
-        notes += ("its amplifiers are logarithmic, and such files often cluster better with a cofactor of 5",)
+    if was_processed(flow.text) and extraction.spillover is None:
+        is_compensated = False
+        note = "flowCore has transformed its events, so they are not compensated or transformed again"
+    else:
+        is_compensated, note = compensate(events, channels, own_matrix(flow.text), extraction.spillover)
     of_the_event = _channels_like(_OF_THE_EVENT.fullmatch, flow)
-    is_mass = _MASS_CYTOMETER.search(flow.text.get("cyt", "")) or _channels_like(_ISOTOPE.match, flow)
     # A channel's stain, where it has one, is the name that people know.
     names = [stain or channel for channel, stain in zip(channels, flow.pns_labels, strict=True)]
     return replace(
         open_array(events, names),
         not_features=dict.fromkeys(of_the_event, "of the event, not the cell"),
         aliases={channel: place for place, channel in enumerate(channels)},
-        cofactor=MASS_COFACTOR if is_mass else FLOW_COFACTOR,
+        cofactor=_cofactors(flow, events),
         linear=frozenset(of_the_event + _channels_like(_SCATTER.match, flow)),
-        notes=notes,
+        is_compensated=is_compensated,
+        notes=(note,) if note else (),
         cautions=_cautions(flow, extraction.data_set is not None),
     )

@@ -108,8 +108,11 @@ def _provenance(source: Source, choice: Choice) -> Provenance:
     linear = [feature for feature, place in enumerate(places) if place in source.linear]
     transform = {}
     if source.cofactor is not None and len(linear) < len(places):
-        transform = {"function": "arcsinh", "cofactor": source.cofactor, "linear": linear}
-    return Provenance(replace(source.extraction, widths=widths), transform)
+        is_by_column = isinstance(source.cofactor, tuple)
+        cofactor = np.take(source.cofactor, places).tolist() if is_by_column else source.cofactor
+        transform = {"function": "arcsinh", "cofactor": cofactor, "linear": linear}
+    extraction = replace(source.extraction, widths=widths)
+    return Provenance(extraction, transform, is_compensated=source.is_compensated)
 
 
 def read_features(source: Source, reader: Reader) -> Table:

@@ -49,8 +49,9 @@ class Source:
     not_features: Mapping[int, str] = field(default_factory=dict)  # With the reason.
     not_copied: frozenset[int] = frozenset()  # To the labelled rows.
     aliases: Mapping[str, int] = field(default_factory=dict)
-    cofactor: float | None = None  # Of the usual arcsinh, if there is one.
+    cofactor: float | tuple[float, ...] | None = None  # Of the arcsinh that suits all, or each; if one does.
     linear: frozenset[int] = frozenset()  # Those that it leaves alone.
+    is_compensated: bool | None = None  # Whether a spillover matrix was applied; None unless it is FCS.
 
     notes: tuple[str, ...] = ()  # On what was done as a matter of course.
     # On what was left unread, by kind. A pass over `batches` may add to them.

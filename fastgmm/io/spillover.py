@@ -41,8 +41,21 @@ def _refusal(problem: str) -> ValueError:
     return ValueError(Message(f"the spillover matrix {problem}", Advice.OTHER_SPILLOVER))
 
 
+def _cells(keyword: str) -> list[str]:
+    return [cell.strip() for cell in keyword.rstrip(", ").split(",")]
+
+
+def own_matrix(keywords: dict[str, str]) -> str | None:
+    """A file's keyword for its matrix. One that names the channels but has no numbers does not count."""
+    for keyword in filter(None, map(keywords.get, ("spillover", "spill"))):
+        count, *cells = _cells(keyword)
+        if not count.isdigit() or len(cells) > int(count):
+            return keyword
+    return None
+
+
 def _parsed(keyword: str) -> tuple[list[str], Array]:
-    count, *cells = (cell.strip() for cell in keyword.rstrip(", ").split(","))
+    count, *cells = _cells(keyword)
     try:
         size = int(count)
         matrix = np.array(cells[size:], np.float64).reshape(size, size)
@@ -54,22 +67,22 @@ def _parsed(keyword: str) -> tuple[list[str], Array]:
 
 def compensate(
     events: Array, channels: list[str], own: str | None, wanted: bool | str | None
-) -> tuple[str, ...]:
-    """In place, by the file's `own` matrix or the `wanted` one. Returns notes on what was done."""
+) -> tuple[bool, str]:
+    """In place, by the file's `own` matrix or the `wanted` one. Returns whether it did, and any note."""
     if wanted is False:
-        return ("did not apply the file's spillover matrix",) if own else ()
+        return False, "did not apply the file's spillover matrix" if own else ""
     keyword = wanted if isinstance(wanted, str) else own
     if keyword is None:
-        return ("found no spillover matrix, so nothing was compensated",)
+        return False, "found no spillover matrix, so nothing was compensated"
     names, matrix = _parsed(keyword)
     if np.array_equal(matrix, np.eye(len(names))):
-        return ("the spillover matrix is the identity, so there was nothing to compensate",)
+        return False, "the spillover matrix is the identity, so there was nothing to compensate"
     # Some instruments give the channels' numbers.
     places = {str(place + 1): place for place in range(len(channels))}
     places |= {channel: place for place, channel in enumerate(channels)}
     absent = [name for name in names if name not in places]
     if absent == names and keyword is own:
-        return ("did not apply the file's spillover matrix, which names none of its channels",)
+        return False, "did not apply the file's spillover matrix, which names none of its channels"
     if absent:
         raise _refusal(f"names channels that the file lacks: {listed(absent)}")
     if not np.isfinite(matrix).all() or np.linalg.cond(matrix) > _WORST_CONDITION:
@@ -77,4 +90,4 @@ def compensate(
     columns = [places[name] for name in names]
     events[:, columns] = events[:, columns] @ np.linalg.inv(matrix)
     whose = "the file's" if keyword is own else "the given"
-    return (f"compensated {len(names)} channels by {whose} spillover matrix",)
+    return True, f"compensated {len(names)} channels by {whose} spillover matrix"
