@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import fastgmm
-from tests.support import blobs, short_run
+from tests.support import blobs, cells_of, short_run
 
 WHOLE = np.rint(blobs(300)[0] * 8 + 40)
 
@@ -182,3 +182,22 @@ def test_a_warning_names_only_the_first_of_many_columns():
     with pytest.warns(fastgmm.DataWarning, match="^column 2, .* column 11 and 290 more: constant") as caught:
         short_run(np.c_[WHOLE, np.ones((300, 300))], 3, covariance="diag")
     assert len(str(caught[0].message)) < 250
+
+
+def test_a_null_in_an_arrow_dictionary_is_missing():
+    def encoded(values):
+        return pa.chunked_array([pa.array(values).dictionary_encode()])
+
+    X, labels = blobs(300)
+    names = [None if row % 3 else "pqr"[label] for row, label in enumerate(labels)]
+    table = pa.table({"a": encoded([None, *X[1:, 0]]), "b": X[:, 1], "name": encoded(names)})
+    assert np.isnan(cells_of(table.select(["a", "b"]))[0, 0])
+    assert np.isnan(cells_of(table["a"])[0, 0])
+    for by in ("name", table["name"]):
+        with pytest.raises(ValueError, match="is missing in row 1"):
+            short_run(table if isinstance(by, str) else X, 3, by=by)
+    with pytest.raises(ValueError, match=r"counts\[0\] is nan"):
+        short_run(X, 3, counts=encoded([None, *[2] * 299]))
+    clusters = short_run(table.select(["a", "b"]), 3).merge(3)
+    assert clusters.annotate(table, "name").groups == clusters.annotate(table, names).groups
+    assert clusters.annotate(table, "name").names == ["p", "q", "r"]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import anndata
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
@@ -120,3 +121,33 @@ def test_a_fit_to_an_obsm_key_labels_the_cells_and_takes_that_key_again(run):
     assert "its obsm keys X_pca" in run("fit", "in.h5ad", "--obsm", "X_umap", fails=True)
     anndata.AnnData(obs=data.obs, obsm=dict(data.obsm)).write_h5ad("bare.h5ad")
     assert "choose with --layer or --obsm" in run("fit", "bare.h5ad", fails=True)
+
+
+def test_any_column_of_obs_may_be_there_or_name_the_samples(run):
+    data = annotated()
+    data.obs["CD4"] = data.obs["donor"]
+    data.write_h5ad("in.h5ad")
+    assert fit(run, "in.h5ad", "--by", "CD4", "--out", "out")["columns"] == ["CD4", "CD8"]
+    assert len(run("predict", "out", "in.h5ad").splitlines()) == 121
+    data.obs["bin"] = pd.cut(data.obs["depth"], [-1, 59, 119])
+    data.obs["span"] = pd.interval_range(0, 120)
+    data.obs["wave"] = 1j
+    posterior = short_run(data, 3, by="CD4")
+    assert (posterior.columns, posterior.levels) == (("CD4", "CD8"), ["p", "q"])
+    assert short_run(data, 3, by="bin").levels == ["(-1, 59]", "(59, 119]"]
+
+
+def test_merged_cells_give_their_value_to_each_row(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["A title"], ["dose", "a", "b"], *([dose, *X[dose]] for dose in range(12))]:
+        book.active.append(row)
+    book.active.merge_cells("A1:C1")
+    book.save(path := tmp_path / "in.xlsx")
+    expected = cells_of(fastgmm.File(path, ["dose", "a", "b"]))
+    book.active.merge_cells("A4:A6")
+    book.active.merge_cells("B8:C8")
+    book.save(path)
+    expected[1:4, 0] = 1
+    expected[5, 2] = np.nan
+    with pytest.warns(fastgmm.DataWarning, match="2 ranges of merged cells, from row 4 .* are missing"):
+        assert_array_equal(cells_of(fastgmm.File(path, ["dose", "a", "b"])), expected)

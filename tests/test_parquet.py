@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastgmm
+from fastgmm.io.studies import as_study
 from tests.support import blobs, cells_of, short_run
 
 X = blobs(120)[0]
@@ -141,3 +142,38 @@ def test_a_file_s_own_columns_stand_in_for_those_of_a_fit(run):
         posterior.log_prob(fastgmm.File("in.parquet", ["c", "d"])), posterior.log_prob(X[:, ::-1])
     )
     assert_array_equal(posterior.log_prob(fastgmm.File("in.parquet", ["b", "a"])), posterior.log_prob(X))
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/table", "metadata/v1.metadata.json"])
+@pytest.mark.parametrize("given", ["table", "table/year=2020"])
+def test_a_table_that_keeps_its_deleted_rows_is_refused(run, log, given):
+    Path("table/year=2020").mkdir(parents=True)
+    FRAME.to_parquet("table/year=2020/part-00000-a.snappy.parquet")
+    Path("table", log).parent.mkdir()
+    Path("table", log).touch()
+    assert "rows that were deleted or replaced. Read it with" in run("fit", given, fails=True)
+    with pytest.raises(ValueError, match="deleted"):
+        cells_of(given)
+
+
+def test_predictions_fit_a_dask_frame_of_which_some_columns_were_fitted(tmp_path, rng):
+    frame = pd.DataFrame(np.c_[blobs(4000)[0], rng.normal(size=(4000, 10))], columns=list("abcdefghijkl"))
+    dd.from_pandas(frame, 8).to_parquet(tmp_path / "parts")
+    lazy = dd.read_parquet(tmp_path / "parts")
+    posterior = short_run(FRAME, 3)
+    for given in (lazy, lazy[["b", "a"]], lazy.assign(a=lazy["a"] + 0)):
+        labelled = lazy.assign(label=posterior.predict(given)).compute()
+        assert_array_equal(labelled["label"], posterior.predict(frame))
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.date32(), *(pa.timestamp("us", tz) for tz in (None, "UTC", "Asia/Tokyo"))]
+)
+def test_a_date_names_one_sample_wherever_it_is_read_from(tmp_path, kind):
+    table = pa.table(
+        {"a": X[:, 0], "day": pa.array(np.full(120, np.datetime64("2024-01-31T00:00", "us"))).cast(kind)}
+    )
+    pyarrow.parquet.write_table(table, path := tmp_path / "in.parquet")
+    forms = (path, table, table.to_pandas(), pl.from_arrow(table))
+    (name,) = {as_study(form, "day", None).levels.values for form in forms}
+    assert name[0].startswith("2024-01-31")

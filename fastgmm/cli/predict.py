@@ -40,7 +40,7 @@ def _choose(
         wanted = list(columns)
     elif not wanted and remembered.get("width") == len(source.names):
         wanted = [source.labels[place] for place in remembered["places"]]
-    choice = choose_columns(source, wanted, excluded, not options.keep_last_row)
+    choice = choose_columns(source, wanted, source.among_features(excluded), not options.keep_last_row)
     if len(choice.names) != n_features:
         raise ValueError(
             f"found {len(choice.names)} columns ({listed(choice.names)}), but the model has "

@@ -94,7 +94,7 @@ def _choose(file: Input, options: argparse.Namespace, first: tuple[Path, Choice]
     if options.labels not in file.source.by_name:  # Often only some samples are gated.
         roles.pop(options.labels, None)
     roles |= dict.fromkeys(split_names(options.errors or [], file.source.by_name), "errors")
-    excluded = [*options.exclude, *roles]
+    excluded = [*options.exclude, *file.source.among_features(roles)]
     choice = choose_columns(file.source, options.columns, excluded, not options.keep_last_row)
     choice.left_out.update(roles)
     if first is None:

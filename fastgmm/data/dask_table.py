@@ -23,7 +23,15 @@ def _frame_as_array(frame: Any, wanted: Sequence[str] | None) -> tuple[Any, list
             raise TypeError(
                 f"column {label!r} has type {frame.dtypes[label]}; only real numbers can be clustered"
             )
-    return frame[labels].map_partitions(_frame_values, meta=np.empty((0, len(labels)))), names
+    # Dask's optimiser joins the partitions of a file when few columns are read, and predictions must have the
+    # frame's own. Simplifying alone still leaves the other columns unread.
+    dask = import_extra("dask", "dask")
+    arrays = import_extra("dask.array", "dask")
+    blocks = [
+        arrays.from_delayed(dask.delayed(_frame_values)(partition), (np.nan, len(labels)), np.float64)
+        for partition in frame[labels].simplify().to_delayed(optimize_graph=False)
+    ]
+    return arrays.concatenate(blocks), names
 
 
 def _on_block(job: Any, make_part: Callable[[Array], ArrayTable], block: Array) -> Any:

@@ -1,11 +1,13 @@
 """Which sample of a study each row comes from. The code calls a sample a level."""
 
+import datetime
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.data.columnar import to_numpy
 from fastgmm.kernels.layout import Array
 
 Level = str | int | float | bool
@@ -49,7 +51,7 @@ def as_level(value: Any) -> Level | None:
         value = value.decode()
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, "auto"))
-    if hasattr(value, "isoformat"):
+    if isinstance(value, datetime.date):
         return as_level(np.datetime64(value)) if getattr(value, "tzinfo", None) is None else value.isoformat()
     if isinstance(value, int | float):
         return value
@@ -69,7 +71,7 @@ def _distinct(cells: Array) -> tuple[list[Any], Array]:
 def factorise(labels: Any, n_rows: int, name: str) -> tuple[tuple[Level, ...], Array]:
     """The distinct labels, sorted, and each row's place among them; -1 where its label is missing."""
     # NumPy would turn the numbers of a mixed list into text, and a NaN into "nan".
-    cells = np.array(labels, object) if isinstance(labels, list | tuple) else np.asarray(labels)
+    cells = np.array(labels, object) if isinstance(labels, list | tuple) else to_numpy(labels)
     if cells.shape != (n_rows,):
         raise ValueError(f"{name} must have one value for each of the {n_rows} rows, not shape {cells.shape}")
     if np.ma.isMaskedArray(labels):

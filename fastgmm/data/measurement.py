@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.columnar import to_numpy
 from fastgmm.data.table import LARGEST_VALUE, Table, filled
 from fastgmm.kernels.layout import Array
 
@@ -61,7 +62,7 @@ def _check_matrices(table: Table, matrices: Array) -> None:
 def pack_errors(errors: Any, table: Table, order: Array) -> Array:
     """The user's, whose features are the table's when put in this `order`. Missing ones stay NaN."""
     try:
-        errors = np.array(filled(errors), np.float64)
+        errors = np.array(filled(errors) if isinstance(errors, np.ndarray) else to_numpy(errors), np.float64)
     except (TypeError, ValueError):
         raise TypeError("errors must hold numbers, or be a list of the names of columns") from None
     shape = (table.n_rows, table.n_features)

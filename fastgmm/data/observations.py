@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.data.columnar import to_numpy
 from fastgmm.data.rows import NO_DETAILS, Details
 from fastgmm.data.table import ArrayTable, Result, Table, filled
 from fastgmm.kernels.layout import Array
@@ -22,7 +23,7 @@ def check_repeats(counts: Any, n_rows: int, name: str = "counts") -> Array | Non
     """The user's `counts`, as float64."""
     if counts is None:
         return None
-    repeats = filled(counts) if isinstance(counts, np.ndarray) else np.asarray(counts)
+    repeats = filled(counts) if isinstance(counts, np.ndarray) else to_numpy(counts)
     if repeats.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold whole numbers, not {repeats.dtype}")
     if repeats.shape != (n_rows,):

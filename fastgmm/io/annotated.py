@@ -30,10 +30,13 @@ def _matrix(data: Any, extraction: Extraction) -> tuple[str, Any, Any]:
 
 
 def _as_arrow(values: Any) -> Any:
-    """A column of `obs`. Arrow has no type for a mix of objects, so they become text."""
+    """A column of `obs`. Whatever Arrow has no plain type for, such as intervals or a mix, becomes text."""
     if values.dtype == object:
         values = values.astype("string")
-    return pa.array(values.to_numpy(object, na_value=None) if values.dtype.kind == "O" else values)
+    try:
+        return pa.array(values.to_numpy(object, na_value=None) if values.dtype.kind == "O" else values)
+    except pa.ArrowException:
+        return _as_arrow(values.astype(object))
 
 
 def _as_lists(rows: Any) -> Any:

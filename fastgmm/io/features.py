@@ -139,7 +139,7 @@ def read_file(X: Any, wanted: Sequence[str] | None, excluded: Sequence[str], fit
         if wanted and source.named:
             names, excluded = wanted, ()
         else:
-            names, excluded = file.columns, [*file.exclude, *excluded]
+            names, excluded = file.columns, [*file.exclude, *source.among_features(excluded)]
         choice = choose_columns(source, names, excluded, check_totals=not file.reading.keep_last_row)
         table = read_features(source, Reader.of(source, choice))
 

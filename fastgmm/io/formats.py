@@ -41,6 +41,12 @@ _SIGNATURE_BYTES = 10
 # What Spark, Dask, Arrow and DuckDB call the parts of one table, or the folders of its partitions.
 _PART = re.compile(r"(part[-.]\d+.*|data_\d+|[0-9a-f]{32}-\d+)\.parquet")
 _PARTITION = re.compile(r"[^=]+=.*")
+# Where each kind keeps its log, and what reads it.
+_LOGGED_TABLES = {
+    "a Delta Lake": ("_delta_log", "deltalake.DeltaTable(path).to_pyarrow_table()"),
+    "a Hudi": (".hoodie", "Spark or the hudi package"),
+    "an Iceberg": ("metadata/*.metadata.json", "PyIceberg"),
+}
 
 
 def _format_of_bytes(first: bytes) -> Format:
@@ -55,8 +61,23 @@ def format_of(path: Path) -> Format:
         return _format_of_bytes(file.read(_SIGNATURE_BYTES))
 
 
+def _refuse_logged_table(folder: Path) -> None:
+    """Such a table keeps the files of its deleted rows, and only its log tells which they are."""
+    root = folder.resolve()
+    while _PARTITION.fullmatch(root.name):
+        root = root.parent
+    roots = [root, root.parent] if root.name == "data" else [root]  # Iceberg's files lie beside its log.
+    for kind, (log, reader) in _LOGGED_TABLES.items():
+        if any(any(each.glob(log)) for each in roots):
+            raise ValueError(
+                f"{folder} holds {kind} table, whose files still hold the rows that were deleted or "
+                f"replaced. Read it with {reader}, and pass that, or save it as one Parquet file"
+            )
+
+
 def is_one_table(folder: Path) -> bool:
     """Whether a folder holds the parts of a Parquet table, and not the samples of a study."""
+    _refuse_logged_table(folder)
     entries = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "_"))]
     are_parts = all((_PARTITION if entry.is_dir() else _PART).fullmatch(entry.name) for entry in entries)
     return BY_SUFFIX.get(folder.suffix.lower()) is Format.PARQUET or (

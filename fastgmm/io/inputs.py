@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.data.columnar import to_numpy
 from fastgmm.data.dask_table import DaskTable
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.measurement import settle_errors
@@ -96,7 +97,7 @@ def _is_arrow(X: Any) -> bool:
 
 
 def _from_arrow(table: Any, wanted: Sequence[str] | None) -> Table:
-    return _from_named(table.column_names, lambda place: np.asarray(table.column(place)), wanted)
+    return _from_named(table.column_names, lambda place: to_numpy(table.column(place)), wanted)
 
 
 def _from_records(records: Array, wanted: Sequence[str] | None) -> Table:
@@ -108,7 +109,7 @@ def _from_array(X: Any, wanted: Sequence[str] | None) -> Table:
     if hasattr(X, "nnz"):
         raise TypeError("X is sparse; pass X.toarray()")
     try:
-        array = X if isinstance(X, np.ma.MaskedArray) else np.asarray(X)
+        array = X if isinstance(X, np.ma.MaskedArray) else to_numpy(X)
     except ValueError:
         sizes = [np.size(row) for row in X]
         row = next((row for row, size in enumerate(sizes) if size != sizes[0]), 0)

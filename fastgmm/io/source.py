@@ -89,6 +89,14 @@ class Source:
             raise ValueError(f"no column named {name!r}; the columns are {listed(known, 30)}")
         return self.by_name[name]
 
+    def among_features(self, roles: Iterable[str]) -> list[str]:
+        """Those of these columns that must be excluded to keep them from the features.
+
+        One that the format sets aside need not be, and its name may be that of a feature too.
+        """
+        aside = {self.labels[place] for place in self.not_features}
+        return [name for name in roles if name not in aside]
+
     def columns(self, places: Iterable[int]) -> Iterator[dict[int, Any]]:
         """Each batch's columns at these places."""
         wanted = sorted(set(places))
