@@ -1,5 +1,6 @@
 """The `prange` loop that calls kernels by address."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -12,7 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from fastgmm.kernels import driver
 from fastgmm.kernels.driver import share_out
+from tests.support import blobs, short_run
 
 
 class Line(NamedTuple):
@@ -79,3 +82,44 @@ print(out)
             [sys.executable, tmp_path / "script.py"], env=environment, text=True
         )
         assert printed == "[3. 3.]\n"
+
+
+@numba.njit(nogil=True)
+def refuse(bad, start, stop):
+    if start <= bad < stop:
+        raise ValueError("a task of its own")
+
+
+@pytest.fixture
+def changed_convention(monkeypatch):
+    def moved(*_):
+        raise AttributeError("fndesc")
+
+    monkeypatch.setattr(driver, "_address_of", moved)
+    monkeypatch.setattr(driver, "_runner", functools.cache(driver._runner.__wrapped__))
+
+
+def test_this_numba_takes_calls_by_address():
+    assert driver._runner() is driver._run_in_prange
+
+
+@pytest.mark.parametrize("bad", [0, 1])
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_an_error_in_any_thread_is_raised_as_itself(bad, is_changed, request):
+    if is_changed:
+        request.getfixturevalue("changed_convention")
+    with pytest.raises(ValueError, match="a task of its own"):
+        share_out(refuse, (bad,), 2, 2)
+
+
+def test_python_threads_give_the_same_draws_if_a_call_by_address_fails(request):
+    X = blobs(100_000)[0]
+    expected = short_run(X, 3, threads=2).means.draws
+    request.getfixturevalue("changed_convention")
+    assert_array_equal(short_run(X, 3, threads=2).means.draws, expected)
+    assert driver._runner() is driver._run_on_python_threads
+
+
+def test_a_call_by_address_that_gives_wrong_results_is_not_trusted(monkeypatch):
+    monkeypatch.setattr(driver, "_run_by_address", lambda *_: None)
+    assert driver._runner.__wrapped__() is driver._run_on_python_threads

@@ -1,19 +1,27 @@
 """The one `prange` loop, which shares any kernel's tasks among threads.
 
 Numba compiles whatever a `prange` loop calls four more times, which for a pass takes ten seconds. So this
-loop calls its kernel by address, and the code that one thread runs serves them all.
+loop calls its kernel by address, and the code that one thread runs serves them all. If a new Numba breaks
+that, the same kernels run on Python threads.
 """
 
+import contextlib
+import functools
 import hashlib
+import itertools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import int64, prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastgmm.kernels.jit import kernel, parallel_kernel
+from fastgmm.kernels.layout import Array
 from fastgmm.kernels.threads import team
 
 # Where each kernel's machine code lies, for each code of its arguments' types.
@@ -77,15 +85,49 @@ def _call_fails(_: Any, address: Any, pointer: Any, start: Any, stop: Any) -> An
 
 
 @parallel_kernel
-def _count_failures(address: int, arguments: tuple[Any, ...], tasks: int, workers: int) -> int:
-    """Run a share of the tasks on each worker. Numba would lose an exception in a thread, so count them."""
+def _run_by_address(address: int, arguments: tuple[Any, ...], edges: Array, failed: Array) -> None:
+    """Run the tasks between each two `edges` on a worker. Numba would lose an exception, so note each."""
     pointer = _pointer_to(arguments)
-    failures = 0
-    for index in prange(workers):
-        start = tasks * int64(index) // workers
-        stop = tasks * (int64(index) + 1) // workers
-        failures += _call_fails(address, pointer, start, stop)
-    return failures
+    for index in prange(len(failed)):
+        failed[index] = _call_fails(address, pointer, edges[index], edges[index + 1])
+
+
+def _run_in_prange(work: Any, arguments: tuple[Any, ...], edges: Array) -> None:
+    failed = np.zeros(len(edges) - 1, bool)
+    _run_by_address(_address_of(work, arguments), arguments, edges, failed)
+    for share in np.flatnonzero(failed):
+        work(*arguments, *edges[share : share + 2].tolist())  # From Python, its own error is raised.
+    if failed.any():
+        raise MemoryError(f"there is memory for the work space of one thread, but not of {len(failed)}")
+
+
+def _run_on_python_threads(work: Any, arguments: tuple[Any, ...], edges: Array) -> None:
+    """Kernels release the GIL, so this is as parallel, but it takes longer to start."""
+    with ThreadPoolExecutor(len(edges) - 1) as pool:
+        for share in [pool.submit(work, *arguments, *ends) for ends in itertools.pairwise(edges.tolist())]:
+            share.result()
+
+
+@kernel
+def _probe(line: tuple[Array, float], absent: None, out: Array, start: int, stop: int) -> None:
+    """It takes each kind of argument that kernels do, and fails on a task that it has no value for."""
+    values, factor = line
+    for task in range(start, stop):
+        if task >= len(values):
+            raise IndexError
+        out[task] = factor * values[task]
+
+
+@functools.cache
+def _runner() -> Callable[[Any, tuple[Any, ...], Array], None]:
+    """Numba's calling convention is private, so check once that a call by address still works."""
+    out = np.zeros(3)
+    failed = np.zeros(3, bool)
+    arguments = ((np.array([1.0, 2.0]), 3.0), None, out)
+    with contextlib.suppress(Exception):
+        _run_by_address(_address_of(_probe, arguments), arguments, np.arange(4), failed)
+    works = out.tolist() == [3, 6, 0] and failed.tolist() == [False, False, True]
+    return _run_in_prange if works else _run_on_python_threads
 
 
 def run_shares(work: Any, arguments: tuple[Any, ...], tasks: int, workers: int) -> None:
@@ -93,9 +135,8 @@ def run_shares(work: Any, arguments: tuple[Any, ...], tasks: int, workers: int) 
     workers = min(workers, tasks)
     if workers <= 1:
         work(*arguments, 0, tasks)
-    elif _count_failures(_address_of(work, arguments), arguments, tasks, workers):
-        # Kernels check nothing, so only an allocation can fail.
-        raise MemoryError(f"no memory is left for the work space of {workers} threads")
+    else:
+        _runner()(work, arguments, tasks * np.arange(workers + 1) // workers)
 
 
 def share_out(work: Any, arguments: tuple[Any, ...], tasks: int, threads: int | None) -> None:
