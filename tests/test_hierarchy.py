@@ -14,7 +14,7 @@ from fastgmm.model.mixture import values_of
 from fastgmm.posterior.hierarchy import build_hierarchy
 from fastgmm.posterior.landscape import survey_landscape
 from fastgmm.posterior.overlap import Density
-from tests.support import random_mixture
+from tests.support import random_mixture, short_run
 
 
 def density_of(mixture):
@@ -104,3 +104,10 @@ def test_a_rare_group_that_stands_apart_is_a_cluster_but_stragglers_are_not():
 def test_no_cluster_is_spent_on_stragglers_or_an_empty_component():
     mixture = round_ones([0.5, 0.5, 3e-4, 1e-9], [[0, 0], [1, 0], [-90, 0], [0, 500]])
     assert hierarchy_of(mixture, rows=10_000).groups(2) == [[0, 2, 3], [1]]
+
+
+@pytest.mark.parametrize("narrow_sd", [0.3, 0.01, 1e-5])
+@pytest.mark.parametrize("features", [1, 3])
+def test_the_valley_beside_a_narrow_and_heavy_cluster_is_found(narrow_sd, features, rng):
+    X = np.r_[rng.normal(0, 1, (2000, features)), rng.normal(5 / features**0.5, narrow_sd, (3000, features))]
+    assert short_run(X, 2).merge().n_clusters == 2

@@ -29,12 +29,19 @@ def _whitened(cholesky: Array, offsets: Array) -> Array:
 
 
 def _ridgeline(precisions: Array, means: Array) -> Array:
-    """Points of the curve that holds every mode and saddle of two Gaussians (Ray and Lindsay 2005)."""
-    blend = np.stack([1 - _STEPS, _STEPS], axis=1)
+    """Points of the curve that holds every mode and saddle of two Gaussians (Ray and Lindsay 2005).
+
+    Even steps in the blend of the two precisions all land by the narrower component. So a second set is
+    weighted by the precisions along the gap, which makes it even in distance.
+    """
     gap = (means[1] - means[0]).reshape(precisions.shape[1], -1, 1)
-    pulls = _STEPS[:, None, None, None] * (precisions[1] @ gap)
+    stiffness = (gap.swapaxes(1, 2) @ precisions @ gap).sum(axis=(1, 2, 3)) + 1e-300
+    evened = _STEPS / stiffness[1] / (_STEPS / stiffness[1] + (1 - _STEPS) / stiffness[0])
+    shares = np.r_[_STEPS, evened]
+    blend = np.stack([1 - shares, shares], axis=1)
+    pulls = shares[:, None, None, None] * (precisions[1] @ gap)
     offsets = np.linalg.solve(np.einsum("sk,kcij->scij", blend, precisions), pulls)
-    return means[0] + offsets.reshape(len(_STEPS), -1)
+    return means[0] + offsets.reshape(len(shares), -1)
 
 
 def survey_landscape(density: Density) -> Landscape:
