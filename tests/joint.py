@@ -27,6 +27,7 @@ from fastgmm.kernels.parameters import PLAIN_TERMS, Parameters, Terms
 from fastgmm.kernels.sums import Sums
 from fastgmm.model.clutter import ClutteredWeights
 from fastgmm.model.components import component_type_named
+from fastgmm.model.components.mean_prior import MeanPrior
 from fastgmm.model.level_weights import LevelWeights
 from fastgmm.model.prior import build_model, for_features
 from fastgmm.model.sizes import Sizes
@@ -43,6 +44,10 @@ _ROOTS = np.random.default_rng(5).normal(size=(N, 3, 3)) * np.array([0, 0.3, 0.6
 _ROOTS[2, :, 1:] = 0
 ERRORS = _ROOTS @ _ROOTS.swapaxes(1, 2)
 LEVELS = np.array([2, 0, 2, 0, 1, 2])  # Of each row, in a study.
+# The weights, centres and sds of a prior on the means that has two parts, as far rows would give it.
+PARTS = np.array(
+    [[[0.8, 0.3, 1], [0.2, 0.7, 0]], [[-1, 0.5, 0.1], [1.5, -1, 0]], [[0.5, 2, 0.8], [1, 0.6, 1]]]
+)
 BACKGROUND_WEIGHT, BACKGROUND_REACH = 0.3, 5.0
 
 
@@ -53,6 +58,7 @@ class Extras(NamedTuple):
     tails: float | None = None
     errors: bool = False
     clutter: bool = False  # A background whose weight is learnt.
+    parts: bool = False  # The prior on the means is PARTS.
 
 
 NO_EXTRAS = Extras()
@@ -104,6 +110,8 @@ def in_full(model, extras):
         weights = LevelWeights(weights.concentration, np.bincount(LEVELS))
     if extras.clutter:
         weights = ClutteredWeights(weights.concentration, weights, np.log(BACKGROUND_WEIGHT))
+    if extras.parts:
+        model = with_prior(model, means=MeanPrior.of(*PARTS, Units.plain(3)))
     return dataclasses.replace(model, weights=weights)
 
 
@@ -132,6 +140,9 @@ def draw_joint(prior, covariance, floor, count, rng, components, features, terms
         row_weights = level_weights[:, LEVELS]
         weights = row_weights.mean(axis=1)
     means = rng.normal(prior.mean, prior.mean_scale, (count, components, features))
+    if extras.parts:
+        part = (rng.random(means.shape) > PARTS[0, 0]).astype(int)
+        means = rng.normal(*PARTS[1:, part, np.arange(3)])
     labels = (rng.random((count, N, 1)) > row_weights.cumsum(2)[..., :-1]).sum(2)
     chosen = np.arange(count)[:, None], labels
     offsets = (np.linalg.cholesky(full)[chosen] @ rng.normal(size=(count, N, features, 1)))[..., 0]

@@ -30,6 +30,7 @@ def stated_model(monkeypatch):
     """Four rows show no pile and need no background, so both are put in by hand."""
     monkeypatch.setattr("fastgmm.model.preparation.find_ties", lambda *_: TIES)
     monkeypatch.setattr("fastgmm.data.background.EXPECTED_ROWS", FAR_WEIGHT * len(X))
+    monkeypatch.setattr("fastgmm.model.preparation.LEAST_REACH", 0)
     monkeypatch.setattr(Engine, "set_background", lambda *_: None)
 
 

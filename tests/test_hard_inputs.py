@@ -229,3 +229,13 @@ def test_predicting_far_away(distance, toy_posterior):
     assert np.isfinite(toy_posterior.log_prob(X)).all()
     assert toy_posterior.log_prob(X)[0] < -(distance**2)
     assert_allclose(toy_posterior.predict_proba(X).sum(axis=1), 1)
+
+
+@pytest.mark.filterwarnings("ignore:60 rows cannot fix")
+@pytest.mark.parametrize("outliers", ["auto", True])
+def test_more_clipped_columns_than_rows(outliers, rng):
+    X = np.maximum(rng.normal(size=(60, 100)) - 1, 0)
+    posterior = short_run(X, 4, outliers=outliers)
+    assert_finite(posterior, X)
+    if outliers == "auto":
+        assert_allclose(posterior.aligned.counts.sum(axis=2), 60)

@@ -110,7 +110,7 @@ def sweep_from_the_old_state(chains):
     sweep(chains)
     counts, first = chains.latest_sums().counts, chains.latest_sums().first
     precision = whole_choleskys(old).swapaxes(2, 3) @ whole_choleskys(old)
-    centre, strength = chains.model.prior.mean, chains.model.prior.mean_precision
+    _, (centre,), (strength,) = chains.model.prior.means
     spread = np.linalg.inv(counts[..., None, None] * precision + np.diag(strength))
     pull = precision @ (first + counts[..., None] * old.means)[..., None] + (strength * centre)[:, None]
     noise = np.linalg.cholesky(spread) @ chains.generator().normal(size=pull.shape)

@@ -86,6 +86,60 @@ def test_a_checkpoint_of_version_1_resumes_under_the_model_that_it_began_with(me
     )
 
 
+VERSION_2 = json.loads((FIXTURES / "version2.json").read_text())
+POINTS = [[1, 2], [4, 3], [8, 1], [30, 30]]
+
+
+@pytest.mark.parametrize("name", ["clean", "stray", "clutter", "clustering"])
+def test_files_of_version_2_predict_as_they_did_and_flag_far_rows(name):
+    fit = fastgmm.load(FIXTURES / f"version2_{name}.npz")
+    posterior = getattr(fit, "posterior", fit)
+    assert_allclose(fit.predict_proba(POINTS), VERSION_2[name]["predict_proba"], atol=1e-5)
+    assert_allclose(posterior.log_prob(POINTS), VERSION_2[name]["log_prob"], rtol=1e-5)
+    assert (posterior.outlier_proba(POINTS) > 0.5).tolist() == [False, False, False, True]
+    assert "300 rows" in fit.summary()
+
+
+def test_pickles_of_version_2_open():
+    fits = pickle.loads((FIXTURES / "version2_objects.pickle").read_bytes())
+    for fit, expected in zip(fits, VERSION_2["objects"], strict=True):
+        assert_allclose(fit.predict_proba(POINTS), expected, atol=1e-5)
+    weights, transform, prior, file, summary, diagnostics, run = pickle.loads(
+        (FIXTURES / "version2_parts.pickle").read_bytes()
+    )
+    assert_array_equal(weights.mean(), fits[-1].weights.mean())
+    assert transform == fastgmm.Transform("arcsinh", 150, -9, [1])
+    assert prior.variance_scale == fastgmm.Gamma(1, 2)
+    assert (file.columns, file.reading.sheet, file.extraction.layer) == (["a"], "s", "l")
+    assert summary.startswith("Mixture of 3")
+    assert diagnostics["means"].r_hat.shape == (3, 2)
+    assert run == fits[-1].run
+
+
+def resumable_call(name):
+    """The rows, K and options with which a checkpoint of version 2 was begun."""
+    rng = np.random.default_rng(0)
+    if name in ("jump", "crest"):
+        few = np.r_[rng.normal(0, 1, 60), rng.normal(2.6, 1, 60), rng.normal(12, 1, 60)]
+        overlapping = np.r_[rng.normal(0, 1, 15_000), rng.normal(1.5, 1, 5000)]
+        return (few, "auto", {}) if name == "jump" else (overlapping, 2, {"method": "independent"})
+    X = pd.DataFrame(blobs(300)[0], columns=["a", "b"])
+    X.iloc[-1] = [900, -900]
+    if name == "stray":
+        return X, 3, {"method": "gibbs"}
+    X.iloc[:60] = rng.uniform(-8, 16, (60, 2))
+    return X, 3, {"method": "collapsed", "outliers": True}
+
+
+@pytest.mark.parametrize("name", ["stray", "clutter", "jump", "crest"])
+def test_a_checkpoint_of_version_2_resumes_under_the_model_that_it_began_with(name, tmp_path):
+    X, size, options = resumable_call(name)
+    path = shutil.copy(FIXTURES / f"version2_resumable_{name}.npz", tmp_path)
+    for draws in (6, 8):
+        resumed = short_run(X, size, draws=draws, chains=2, checkpoint=path, **options)
+    assert_allclose(resumed.whole.log_likelihood, VERSION_2[f"resumable_{name}"], atol=0.05)
+
+
 def test_damaged_foreign_and_newer_files_are_named(toy_posterior, tmp_path, monkeypatch):
     path = tmp_path / "fit.npz"
     toy_posterior.save(path)

@@ -46,7 +46,7 @@ def _size_chances(model: Model, sizes: Sizes) -> Array:
 
 def _covariances(model: Model, components: int, rng: np.random.Generator) -> Array:
     """Bartlett's decomposition. b and the diagonal are drawn given that variances are above the floor."""
-    shape = model.family.block_shape(components, len(model.prior.mean))
+    shape = model.family.block_shape(components, model.prior.means.n_features)
     matrices = shape[0]
     half = _half_degrees(model)
     scale = model.prior.scale_rate.copy()
@@ -133,9 +133,7 @@ def prior_predictive(
         labels = rng.choice(
             components, n_rows, p=rng.dirichlet(np.full(components, model.weights.concentration))
         )
-        means = rng.normal(
-            model.prior.mean, model.prior.mean_precision**-0.5, (components, len(model.prior.mean))
-        )
+        means = model.prior.means.draw(components, rng)
         drawn = component_type.simulate(means, _covariances(model, components, rng), labels, rng)
         rows[:] = centre + scale * (drawn if idle is None else idle.complete(drawn))
     return untransformed(sets.T, data.transform).T

@@ -80,9 +80,11 @@ def ppc(
         How often each row occurs. The statistic then gets the repeated rows, or a million picked from them.
     by : array-like of shape (n_rows,) or str, optional
         Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-        sample, as its rows here show. Without it they get the weights of all samples together.
+        sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+        False, they get the weights of all samples together.
     errors : array-like or list of str, optional
-        The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+        The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+        has them. If not, or with False, the rows are taken as exact.
     max_rows : int, optional
         Check a random sample of at most this many rows.
 

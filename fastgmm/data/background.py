@@ -1,22 +1,29 @@
 """A flat density, which takes the rows that no component explains."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fastgmm.data.stretches import Stretches
 from fastgmm.data.table import LARGEST_VALUE
 from fastgmm.kernels.layout import Array
 
 # The weight is this over the number of rows, so at most this many rows of clean data are expected in the
 # background. A stray still costs less there than in a component of its own, which has odds of 1 / N ** 2.
 EXPECTED_ROWS = 0.01
+# A background for strays spans at least so many sds each way. Over a narrower range it would be denser than a
+# Gaussian, as in a clipped or binary column, and in many such columns it would take every row.
+LEAST_REACH = 3.0
+# Clutter has this share of its mass spread over the whole range, so that a row in a void has some density.
+_LOG_SHARE_IN_VOIDS = math.log(1e-6)
 
 
 @dataclass(frozen=True)
 class Background:
-    """Uniform between `low` and `high`, in fitted units."""
+    """Uniform between `low` and `high`, but for any `voids`. It is in fitted units."""
 
     log_weight: float
     low: tuple[float, ...]
@@ -25,11 +32,26 @@ class Background:
     # If so, `log_weight` is only a reference during a run (see `model.clutter`). In predictions it is the log
     # of the posterior mean, and the components share what that leaves.
     is_learnt: bool = False
+    # The column, the start and the end of each. `log_widths` leave them out.
+    voids: tuple[tuple[int, float, float], ...] = ()
 
     @classmethod
     def over(cls, low: Array, high: Array, n_rows: int) -> "Background":
         widths = np.where(high > low, high - low, 1.0)
         return cls._of_arrays(math.log(EXPECTED_ROWS / n_rows), low, high, np.log(widths))
+
+    def as_clutter(self, stretches: Sequence[Stretches]) -> "Background":
+        """With a learnt weight, and only where the rows lie, or one wild value would thin it everywhere."""
+        voids = tuple(
+            (feature, start, end)
+            for feature, own in enumerate(stretches)
+            for start, end in zip(own.highs[:-1].tolist(), own.lows[1:].tolist(), strict=True)
+        )
+        clutter = replace(self, is_learnt=True, voids=voids)
+        log_widths = list(self.log_widths)
+        for feature in clutter._features_with_voids:
+            log_widths[feature] = math.log(clutter.stretches(feature).length)
+        return replace(clutter, log_widths=tuple(log_widths))
 
     @classmethod
     def of_fields(cls, fields: dict[str, Any]) -> "Background":
@@ -38,6 +60,7 @@ class Background:
         return replace(
             cls._of_arrays(fields["log_weight"], *map(np.array, ranges)),
             is_learnt=fields.get("is_learnt", False),
+            voids=tuple(map(tuple, fields.get("voids", ()))),
         )
 
     @classmethod
@@ -53,7 +76,19 @@ class Background:
         low[places] = self.low
         high[places] = self.high
         log_widths[places] = self.log_widths
-        return replace(self._of_arrays(self.log_weight, low, high, log_widths), is_learnt=self.is_learnt)
+        voids = tuple((int(places[feature]), start, end) for feature, start, end in self.voids)
+        widened = self._of_arrays(self.log_weight, low, high, log_widths)
+        return replace(widened, is_learnt=self.is_learnt, voids=voids)
+
+    @property
+    def _features_with_voids(self) -> set[int]:
+        return {feature for feature, _, _ in self.voids}
+
+    def stretches(self, feature: int) -> Stretches:
+        """Those over which it is uniform in one column."""
+        ends = [end for own, *void in self.voids if own == feature for end in void]
+        lows, highs = np.reshape([self.low[feature], *ends, self.high[feature]], (-1, 2)).T
+        return Stretches(lows, highs)
 
     def is_bounded(self, feature: int) -> bool:
         """Not so an idle column, which follows the others."""
@@ -63,15 +98,22 @@ class Background:
         """Replace this share of simulated rows by its own, labelled -1. A column with no bounds stays."""
         places = np.flatnonzero(rng.random(len(rows)) < weight)
         labels[places] = -1
-        for feature, (low, high) in enumerate(zip(self.low, self.high, strict=True)):
-            if self.is_bounded(feature):
-                rows[places, feature] = rng.uniform(low, high, len(places))
+        for feature in filter(self.is_bounded, range(len(self.low))):
+            rows[places, feature] = self.stretches(feature).quantile(rng.random(len(places)))
 
-    def covers(self, values: Array) -> Array:
-        """Whether each row of feature-major values lies within the range."""
-        outside = (values < np.array(self.low)[:, None]) | (values > np.array(self.high)[:, None])
-        return np.asarray(~outside.any(axis=0))
+    def log_level(self, values: Array) -> Array:
+        """The weight times the density of each feature-major row's observed cells, as if it reached there."""
+        return self.log_weight - np.where(np.isnan(values), 0, np.array(self.log_widths)[:, None]).sum(axis=0)
 
     def log_density(self, values: Array) -> Array:
-        """Of the observed cells of rows within the range, with the weight."""
-        return self.log_weight - np.where(np.isnan(values), 0, np.array(self.log_widths)[:, None]).sum(axis=0)
+        """The same, where it does reach."""
+        low, high = np.array([self.low, self.high])[..., None]
+        log_density = self.log_level(values)
+        if self.voids:
+            features = sorted(self._features_with_voids)
+            is_seen = ~np.isnan(values[features])
+            is_held = np.array([self.stretches(feature).hold(values[feature]) for feature in features])
+            thinning = np.array(self.log_widths)[features, None] - np.log(high - low + 1e-300)[features]
+            in_void = (is_seen & ~is_held).any(axis=0)
+            log_density += in_void * (_LOG_SHARE_IN_VOIDS + (thinning * is_seen).sum(axis=0))
+        return np.where(((values < low) | (values > high)).any(axis=0), -np.inf, log_density)

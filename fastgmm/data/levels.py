@@ -84,3 +84,14 @@ def factorise(labels: Any, n_rows: int, name: str) -> tuple[tuple[Level, ...], A
         raise TypeError(f"{name} holds both text and numbers; make it one or the other") from None
     places: dict[Level | None, int] = {value: place for place, value in enumerate(values)}
     return tuple(values), np.array([places.get(value, -1) for value in found], np.int32)[codes]
+
+
+def joined_labels(parts: list[Array]) -> Array:
+    """One file's labels may all look like numbers, where another's are text."""
+    kinds = {isinstance(label, str) for part in parts for label in set(part) if label is not None}
+    labels = np.concatenate(parts)
+    return (
+        labels
+        if len(kinds) < 2
+        else np.array([None if each is None else str(each) for each in labels], object)
+    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgmm.data.observations import Observations
+from fastgmm.data.stretches import Stretches
 from fastgmm.data.table import LARGEST_VALUE
 from fastgmm.data.units import Units
 from fastgmm.kernels.layout import Array
@@ -30,6 +31,7 @@ class Survey:
     places: Array  # Of those rows in the table.
     step: Array  # The least gap between the values of a column that has ties; else 0.
     dependent: Array  # Whether each column is a linear function of earlier ones.
+    stretches: tuple[Stretches, ...]  # Of each column's sample and ends.
 
     @property
     def constant(self) -> Array:
@@ -137,7 +139,8 @@ def _dependent(sample: Array) -> Array:
     return dependent
 
 
-def survey(observations: Observations) -> Survey:
+def survey(observations: Observations, plain_ranges: bool = False) -> Survey:
+    """With `plain_ranges` it looks for no voids."""
     table = observations.table
     low = observations.ends.low
     high = observations.ends.high
@@ -148,4 +151,8 @@ def survey(observations: Observations) -> Survey:
     # The model follows from the sample, so the sample must not follow from the user's seed.
     size = min(_SAMPLE_ROWS, max(1024, _SAMPLE_CELLS // table.n_features))
     sample, places = observations.sample_and_places(size, np.random.default_rng(0))
-    return Survey(low, high, sample, places, _steps(observations, sample), _dependent(sample))
+    stretches = tuple(
+        Stretches.whole(*ends) if plain_ranges else Stretches.of(np.r_[ends, column[~np.isnan(column)]])
+        for column, *ends in zip(sample, low, high, strict=True)
+    )
+    return Survey(low, high, sample, places, _steps(observations, sample), _dependent(sample), stretches)

@@ -1,5 +1,6 @@
 """What every engine does, and the engine for shards in this process's memory."""
 
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -216,6 +217,12 @@ class Engine:
         """With None, every row belongs to a component from now on."""
         self.encoding = dataclasses.replace(self.encoding, background=background)
         self.terms = self.encoding.terms(self.units, self.terms.radial)
+
+    def without_background(self) -> "Engine":
+        """A view of the same rows, in which each must belong to a component."""
+        engine = copy.copy(self)
+        engine.terms = self.terms._replace(background=self.terms.background[:0])
+        return engine
 
     def weigh_background(self, log_weight: float) -> None:
         assert self.encoding.background is not None

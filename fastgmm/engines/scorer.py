@@ -22,10 +22,19 @@ class Scorer:
     They also take the rows' details: any errors, and each row's level if its draws have tilts.
 
     `row_scorer` works in `units`. Memberships are given that a row is not in the background. `weights` are
-    those of a row with nothing observed.
+    those of a row with nothing observed. `outlier_level` gives the least log density that the background is
+    taken to have when rows are judged as outliers.
     """
 
-    def __init__(self, row_scorer: RowScorer, units: Units, encoding: Encoding, weights: Array) -> None:
+    def __init__(
+        self,
+        row_scorer: RowScorer,
+        units: Units,
+        encoding: Encoding,
+        weights: Array,
+        outlier_level: Callable[[Rows], Array] | None = None,
+    ) -> None:
+        self._outlier_level = outlier_level
         self._row_scorer = row_scorer
         self._units = units
         self._encoding = encoding
@@ -42,10 +51,9 @@ class Scorer:
         return pick(self.score(values, details, memberships=memberships))
 
     def score(self, values: Array, details: Details = NO_DETAILS, *, memberships: bool) -> Scores:
-        scores, far_scores, within_range = self.score_apart(values, details, memberships)
+        scores, far_scores = self.score_apart(values, details, memberships)
         if self._encoding.background is None:
             return scores
-        far_scores = np.where(within_range, far_scores, -np.inf)
         log_density = np.logaddexp(scores.log_density, far_scores)
         # The background's part of a density does not vary over draws. This is the delta method.
         varying = 1 - np.exp(far_scores - log_density)
@@ -63,27 +71,39 @@ class Scorer:
             )
         return labels
 
+    def score_with_outliers(self, values: Array, details: Details, memberships: bool) -> tuple[Scores, Array]:
+        """The components' scores, and each row's probability of being an outlier.
+
+        That is of belonging to the background, as if it reached as far as the row.
+        """
+        rows = self._encoding.spread(values, details)
+        levels = -np.inf if self._outlier_level is None else self._outlier_level(rows)
+        if (background := self._encoding.background) is not None:
+            levels = np.maximum(levels, background.log_level(rows.values))
+        scores = self._score_components(rows, memberships)
+        return scores, expit(levels - scores.log_density)
+
     def far_proba(self, values: Array, details: Details) -> Array:
-        """Each row's probability of belonging to the background, as if that reached as far as the row."""
-        scores, far_scores, _ = self.score_apart(values, details, memberships=False)
-        return expit(far_scores - scores.log_density)
+        return self.score_with_outliers(values, details, memberships=False)[1]
 
     def _standardised(self, values: Array, details: Details) -> Rows:
         return self._encoding.rows(values, self._units, details)
 
-    def score_apart(
-        self, values: Array, details: Details, memberships: bool
-    ) -> tuple[Scores, Array | float, Array | bool]:
-        """The components' scores, the background's, and whether each row is in the background's range."""
+    def score_apart(self, values: Array, details: Details, memberships: bool) -> tuple[Scores, Array | float]:
+        """The components' scores, and the background's."""
         rows = self._encoding.spread(values, details)
         background = self._encoding.background
         far_scores = -np.inf if background is None else background.log_density(rows.values)
-        within_range = background is not None and background.covers(rows.values)
+        return self._score_components(rows, memberships), far_scores
+
+    def _score_components(self, rows: Rows, memberships: bool) -> Scores:
+        """With the weight that the background leaves them. The rows are overwritten."""
         scores = self._score_standardised(self._encoding.standardised(rows, self._units), memberships)
+        background = self._encoding.background
         if background is not None and background.is_learnt:
             for log_density in (scores.log_density, scores.mean_log_density):
                 log_density += np.log1p(-np.exp(background.log_weight))
-        return scores, far_scores, within_range
+        return scores
 
     def _score_standardised(self, rows: Rows, memberships: bool) -> Scores:
         """The components' scores, in fitted units."""

@@ -55,9 +55,9 @@ def _settings_of(problem: Problem) -> dict[str, Any]:
 class Saver:
     """What a run asks of a checkpoint. This base class saves nothing, and serves a run that has none."""
 
-    def switches(self, **given: Any) -> dict[str, Any]:
-        """The options `ties` and `outliers` under which the run goes on."""
-        return given
+    def earlier_model(self) -> dict[str, Any]:
+        """The keywords of `set_up` under which a run from an earlier release goes on with its own model."""
+        return {}
 
     def resume(self, problem: Problem, settings: dict[str, Any]) -> Sampler | None:
         """The sampler as it was last saved, if it was. `settings` are the options that `problem` lacks."""
@@ -85,16 +85,14 @@ class Checkpoint(Saver):
         self._latest: storage.Stored | None = None
         self._due = 0.0
 
-    def switches(self, **given: Any) -> dict[str, Any]:
-        # The call that began a run in format version 1 had no such options, and must still resume it.
+    def earlier_model(self) -> dict[str, Any]:
         resume = None if self._stored is None else self._stored.resume
-        if resume is not None and resume["settings"].get("plain model"):
-            self._settings["plain model"] = True
-            return dict.fromkeys(given, False)
-        return given
+        return {} if resume is None else resume["settings"].get("earlier model", {})
 
     def resume(self, problem: Problem, settings: dict[str, Any]) -> Sampler | None:
-        self._settings |= settings | _settings_of(problem)
+        self._settings = settings | _settings_of(problem)
+        if earlier := self.earlier_model():
+            self._settings["earlier model"] = earlier
         stored = self._stored
         self._stored = None  # It can be large.
         if stored is None:

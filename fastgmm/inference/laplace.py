@@ -89,4 +89,4 @@ class DenseLaplace(Laplace):
 
 def least_curvature(counts: Array) -> float:
     """Along a direction with less, one sd would be a change of order 1 in the parameters themselves."""
-    return float(1 / (4 * counts.sum()))
+    return float(1 / (4 * max(counts.sum(), 1)))

@@ -26,11 +26,20 @@ class WishartPrior(NamedTuple):
     floor: Array
 
 
+class NormalParts(NamedTuple):
+    log_weights: Array
+    centres: Array
+    precisions: Array
+
+
 class Scratch(NamedTuple):
     factor: Array  # A block's matrix, and then its Cholesky factor.
     variance_scale: Array  # b, for each feature of a block.
     observed: Array  # How many rows have each of the features that share a variance.
     shift: Array  # How far a mean moves.
+    # Of the part of its prior that each feature of a mean takes.
+    prior_mean: Array
+    prior_precision: Array
 
 
 @helper
@@ -190,13 +199,37 @@ def _update_precisions(
 
 
 @helper
+def _choose_parts(
+    mean: Array, sums: Array, parts: NormalParts, drawing: bool, stream: Array, scratch: Scratch
+) -> None:
+    """Pick the part of the prior for each feature of one mean: a draw, or the likeliest for its rows.
+
+    An empty component's part and mean are drawn together, since its present mean may be only a placeholder.
+    """
+    for i in range(len(mean)):
+        chosen = 0
+        top = -math.inf
+        for part in range(len(parts.centres) if len(parts.centres) > 1 else 0):
+            score = parts.log_weights[part, i]
+            if sums[SCALE] > 0:
+                value = mean[i] if drawing else mean[i] + sums[FIRST + i] / sums[SCALE]
+                precision = parts.precisions[part, i]
+                score += (math.log(precision) - precision * (value - parts.centres[part, i]) ** 2) / 2
+            if drawing:
+                score -= math.log(-math.log(random.uniform_pair(stream)[0]))  # Gumbel's trick.
+            if score > top:
+                chosen = part
+                top = score
+        scratch.prior_mean[i] = parts.centres[chosen, i]
+        scratch.prior_precision[i] = parts.precisions[chosen, i]
+
+
+@helper
 def _find_shift(
     mean: Array,
     precision_cholesky: Array,
     k: int,
     sums: Array,
-    prior_mean: Array,
-    prior_precision: Array,
     drawing: bool,
     stream: Array,
     scratch: Scratch,
@@ -204,6 +237,8 @@ def _find_shift(
     """Put in `scratch.shift` how far component k's mean moves, given its covariance and its `sums`."""
     factor = scratch.factor
     shift = scratch.shift
+    prior_mean = scratch.prior_mean
+    prior_precision = scratch.prior_precision
     width = len(factor)
     per_row = 1 / sums[SCALE] if sums[SCALE] > 0 else 0.0
     for block in range(len(mean) // width):
@@ -253,8 +288,9 @@ def update_components(
     means: Array,
     precision_cholesky: Array,
     sums: Array,
-    prior_mean: Array,
-    prior_precision: Array,
+    part_log_weights: Array,
+    part_centres: Array,
+    part_precisions: Array,
     degrees: Array,
     scale_shape: Array,
     scale_rate: Array,
@@ -276,7 +312,10 @@ def update_components(
         variance_scale=zeros((width,), means),
         observed=zeros((features,), means),
         shift=zeros((features,), means),
+        prior_mean=zeros((features,), means),
+        prior_precision=zeros((features,), means),
     )
+    parts = NormalParts(part_log_weights, part_centres, part_precisions)
     worst = 0.0
     for chain in range(chains):
         stream = streams[chain]
@@ -284,17 +323,8 @@ def update_components(
         if drawing:
             _update_precisions(cholesky, sums[chain], prior, steps, drawing, stream, scratch)
         for k in range(components):
-            _find_shift(
-                means[chain, k],
-                cholesky,
-                k,
-                sums[chain, k],
-                prior_mean,
-                prior_precision,
-                drawing,
-                stream,
-                scratch,
-            )
+            _choose_parts(means[chain, k], sums[chain, k], parts, drawing, stream, scratch)
+            _find_shift(means[chain, k], cholesky, k, sums[chain, k], drawing, stream, scratch)
             for i in range(features):
                 means[chain, k, i] += scratch.shift[i]
             if not drawing:

@@ -40,8 +40,7 @@ class Target(NamedTuple):
     log_size_prior: Array
     concentration: float
     # As in `ComponentPrior`.
-    mean: Array
-    mean_precision: Array
+    means: tuple[Array, Array, Array]
     degrees: Array
     scale_shape: Array
     scale_rate: Array
@@ -138,6 +137,7 @@ def sweep_chains(
     drawing = bool_(True)  # Numba would compile the callees anew for a literal.
     streams = zeros((1, STREAM_WORDS), uint64(0))
     stream = streams[0]
+    part_log_weights, part_centres, part_precisions = target.means
     # A table for each number of filled components, and how many rows they held when it was made, plus 1.
     tables = zeros((most + 1, len(target.sizes)), states.means)
     table_rows = zeros((most + 1,), int64(0))
@@ -190,7 +190,7 @@ def sweep_chains(
             random.open_stream(stream, key[0], int64(0), clock, FOR_PARAMETERS)
             update_weights(log_weights, sums, target.concentration, drawing, streams)
             coarseness = conjugate.update_components(
-                means, cholesky, sums, target.mean, target.mean_precision, target.degrees,
+                means, cholesky, sums, part_log_weights, part_centres, part_precisions, target.degrees,
                 target.scale_shape, target.scale_rate, target.floor, target.steps, drawing, streams,
             )  # fmt: skip
             states.coarseness[chain] = max(states.coarseness[chain], coarseness)

@@ -1,11 +1,13 @@
 """Scores and simulates rows from mixtures in fitted units. `Mixture` and `Posterior` both rest on it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgmm.backends.base import Backend
 from fastgmm.data.encoding import Encoding
+from fastgmm.data.rows import Rows
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import COARSEST
 from fastgmm.engines.scorer import Scorer
@@ -53,6 +55,7 @@ def make_scorer(
     backend: Backend,
     weights: Array,
     tilts: Array | None = None,
+    outlier_level: Callable[[Rows], Array] | None = None,
 ) -> Scorer:
     """A scorer that averages over a batch. `weights` are the memberships of a row with nothing observed."""
     parameters, units = for_scoring(component_type, encoding, draws)
@@ -62,7 +65,7 @@ def make_scorer(
     if parameters.coarseness()[(draws.weights > 0).any(axis=0)].max() > COARSEST:
         precision = "float64"
     row_scorer = backend.scorer(parameters, encoding.terms(units, component_type.radial), precision)
-    return Scorer(row_scorer, units, encoding, weights)
+    return Scorer(row_scorer, units, encoding, weights, outlier_level)
 
 
 def simulate(

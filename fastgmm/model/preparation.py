@@ -1,6 +1,5 @@
 """Looks over the rows to settle what is to be fitted: which columns, in which units, under which model."""
 
-import dataclasses
 import functools
 import warnings
 from dataclasses import dataclass
@@ -9,18 +8,20 @@ from typing import Any
 import numpy as np
 
 from fastgmm.advice import Advice, Message, listed
-from fastgmm.data.background import Background
+from fastgmm.data.background import LEAST_REACH, Background
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.measurement import settle_errors
 from fastgmm.data.observations import Observations, check_repeats
 from fastgmm.data.piles import find_ties
 from fastgmm.data.projection import Projection, projected
+from fastgmm.data.rows import Rows
 from fastgmm.data.survey import Survey, survey
 from fastgmm.data.table import Table
 from fastgmm.data.ties import Ties
 from fastgmm.data.transform import Transform, as_transform, transformed
 from fastgmm.data.units import Units
 from fastgmm.errors import DataWarning, check_switch
+from fastgmm.kernels.layout import Array
 from fastgmm.model.components.base import ComponentType, check_takes_errors
 from fastgmm.model.idle import Idle, find_idle
 from fastgmm.model.model import Model
@@ -86,15 +87,34 @@ def _notes(given: Observations, found: Survey, idle: Idle | None) -> list[str]:
     return notes
 
 
-def _background(found: Survey, ties: Ties | None, n_rows: int) -> Background:
-    """It covers every row, those on piles too."""
+def _box(found: Survey, ties: Ties | None) -> tuple[Array, Array]:
+    """It holds every row, those on piles too."""
     low = found.low.copy()
     high = found.high.copy()
     for feature, column in enumerate(ties.columns if ties else ()):
         centres = [pile.centre for pile in column.piles]
         low[feature] = min([low[feature], *centres])
         high[feature] = max([high[feature], *centres])
-    return Background.over(low, high, n_rows)
+    return low, high
+
+
+def _sds(found: Survey, ties: Ties | None) -> Array:
+    """Of each column, as one component would have them."""
+    rows = Rows.exact(found.sample) if ties is None else ties.spread(found.sample.copy())
+    variances = np.ma.masked_invalid(rows.values).var(axis=1).filled(0)
+    if ties is not None:
+        variances[ties.piled] += rows.spreads.mean(axis=1)
+    return np.sqrt(np.maximum(variances, found.step**2 / (2 * np.pi)))
+
+
+def _background(
+    found: Survey, ties: Ties | None, n_rows: int, is_learnt: bool, plain_ranges: bool
+) -> Background:
+    low, high = _box(found, ties)
+    if is_learnt:
+        return Background.over(low, high, n_rows).as_clutter(found.stretches)
+    margin = 0 if plain_ranges else np.maximum(LEAST_REACH * _sds(found, ties) - (high - low) / 2, 0)
+    return Background.over(low - margin, high + margin, n_rows)
 
 
 def prepare(
@@ -106,8 +126,13 @@ def prepare(
     ties: Any = "auto",
     outliers: Any = "auto",
     projection: Projection | None = None,
+    plain_ranges: bool = False,
 ) -> Prepared:
-    """Check the options that define the model, and look over the rows to complete it."""
+    """Check the options that define the model, and look over the rows to complete it.
+
+    With `plain_ranges`, the prior and the background span each column's range and no more, voids included.
+    Checkpoints of format version 2 need that.
+    """
     if prior is not None and not isinstance(prior, Prior):
         raise TypeError(f"prior must be a Prior, not {type(prior).__name__}")
     prior = prior or Prior()
@@ -123,7 +148,7 @@ def prepare(
     table = settle_errors(projected(transformed(table, transform), projection), transform.function)
 
     given = Observations(table, check_repeats(counts, table.n_rows))
-    found = survey(given)
+    found = survey(given, plain_ranges)
     build_model(
         prior, component_type, Units.plain(table.n_features), found
     )  # Checks the sizes of the prior's fields.
@@ -138,15 +163,17 @@ def prepare(
     if idle is not None:
         active_values = functools.partial(idle.active_values, found.repeated_values())
         observations = Observations(table.then(active_values, idle.active), given.repeats)
-        found = survey(observations)
+        found = survey(observations, plain_ranges)
         fitted_prior = for_features(prior, idle.active)
     units = found.units(family.one_variance)
     if idle is not None:
         idle = idle.in_units(units).no_finer_than(0 if prior.variance_floor is None else prior.variance_floor)
     found_ties = find_ties(observations, found) if with_ties else None
-    background = _background(found, found_ties, observations.total) if with_background else None
-    if background is not None and outliers is True:
-        background = dataclasses.replace(background, is_learnt=True)
+    # With no more rows than columns, each lies outside the span of the others, so none can be called far.
+    can_tell_far_rows = not family.correlated or observations.total > len(units.scale)
+    background = None
+    if with_background and (can_tell_far_rows or outliers is True or plain_ranges):
+        background = _background(found, found_ties, observations.total, outliers is True, plain_ranges)
     return Prepared(
         given=given,
         prior=prior,

@@ -14,6 +14,7 @@ from fastgmm.errors import finite_array
 from fastgmm.kernels.layout import Array
 from fastgmm.model.components import component_type_named
 from fastgmm.model.components.base import ComponentType
+from fastgmm.model.components.mean_prior import MeanPrior
 from fastgmm.model.components.prior import ComponentPrior
 from fastgmm.model.family import Family
 from fastgmm.model.mixture import Mixture, parameters_of
@@ -78,7 +79,8 @@ class Prior:
         Of the Dirichlet. A small one, such as 0.01, empties the components that the rows do not need.
     mean : float or array-like, default the middle of the range
     mean_scale : float or array-like, default R
-        The standard deviation of each component's mean about `mean`.
+        The standard deviation of each component's mean about `mean`. If both are left out, R leaves out
+        the voids that far rows make in a column.
     variance_shape : float or array-like, default 2
         The a of InverseGamma(a, b). A matrix is inverse Wishart, with the same prior for its variances.
     variance_scale : float, array-like or Gamma, default Gamma(0.2, 10 / R ** 2)
@@ -226,7 +228,14 @@ def build_model(
     if prior.variance_floor is not None:
         floor = np.maximum(floor, per_feature("variance_floor", prior.variance_floor, family.one_variance))
 
+    means_follow_data = prior.mean is None and prior.mean_scale is None
     prior = _with_defaults(prior, family, survey)
+    if means_follow_data and survey is not None:
+        means = MeanPrior.over_stretches(survey, family.one_variance, units)
+    else:
+        means = MeanPrior.normal(
+            per_feature("mean", prior.mean), per_feature("mean_scale", prior.mean_scale), units
+        )
     shape = per_feature("variance_shape", prior.variance_shape, family.one_variance or family.correlated)
     if isinstance(prior.variance_scale, Gamma):
         scale_shape = per_feature("variance_scale", prior.variance_scale.shape, family.one_variance)
@@ -237,8 +246,7 @@ def build_model(
         scale_shape = np.zeros(features)
         scale_rate = per_feature("variance_scale", prior.variance_scale, family.one_variance) / units.scale**2
     component_prior = ComponentPrior(
-        mean=(per_feature("mean", prior.mean) - units.centre) / units.scale,
-        mean_precision=(units.scale / per_feature("mean_scale", prior.mean_scale)) ** 2,
+        means=means,
         degrees=per_block(2 * shape + width - 1)[:, 0].copy(),
         scale_shape=per_block(scale_shape),
         scale_rate=per_block(scale_rate),

@@ -39,7 +39,8 @@ class DirichletWeights:
         `Sizes.log_joint` has the rest of the Dirichlet's normaliser, which depends on K.
         """
         integrated = gammaln(counts + self.concentration) - gammaln(self.concentration)
-        return (integrated - counts * estimate.log_weights).sum(1) - gammaln(counts.sum(1))
+        held = np.maximum(counts.sum(1), 1)  # The background may hold every row.
+        return (integrated - counts * estimate.log_weights).sum(1) - gammaln(held)
 
     def patch(self, mode: Parameters, counts: Array, moving: Array) -> Patch:
         return _WeightPatch(self.concentration, mode, counts, moving)

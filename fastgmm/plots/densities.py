@@ -42,7 +42,7 @@ def _clutter(posterior: Posterior, feature: int, places: Array) -> Array | float
     background = posterior.predictor.encoding.background
     if background is None or not background.is_learnt:
         return 0.0
-    is_inside = (background.low[feature] <= places) & (places <= background.high[feature])
+    is_inside = background.stretches(feature).hold(places)
     return np.exp(background.log_weight - background.log_widths[feature]) * is_inside
 
 

@@ -11,6 +11,7 @@ from scipy.special import betaln, expit, ndtr, ndtri, softmax, stdtr, stdtrit
 
 from fastgmm.data.measurement import as_matrices
 from fastgmm.data.rows import Details
+from fastgmm.data.stretches import Stretches
 from fastgmm.data.table import Table
 from fastgmm.data.transform import apply_transform, of_column, untransformed
 from fastgmm.engines.scorer import Scorer
@@ -42,23 +43,24 @@ class _Mixtures(NamedTuple):
     degrees: Array | None  # (rows,), for Student-t entries.
     # The background's part, which is uniform.
     far_weights: Array  # (rows,)
-    low: float
-    high: float
+    far_stretches: Stretches
 
     def mean(self) -> Array:
         """Of the components alone. The middle of the background's range says nothing of a row."""
         return np.einsum("ne,ne->n", self.shares, self.centres)
 
+    def _far_density(self, values: Array) -> Array:
+        return self.far_weights * self.far_stretches.hold(values) / self.far_stretches.length
+
     def log_prob(self, values: Array) -> Array:
         degrees = None if self.degrees is None else self.degrees[:, None]
-        is_inside = (self.low <= values) & (values <= self.high)
         with np.errstate(divide="ignore", invalid="ignore"):
             logs = np.log(self.weights / self.scales) + _log_kernel(
                 (values[:, None] - self.centres) / self.scales, degrees
             )
             top = logs.max(axis=1)
             near = top + np.log(np.exp(logs - top[:, None]).sum(axis=1))
-            return np.logaddexp(near, np.log(self.far_weights * is_inside / (self.high - self.low)))
+            return np.logaddexp(near, np.log(self._far_density(values)))
 
     def quantile(self, q: float) -> Array:
         """By Newton's method, within a bracket that is halved whenever a step would leave it."""
@@ -68,7 +70,7 @@ class _Mixtures(NamedTuple):
         firsts = rows.searchsorted(np.arange(count))
         # A mixture's quantile lies among those of its entries.
         own = centres + scales * (ndtri(q) if self.degrees is None else stdtrit(self.degrees, q)[rows])
-        far = self.low + q * (self.high - self.low)
+        far = self.far_stretches.quantile(q)
         below = np.minimum(np.minimum.reduceat(own, firsts), np.where(self.far_weights > 0, far, np.inf))
         above = np.maximum(np.maximum.reduceat(own, firsts), np.where(self.far_weights > 0, far, -np.inf))
         total = np.bincount(rows, weights) + self.far_weights
@@ -78,11 +80,10 @@ class _Mixtures(NamedTuple):
         for _ in range(_MOST_STEPS):
             z = (guess[rows] - centres) / scales
             degrees = None if self.degrees is None else self.degrees[rows]
-            across = (guess - self.low) / (self.high - self.low)
             excess = np.bincount(rows, weights * (ndtr(z) if degrees is None else stdtr(degrees, z)), count)
-            excess += self.far_weights * across.clip(0, 1) - target
+            excess += self.far_weights * self.far_stretches.cdf(guess) - target
             density = np.bincount(rows, weights * np.exp(_log_kernel(z, degrees)) / scales, count)
-            density += self.far_weights * (np.abs(across - 0.5) < 0.5) / (self.high - self.low)
+            density += self._far_density(guess)
             is_open &= np.abs(excess) > _TOLERANCE * min(q, 1 - q)
             if not is_open.any():
                 break
@@ -114,7 +115,7 @@ class _Mixtures(NamedTuple):
         index = rows, picks - is_far
         return np.where(
             is_far,
-            rng.uniform(self.low, self.high, picks.shape),
+            self.far_stretches.quantile(rng.random(picks.shape)),
             self.centres[index] + self.scales[index] * noise,
         )
 
@@ -159,10 +160,9 @@ class _Model:
     def _weights(self, values: Array, details: Details) -> tuple[Array, Array, Array]:
         """Each entry's weight among the components, and its share; and the background's weight."""
         parts = [scorer.score_apart(values.copy(), details, memberships=True) for scorer in self.scorers]
-        log_densities = np.array([scores.log_density for scores, _, _ in parts])
-        _, far_scores, within_range = parts[0]
-        far_scores = np.where(within_range, far_scores, -np.inf)
-        memberships = np.array([scores.memberships.T for scores, _, _ in parts]).swapaxes(0, 1)
+        log_densities = np.array([scores.log_density for scores, _ in parts])
+        _, far_scores = parts[0]
+        memberships = np.array([scores.memberships.T for scores, _ in parts]).swapaxes(0, 1)
         weights = softmax(log_densities, axis=0).T[..., None] * memberships
         log_mean_density = np.logaddexp.reduce(log_densities, axis=0) - np.log(len(parts))
         return (
@@ -200,16 +200,22 @@ class _Model:
         if self._is_constant:
             variances[:] = 0
 
-        low, high = 0.0, 1.0
+        far_stretches = Stretches.whole(0.0, 1.0)
         background = encoding.background
         if background is not None and background.is_bounded(self.column):
-            low, high = background.low[self.column], background.high[self.column]
+            far_stretches = background.stretches(self.column)
             far_weights[is_determined] = 0
         else:
             far_weights[:] = 0
         weights *= np.maximum(1 - far_weights, 1e-300)[:, None]  # Some entry must have weight.
         return _Mixtures(
-            weights, shares, centres, np.sqrt(np.maximum(variances, 1e-300)), degrees, far_weights, low, high
+            weights,
+            shares,
+            centres,
+            np.sqrt(np.maximum(variances, 1e-300)),
+            degrees,
+            far_weights,
+            far_stretches,
         )
 
 

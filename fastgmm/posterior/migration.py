@@ -1,4 +1,4 @@
-"""Brings what format version 1 stored, in files and in pickles, to today's form."""
+"""Brings what earlier format versions stored, in files and in pickles, to today's form."""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ class Version1Draws(NamedTuple):
     sizes: Array
 
 
-def run_fields(old: dict[str, Any]) -> dict[str, Any]:
+def _run_of_version_1(old: dict[str, Any]) -> dict[str, Any]:
     fields = dict(old)
     # Only the command line had transforms, and it kept them among its own notes.
     preparation = dict(fields["preparation"])
@@ -30,7 +30,7 @@ def run_fields(old: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def resume_fields(old: dict[str, Any]) -> dict[str, Any]:
+def _resume_of_version_1(old: dict[str, Any]) -> dict[str, Any]:
     """A checkpoint's. Its run goes on under its own model, which had no ties and no background."""
     settings = old["settings"] | {"plain model": True, "ties": False, "outliers": False}
     moves: list[dict[str, Any]] = []
@@ -48,6 +48,24 @@ def resume_fields(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _resume_of_version_2(old: dict[str, Any]) -> dict[str, Any]:
+    """Its prior and its background spanned each column's whole range."""
+    settings = dict(old["settings"])
+    plain = {"ties": False, "outliers": False} if settings.pop("plain model", False) else {}
+    return old | {"settings": settings | {"earlier model": plain | {"plain_ranges": True}}}
+
+
+def upgraded(header: dict[str, Any]) -> dict[str, Any]:
+    """A file's header, as today's version would have it."""
+    run, resume = header["run"], header["resume"]
+    if header["version"] < 2:
+        run = _run_of_version_1(run)
+        resume = resume and _resume_of_version_1(resume)
+    if header["version"] < 3:
+        resume = resume and _resume_of_version_2(resume)
+    return header | {"run": run, "resume": resume}
+
+
 def pickled_posterior(state: dict[str, Any]) -> tuple[Draws, Draws, str, Run]:
     """The aligned draws, all the draws, the covariance and the run, from a posterior's old attributes."""
     covariance = state["family"].name
@@ -57,4 +75,4 @@ def pickled_posterior(state: dict[str, Any]) -> tuple[Draws, Draws, str, Run]:
         if state["whole"] is state["trace"]
         else Draws.of_named(state["whole"]._asdict(), tied=aligned.tied)
     )
-    return aligned, whole, covariance, Run.of_fields(run_fields(vars(state["run"])))
+    return aligned, whole, covariance, Run.of_fields(_run_of_version_1(vars(state["run"])))

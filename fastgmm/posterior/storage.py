@@ -18,7 +18,7 @@ from fastgmm.posterior import migration
 from fastgmm.posterior.draws import ARRAY_NAMES, OPTIONAL_NAMES, Draws, shapes_of_one_draw
 from fastgmm.posterior.run import Run
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -96,10 +96,7 @@ def _contents(archive: zipfile.ZipFile, header: dict[str, Any]) -> Stored:
     for name in archive.namelist():
         group, _, member = name.removesuffix(".npy").partition("/")
         groups.setdefault(group, {})[member] = _array(archive, name)
-    if header["version"] == 1:
-        header["run"] = migration.run_fields(header["run"])
-        if header["resume"] is not None:
-            header["resume"] = migration.resume_fields(header["resume"])
+    header = migration.upgraded(header)
     family = component_type_named(header["covariance"]).family
     run = Run.of_fields(header["run"])
     return Stored(

@@ -33,7 +33,7 @@ class RandomWalk(Move):
         chains.move_to(proposal)
 
     def log_density(self, chains, parameters):
-        log_prior = chains.model.prior.log_prob_of_means(parameters.means).sum(axis=1)
+        log_prior = chains.model.prior.means.log_prob(parameters.means).sum(axis=1)
         return chains.engine.expect(parameters).log_likelihood + log_prior
 
     def work(self, costs, alone):

@@ -139,6 +139,9 @@ def run_em(
     dtype = engine.dtype
     for step in range(1, steps + 1):
         sums = engine.expect(parameters)
+        if step == 1 and sums.far.min() > engine.n_rows / 2 and not engine.learns_background:
+            # A guess can be too narrow for most rows. Left to the background, they would never widen it.
+            sums = engine.without_background().expect(parameters)
         current = sums.log_likelihood
         engine.ensure_precision(model.estimate(parameters, sums))
         if engine.dtype != dtype:  # Rounding may have spoilt the steps so far.

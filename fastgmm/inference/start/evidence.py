@@ -58,7 +58,7 @@ class Evidence:
         times the share of each mean's prior that one sd spans.
         """
         family = self.model.family
-        features = len(self.model.prior.mean)
+        features = self.model.prior.means.n_features
         entries = 0 if family.tied else family.free_entries(1, features)
         power = self.model.weights.concentration - features / 6 - entries / 4
         return power * math.log(self.rows) > _LOG_PRIOR_SPAN * features

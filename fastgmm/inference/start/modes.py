@@ -174,10 +174,7 @@ def mode_from_init(problem: Problem, init: Parameters) -> Start:
     mode = run_em(engine, model, init, _STEPS_FROM_INIT)
     if mode.far >= HALF_A_ROW and not engine.learns_background:
         # The background may have taken a cluster that the components had yet to reach.
-        terms = engine.terms
-        engine.terms = terms._replace(background=terms.background[:0])
-        reaching = run_em(engine, model, init, _STEPS_FROM_INIT)
-        engine.terms = terms
+        reaching = run_em(engine.without_background(), model, init, _STEPS_FROM_INIT)
         other = run_em(engine, model, reaching.parameters, _STEPS_FROM_INIT)
         mode = max(mode, other, key=lambda found: found.evidence)
     return finish_start(problem, [mode], StartReport())

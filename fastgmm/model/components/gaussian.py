@@ -25,7 +25,7 @@ _PARALLEL_WIDTH = 32
 def _arguments(prior: ComponentPrior) -> tuple[Array, ...]:
     """As `conjugate.update_components` takes them."""
     wishart = (prior.degrees, prior.scale_shape, prior.scale_rate, prior.floor)
-    return prior.mean, prior.mean_precision, *wishart, prior.steps
+    return *prior.means, *wishart, prior.steps
 
 
 def _update(
@@ -85,14 +85,14 @@ class Gaussian(ComponentType):
         half_log_precision = np.log(diagonals(parameters.precision_cholesky)).sum(-1)
         blocks = (prior.degrees + width + 1) * half_log_precision - log_multigamma(prior.degrees / 2, width)
         scale_term, _ = prior.scale_terms(parameters.precision_cholesky)
-        return prior.log_prob_of_means(parameters.means).sum(1) + blocks.sum((1, 2)) + scale_term
+        return prior.means.log_prob(parameters.means).sum(1) + blocks.sum((1, 2)) + scale_term
 
     def occam_factor(self, prior: ComponentPrior, estimate: Parameters, counts: Array) -> Array:
         width = estimate.width
         # The means: their prior, less the peak of a Normal with the information of the rows and the prior.
         precisions = diagonals(estimate.each_cholesky()).reshape(estimate.means.shape) ** 2
-        information = counts[..., None] * precisions + prior.mean_precision
-        for_means = prior.log_prob_of_means(estimate.means) - 0.5 * np.log(information / (2 * np.pi)).sum(-1)
+        information = counts[..., None] * precisions + prior.means.precision_at(estimate.means)
+        for_means = prior.means.log_prob(estimate.means) - 0.5 * np.log(information / (2 * np.pi)).sum(-1)
 
         # The covariances: their prior, less the peak of a Wishart with the rows' degrees of freedom added.
         half_degrees = (prior.degrees + self.family.pool_counts(counts, estimate.n_features)) / 2

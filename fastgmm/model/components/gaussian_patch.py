@@ -36,7 +36,7 @@ class GaussianPatch(Patch):
         cholesky = mode.precision_cholesky[0, self._matrices]
         counts = counts[moving]
 
-        prior_precision = prior.mean_precision.reshape(-1, mode.width, 1) * np.eye(mode.width)
+        prior_precision = self._in_blocks(prior.means.precision_at(self._means)[None])[0] * np.eye(mode.width)
         information = counts[:, None, None, None] * (_transposed(cholesky) @ cholesky) + prior_precision
         self._to_means = _transposed(precision_cholesky_of(information))
         self._from_means = np.linalg.inv(self._to_means)
@@ -90,7 +90,7 @@ class GaussianPatch(Patch):
     def log_prior(self, parameters: Parameters) -> Array:
         diagonal = diagonals(parameters.precision_cholesky)[:, self._matrices]
         scale_term, _ = self._prior.scale_terms(parameters.precision_cholesky)
-        for_means = self._prior.log_prob_of_means(parameters.means[:, self._moving]).sum(1)
+        for_means = self._prior.means.log_prob(parameters.means[:, self._moving]).sum(1)
         for_diagonal = (self._powers * np.log(diagonal) + np.log(self._excess(diagonal))).sum((1, 2, 3))
         return scale_term + for_means + for_diagonal
 
@@ -104,7 +104,7 @@ class GaussianPatch(Patch):
 
         # The gradient in a mean: its precision times the first moment, plus the prior's pull.
         by_means = _transposed(cholesky) @ (cholesky @ self._in_blocks(sums.first[:, self._moving]))
-        by_means += self._in_blocks(prior.mean_precision * (prior.mean - means))
+        by_means += self._in_blocks(prior.means.gradient(means))
 
         # The gradient in W, from the squares in the likelihood and in the prior, and then in T.
         scatter = self._family.pool(sums.second)[:, self._matrices]

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from fastgmm.kernels.layout import Array
+from fastgmm.model.components.mean_prior import MeanPrior
 
 
 def log_multigamma(value: Array, width: int) -> Array:
@@ -15,13 +16,12 @@ def log_multigamma(value: Array, width: int) -> Array:
 
 @dataclass(frozen=True)
 class ComponentPrior:
-    """Means are Normal. Each block's precision is Wishart, with the inverse scale 2 diag(b).
+    """Each block's precision is Wishart, with the inverse scale 2 diag(b).
 
     `scale_shape`, `scale_rate` and `floor` are shaped (blocks, width).
     """
 
-    mean: Array  # (D,)
-    mean_precision: Array  # (D,)
+    means: MeanPrior
     degrees: Array  # (blocks,)
     # b ~ Gamma(scale_shape, scale_rate), shared by all components. Where the shape is 0, b is the rate
     # itself.
@@ -29,11 +29,6 @@ class ComponentPrior:
     scale_rate: Array
     floor: Array  # The least variance, given the earlier features of the block.
     steps: Array  # As in `Terms`. They are part of the likelihood, but they act on the covariances alone.
-
-    def log_prob_of_means(self, means: Array) -> Array:
-        """For each component."""
-        squares = self.mean_precision * (means - self.mean) ** 2
-        return 0.5 * (np.log(self.mean_precision / (2 * np.pi)) - squares).sum(-1)
 
     def scale_terms(self, precision_cholesky: Array) -> tuple[Array, Array]:
         """The part of the log prior that involves b, and b's conditional mean.
