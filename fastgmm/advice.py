@@ -20,6 +20,7 @@ class Advice(enum.Enum):
     FEWER_ROWS = enum.auto()
     FEWER_SAMPLES = enum.auto()
     FIX_K = enum.auto()
+    GIVE_TIMEOUT = enum.auto()
     LEARN_BACKGROUND = enum.auto()
     LONGER_TIMEOUT = enum.auto()
     MARK_AS_MISSING = enum.auto()
@@ -29,6 +30,9 @@ class Advice(enum.Enum):
     OPEN_DRAWS = enum.auto()
     PROBABILITIES = enum.auto()
     SPARSE_WEIGHTS = enum.auto()
+    SUMMARIES = enum.auto()
+    FEWER_LEVELS = enum.auto()
+    PLAIN_MIXTURE = enum.auto()
     WIDER_RANGE = enum.auto()
     # For files.
     CHECK_LAYOUT = enum.auto()
@@ -56,13 +60,14 @@ PYTHON_WORDS = {
     Advice.DIAGONAL: 'use covariance="diag"',
     Advice.DROP_ONE_COLUMN: "drop one of them",
     Advice.FEWER_CHAINS: "lower chains",
-    Advice.FEWER_CLUSTERS: "cut at fewer clusters",
+    Advice.FEWER_CLUSTERS: "ask for fewer clusters",
     Advice.FEWER_COMPONENTS: "lower n_components",
     Advice.FEWER_DRAWS: "lower draws",
     Advice.FEWER_FEATURES: "reduce the features, as by principal components",
     Advice.FEWER_ROWS: "use fewer rows",
     Advice.FEWER_SAMPLES: "lower n_samples",
     Advice.FIX_K: "fix n_components at a likely value",
+    Advice.GIVE_TIMEOUT: "pass a timeout, which replaces that budget",
     Advice.LEARN_BACKGROUND: "pass outliers=True to learn their weight",
     Advice.LONGER_TIMEOUT: "raise timeout",
     Advice.MARK_AS_MISSING: "if it stands for a missing cell, pass Transform(missing=...)",
@@ -72,6 +77,9 @@ PYTHON_WORDS = {
     Advice.OPEN_DRAWS: "pass draws=None to run until converged",
     Advice.PROBABILITIES: "use predict_proba",
     Advice.SPARSE_WEIGHTS: "use Prior(concentration=0.01)",
+    Advice.SUMMARIES: "use mean(), std() or interval(), which need no such array",
+    Advice.FEWER_LEVELS: "check that by names the samples and not the rows, or join some",
+    Advice.PLAIN_MIXTURE: "fit so many Gaussians with fastgmm.sample",
     Advice.WIDER_RANGE: "pass a wider range as n_components",
     Advice.CHECK_LAYOUT: "check the delimiter, decimal and header of fastgmm.File",
     Advice.CHOOSE_COLUMNS: "choose the features with fastgmm.File(path, columns)",

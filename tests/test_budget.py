@@ -9,10 +9,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
 from fastgmm.inference import budget, sampler, warmup
+from fastgmm.inference.start import description
 from fastgmm.posterior import relabel
 from tests.support import blobs, short_run
 
 pytestmark = pytest.mark.slow
+either_fit = pytest.mark.parametrize(
+    "fit", [fastgmm.cluster, lambda X, **options: fastgmm.sample(X, 3, **options)], ids=["cluster", "sample"]
+)
 
 
 @pytest.fixture
@@ -91,3 +95,61 @@ def test_alignment_that_leaves_out_empty_components_matches_the_filled_ones_alik
     quick = short_run(X, 250, **options)
     monkeypatch.setattr(relabel, "_FEW", 1000)
     assert_allclose(quick.means.draws[:, :, :3], short_run(X, 250, **options).means.draws[:, :, :3])
+
+
+@either_fit
+def test_a_search_that_the_budget_cut_short_has_not_converged(fit, monkeypatch, tmp_path):
+    for module in (warmup, description):
+        monkeypatch.setattr(module, "SEARCH", budget.Stage(least_work=0, fits=1e-6, timeout_share=0.6))
+    X = blobs()[0]
+    with pytest.warns(fastgmm.ConvergenceWarning, match="search was stopped.*budget of work; pass a timeout"):
+        cut = fit(X, rng=0)
+    assert cut.verdict.converged
+    cut.save(tmp_path / "fit")
+    assert not fastgmm.load(tmp_path / "fit").converged
+    assert "NOT CONVERGED: the search was stopped" in cut.summary()
+
+
+@either_fit
+def test_a_timeout_replaces_the_budget_of_the_search_and_may_cut_it_short(fit, monkeypatch):
+    X = blobs()[0]
+    for share in (0.6, 0):
+        stage = budget.Stage(least_work=0, fits=1e-6, timeout_share=share)
+        for module in (warmup, description, budget):
+            monkeypatch.setattr(module, "SEARCH", stage)
+        if share:
+            assert fit(X, rng=0, timeout=1e6).converged
+    with pytest.warns(fastgmm.ConvergenceWarning, match="search was stopped.*share of the timeout"):
+        assert not fit(X, rng=0, timeout=1e6).converged
+
+
+@pytest.fixture
+def six_gigabytes(monkeypatch):
+    monkeypatch.setattr("fastgmm.errors.free_memory", lambda: 6 * 10**9)
+
+
+@either_fit
+def test_a_study_of_too_many_samples_is_refused_before_any_draw(fit, six_gigabytes, monkeypatch):
+    monkeypatch.setattr("fastgmm.inference.job.warm_up", None)
+    with pytest.raises(MemoryError, match=r"a study of 100,000 samples.*needs 7\.7 GB.*check that by names"):
+        fit(blobs(100_000)[0], by=np.arange(100_000), rng=0)
+
+
+@pytest.mark.parametrize("n_clusters", [257, 1000, 5000])
+def test_too_many_clusters_are_refused(n_clusters):
+    with pytest.raises(ValueError, match="clusters were asked for, but the limit is 256"):
+        fastgmm.cluster(blobs(2000)[0], n_clusters)
+
+
+def test_the_means_of_very_many_columns_are_summarised_without_all_their_draws(rng, monkeypatch):
+    X = rng.normal(size=(100, 15_000)) + rng.normal(size=(3, 15_000))[np.arange(100) % 3]
+    clustering = fastgmm.cluster(X, rng=0)
+    whole = fastgmm.Empirical(clustering.means.draws[..., -50:])
+    monkeypatch.setattr("fastgmm.errors.free_memory", lambda: 10**8)
+    means = clustering.means
+    assert_allclose(means.mean()[:, -50:], whole.mean())
+    assert_allclose(means.std()[:, -50:], whole.std())
+    assert_allclose(means.interval(0.9)[..., -50:], whole.interval(0.9))
+    assert_allclose(means.sample(2, rng=0)[..., -50:], whole.sample(2, rng=0))
+    with pytest.raises(MemoryError, match=r"means of 15,000 columns.*use mean\(\)"):
+        means.running_mean()

@@ -57,6 +57,6 @@ class Budget:
         return work * _ERRORS_FACTOR if problem.engine.has_errors and stage is SAMPLING else work
 
     def begin(self, stage: Stage, problem: Problem) -> None:
-        problem.engine.effort.allow(
-            self.work(stage, problem), self.began + stage.timeout_share * self.timeout
-        )
+        # A search that is cut short cannot converge, so the user must have a way to let it go on.
+        work = math.inf if stage is SEARCH and self.timeout < math.inf else self.work(stage, problem)
+        problem.engine.effort.allow(work, self.began + stage.timeout_share * self.timeout)

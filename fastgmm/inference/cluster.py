@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.advice import Advice, Message
 from fastgmm.data.observations import check_repeats
 from fastgmm.data.transform import as_transform, transformed
 from fastgmm.errors import ConvergenceWarning, check_choice, check_count
@@ -37,6 +38,7 @@ _MOST_RETREATS = 4
 _PLAINLY_SLOW = 0.25
 # It fits several components for each cluster, so on few rows it may do this many times the work of `sample`.
 _LEAST_WORK_FACTOR = 3
+MOST_CLUSTERS = 256  # Choosing and grouping components takes time as the cube of their number.
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ class _ClusterGoal(Goal):
         best = int(assessment.whole.log_likelihood[:, -1].argmax())
         parameters = sampler.chains.parameters.pooled().take([best]).select(assessment.order[best, -1, kept])
         problem = replace(problem, choices=replace(choices, abandoned=(*choices.abandoned, size)))
-        return describe_density_from(problem, parameters, rng, budget)
+        return describe_density_from(problem, parameters, sampler.first_run.start.cut_short, rng, budget)
 
     def cut(self, posterior: Posterior) -> Clustering:
         """Where K is unknown, the rows may have filled fewer components than there are to be clusters."""
@@ -138,6 +140,9 @@ def _options_of_sample(options: dict[str, Any]) -> dict[str, Any]:
 
 def _sizes(n_components: int | range | str | None, n_clusters: int | None) -> Sizes:
     if n_components is None:
+        if (n_clusters or 1) > MOST_CLUSTERS:
+            cause = f"{n_clusters:,} clusters were asked for, but the limit is {MOST_CLUSTERS}"
+            raise ValueError(Message(cause, Advice.FEWER_CLUSTERS, Advice.PLAIN_MIXTURE))
         # The goal will replace its value. A checkpoint knows it by its name.
         name = "chosen" if n_clusters is None else f"chosen for {n_clusters} clusters"
         return replace(Sizes.of(n_clusters or 1), name=name)
@@ -165,7 +170,7 @@ def cluster(
     X : array-like, table or path, shape (n_rows, n_features)
         In any form that `fastgmm.sample` takes.
     n_clusters : int, optional
-        By default, as many as valleys in the density set apart.
+        At most 256, unless you give `n_components`. By default, as many as valleys in the density set apart.
     n_components : int, range or "auto", optional
         As in `sample`. By default it is chosen from the rows, or is that of `init`.
     covariance : {"auto", "full", "diag", "spherical", "tied"}, default "auto"
@@ -228,6 +233,6 @@ def cluster(
     posterior, problem = job.run(sizes, component_type_named(covariance, tails), goal, projection)
     clustering = goal.cut(posterior)
     if not clustering.converged:
-        message = why_not_converged(posterior, clustering.verdict, problem, job.method, job.draws)
+        message = why_not_converged(posterior, clustering.verdict, problem, job)
         warnings.warn(ConvergenceWarning(message), stacklevel=2)
     return clustering

@@ -25,6 +25,7 @@ from fastgmm.io.studies import as_study
 from fastgmm.io.writing import PathLike
 from fastgmm.kernels.layout import Array
 from fastgmm.model.components.base import ComponentType
+from fastgmm.model.family import Family
 from fastgmm.model.sizes import Sizes
 from fastgmm.posterior.assessment import Assessment
 from fastgmm.posterior.notes import data_warnings
@@ -91,18 +92,15 @@ class Job:
     ) -> tuple[Posterior, Problem]:
         features = self.table.n_features if projection is None else len(projection.axes)
         saver = self._saver(sizes, component_type, features)
-        # A checkpoint in format version 1 turns these two off.
-        switches = saver.switches(ties=self.for_set_up["ties"], outliers=self.for_set_up["outliers"])
+        options = self.for_set_up | saver.earlier_model()
 
         with progress_for(self.progress) as bar:
             bar.stage("finding the mode")
-            problem = set_up(
-                self.table, sizes, component_type, projection=projection, **self.for_set_up | switches
-            )
+            problem = set_up(self.table, sizes, component_type, projection=projection, **options)
             problem.data.warn(_USERS_STACK_LEVEL)
             problem.engine.on_pass = bar.advance
             keys = chain_keys(self.rng, self.chains)
-            sampler = saver.resume(problem, self._settings(keys) | switches)
+            sampler = saver.resume(problem, self._settings(keys, options))
             if sampler is None:
                 weigh_background(goal.first_guess(problem), self.rng, self.budget)
                 sampler = self._sampler(*goal.choose(problem, self.rng, self.budget), keys, self.rng, bar)
@@ -114,19 +112,23 @@ class Job:
 
     def _saver(self, sizes: Sizes, component_type: ComponentType, features: int) -> Saver:
         """Refuses now what would fail only after the work is done."""
-        length = self.draws or first_length(self.chains)
-        shape = (component_type.family, sizes.least_for(1), features, self.table.n_levels)
-        check_trace_fits(*shape, self.chains, length)
-        least_bytes = self.chains * length * draw_bytes(*shape)
+        least_bytes = self._check_trace_fits(component_type.family, sizes.least_for(1), features)
         return Saver() if self.checkpoint is None else Checkpoint(self.checkpoint, least_bytes)
 
-    def _settings(self, keys: Array) -> dict[str, Any]:
+    def _check_trace_fits(self, family: Family, components: int, features: int) -> int:
+        """Returns the least number of bytes that it will hold."""
+        length = self.draws or first_length(self.chains)
+        shape = (family, components, features, self.table.n_levels)
+        check_trace_fits(*shape, self.chains, length)
+        return self.chains * length * draw_bytes(*shape)
+
+    def _settings(self, keys: Array, options: dict[str, Any]) -> dict[str, Any]:
         """Those that a checkpoint must match, and that the problem lacks."""
         return {
             "method": self.method,
             "warmup": self.warmup,
             "chains": self.chains,
-            "precision": self.for_set_up["precision"],
+            **{name: options[name] for name in ("precision", "ties", "outliers")},
             # A checkpoint knows a seed by the first key that it gave.
             "rng": fingerprint(keys[:1]) if self.is_seeded else None,
         }
@@ -134,6 +136,8 @@ class Job:
     def _sampler(
         self, problem: Problem, start: Start | None, keys: Array, rng: np.random.Generator, bar: Progress
     ) -> Sampler:
+        if start is not None:  # The goal has chosen the size of the model, so check it before the warm-up.
+            self._check_trace_fits(problem.model.family, start.modes[0].size, len(problem.engine.units.scale))
         warm = warm_up(problem, start, self.method, self.warmup, keys, rng, bar, self.budget)
         return Sampler.after(warm, problem, self.draws, self.budget)
 

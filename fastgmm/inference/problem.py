@@ -32,6 +32,7 @@ from fastgmm.posterior.trace import Trace, draw_bytes
 
 # Stands for a weight of 0, since a log weight of minus infinity marks padding.
 EMPTY_LOG_WEIGHT = -1e3
+_COPIES_OF_LEVELS = 4
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,7 @@ class Problem:
             preparation=given.table.preparation,
             choices=self.choices,
             tails=self.model.component_type.tails,
+            flags_outliers=self.data.encoding.background is not None,
             has_errors=given.table.errors is not None,
             levels=list(given.table.levels.values) if given.table.levels else [],
             level_rows=self.level_rows.astype(int).tolist(),
@@ -186,13 +188,14 @@ def set_up(
     device: str = "cpu",
     precision: str = "auto",
     projection: Projection | None = None,
+    plain_ranges: bool = False,
 ) -> Problem:
-    """The keywords, but for the last, are the options of `sample`, not yet checked."""
+    """The keywords, but for the last two, are the options of `sample`, not yet checked."""
     check_choice("precision", precision, PRECISIONS)
     backend = backend_named(device, threads)
     if init is not None:
         _check_init(init, table, component_type, sizes)
-    data = prepare(table, counts, component_type, prior, transform, ties, outliers, projection)
+    data = prepare(table, counts, component_type, prior, transform, ties, outliers, projection, plain_ranges)
     data = replace(data, model=replace(data.model, threads=backend.threads))
     kind = engine_type(data.observations, data.encoding, precision)
     engine = kind(data.observations, data.units, precision, backend, data.encoding, component_type.radial)
@@ -207,11 +210,19 @@ def chain_keys(rng: np.random.Generator, chains: int) -> Array:
     return rng.integers(2**64, size=chains, dtype=np.uint64)
 
 
+def working_bytes(family: Family, components: int, features: int, levels: int) -> int:
+    """For each draw that is kept. Judging and summarising a study makes copies of its samples' weights."""
+    return draw_bytes(family, components, features, _COPIES_OF_LEVELS * levels)
+
+
 def check_trace_fits(
     family: Family, components: int, features: int, levels: int, chains: int, draws: int
 ) -> None:
+    what = f"a trace of {chains} x {draws:,} draws"
     advice = [Advice.FEWER_DRAWS, Advice.FEWER_CHAINS, Advice.FEWER_COMPONENTS]
-    if family.correlated:
+    if levels * components * 8 > draw_bytes(family, components, features, 0):
+        what = f"a study of {levels:,} samples, with {chains} x {draws:,} draws of each one's proportions,"
+        advice.insert(0, Advice.FEWER_LEVELS)
+    elif family.correlated:
         advice.append(Advice.DIAGONAL)
-    size = chains * draws * draw_bytes(family, components, features, levels)
-    check_fits_in_memory(size, f"a trace of {chains} x {draws:,} draws", *advice)
+    check_fits_in_memory(chains * draws * working_bytes(family, components, features, levels), what, *advice)

@@ -163,6 +163,6 @@ def sample(
     )
     posterior, problem = job.run(sizes, component_type, Goal())
     if not posterior.converged:
-        message = why_not_converged(posterior, posterior.verdict, problem, method, draws)
+        message = why_not_converged(posterior, posterior.verdict, problem, job)
         warnings.warn(ConvergenceWarning(message), stacklevel=2)
     return posterior

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from fastgmm.inference.budget import SAMPLING, Budget
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Schedule
-from fastgmm.inference.problem import Problem, check_trace_fits
+from fastgmm.inference.problem import Problem, check_trace_fits, working_bytes
 from fastgmm.inference.stopping import draw_cap, first_length, judging_work
 from fastgmm.inference.warmup import Warm
+from fastgmm.memory import free_memory
 from fastgmm.posterior.run import Run
 from fastgmm.posterior.trace import Trace, draw_bytes
 
@@ -38,6 +39,8 @@ class Sampler:
             parameters, problem.engine.n_rows
         )
         cap = draw_cap(parameters.batch, work, draw_bytes(*shape), budget.work(SAMPLING, problem))
+        room = free_memory() // (parameters.batch * working_bytes(*shape))
+        cap = min(cap, max(room, first_length(parameters.batch)))
         stride = warm.schedule.stride
         cap = max(stride, cap - cap % stride)
         trace = problem.new_trace(parameters.batch, parameters.n_components, draws or cap)

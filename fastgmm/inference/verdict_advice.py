@@ -3,19 +3,25 @@
 import math
 
 from fastgmm.advice import Advice, Message, several
+from fastgmm.inference.job import Job
 from fastgmm.inference.problem import Problem
 from fastgmm.posterior.convergence import Verdict
 from fastgmm.posterior.posterior import Posterior
+from fastgmm.posterior.summary import failure_of
 
 
-def why_not_converged(
-    posterior: Posterior, verdict: Verdict, problem: Problem, method: str, draws: int | None
-) -> Message:
-    """`verdict` is on the posterior's components or on its clusters. `method` and `draws` are the user's."""
-    failure = f"Not converged: {verdict.failure()}"
+def why_not_converged(posterior: Posterior, verdict: Verdict, problem: Problem, job: Job) -> Message:
+    """`verdict` is on the posterior's components or on its clusters."""
+    method, draws, timeout = job.method, job.draws, job.budget.timeout
+    failure = f"Not converged: {failure_of(verdict, posterior.run)}"
     length = f"{several(posterior.whole.sizes.shape[1], 'draw')} a chain"
     if problem.engine.effort.out_of_time:
         return Message(f"{failure}. The timeout stopped it at {length}", Advice.LONGER_TIMEOUT)
+    if posterior.run.start.cut_short and timeout < math.inf:
+        return Message(f"{failure}. The search had spent its share of the timeout", Advice.LONGER_TIMEOUT)
+    if posterior.run.start.cut_short:
+        fewer = Advice.FEWER_CLUSTERS if verdict.subject == "cluster" else Advice.FEWER_COMPONENTS
+        return Message(f"{failure}. The search had spent its budget of work", Advice.GIVE_TIMEOUT, fewer)
     if problem.data.shortfall:
         return Message(f"{failure}. Note that {problem.data.shortfall.cause}", *problem.data.shortfall.advice)
     if verdict.spare:

@@ -32,6 +32,11 @@ class Empirical:
         if self.draws.ndim < 2 or 0 in self.draws.shape[:2]:
             raise ValueError(f"draws must have shape (chain, draw, ...), not {self.draws.shape}")
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of `draws`."""
+        return self.draws.shape
+
     def mean(self) -> Array:
         """The mean, shaped like one draw."""
         # Averaging differences keeps the digits of values that lie far from zero.
@@ -98,5 +103,5 @@ class Empirical:
         return np.cumsum(self.draws, axis=1, dtype=np.float64) / seen
 
     def __repr__(self) -> str:
-        chains, draws, *shape = self.draws.shape
+        chains, draws, *shape = self.shape
         return f"<Empirical of shape {tuple(shape)}: {chains} chains x {draws} draws>"

@@ -103,10 +103,6 @@ def start_notes(run: Run) -> list[str]:
         notes.append(
             f"Search: 0 of {start.n_starts} independent starts reached this mode; it joins parts of theirs."
         )
-    if start.cut_short:
-        notes.append(
-            "The search was stopped before it had tried all its repairs, so there may be a better mode."
-        )
     if start.rival_gaps:
         gaps = ", ".join(f"{gap:,.1f}" for gap in start.rival_gaps)
         notes.append(f"Rival modes: the start saw others, lower in log evidence by about {gaps}.")

@@ -2,15 +2,18 @@
 
 import functools
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import xlogy
 
+from fastgmm.advice import Advice
 from fastgmm.backends.base import Backend
 from fastgmm.data.encoding import PLAIN
 from fastgmm.data.table import ArrayTable
 from fastgmm.engines.scorer import Scorer
+from fastgmm.errors import check_fits_in_memory
 from fastgmm.kernels.layout import Array
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.prediction import Values, make_scorer
@@ -19,6 +22,7 @@ from fastgmm.model.prediction import Values, make_scorer
 _OVERLAPPING = 0.3
 _SIMULATED_ROWS = 40_000
 _SIMULATED_FOR_EACH = 500  # Component, at the least.
+_BLOCK_CELLS = 1 << 23
 _NEGLIGIBLE = 1e-6  # A membership below this adds no entropy worth its time.
 
 Group = tuple[int, ...]
@@ -44,19 +48,28 @@ class Density:
         """Shaped (rows, K)."""
         return self._scorer.collect(ArrayTable(rows), lambda scores: scores.memberships.T, memberships=True)
 
-    @functools.cached_property
-    def _simulated(self) -> tuple[Array, Array]:
+    def _simulated_blocks(self) -> Iterator[tuple[Array, Array]]:
         """Rows' memberships, shaped (K, rows), and their masses. A rare component gets as many as any."""
         weights, means, blocks = self.mixture
         each = max(_SIMULATED_FOR_EACH, _SIMULATED_ROWS // len(weights))
         labels = np.arange(len(weights)).repeat(each)
         rows = self.component_type.simulate(means, blocks, labels, np.random.default_rng(0))
-        return self.memberships(rows).T.copy(), weights[labels] / each
+        step = _BLOCK_CELLS // len(weights)
+        for start in range(0, len(rows), step):
+            own = slice(start, start + step)
+            yield self.memberships(rows[own]).T.copy(), weights[labels[own]] / each
+
+    @functools.cached_property
+    def _simulated(self) -> tuple[Array, Array]:
+        components = len(self.mixture.weights)
+        size = 2 * 8 * _SIMULATED_FOR_EACH * components**2
+        check_fits_in_memory(size, f"the overlaps of {components:,} components", Advice.FEWER_COMPONENTS)
+        memberships, masses = zip(*self._simulated_blocks(), strict=True)
+        return np.hstack(memberships), np.concatenate(masses)
 
     def confusion(self) -> Array:
         """For each pair, the chance that two draws of one row's component give the first and the second."""
-        memberships, masses = self._simulated
-        return np.asarray((memberships * masses) @ memberships.T)
+        return np.asarray(sum((block * masses) @ block.T for block, masses in self._simulated_blocks()))
 
     def overlap(self, first: Group, second: Group) -> float:
         """The entropy of assignment that merging two groups removes, for each row of the lighter."""

@@ -70,6 +70,7 @@ class Run:
     choices: Choices | None = None  # Those of `cluster`.
     merges_by_overlap: bool = False  # As posteriors from format version 1 do.
     tails: float | None = None  # The degrees of freedom of Student-t components.
+    flags_outliers: bool = True  # False with `outliers=False`.
     has_errors: bool = False  # Whether rows came with measurement errors.
     # Of a study: its samples, sorted, and how many rows of each say something, with repeats.
     levels: list[Any] = field(default_factory=list)
@@ -78,6 +79,11 @@ class Run:
     @property
     def learns_background(self) -> bool:
         return self.encoding.background is not None and self.encoding.background.is_learnt
+
+    @property
+    def is_thorough(self) -> bool:
+        """Whether the run and its search both finished. If not, chains that agree show nothing."""
+        return self.complete and not self.start.cut_short
 
     @property
     def fixed_k(self) -> bool:

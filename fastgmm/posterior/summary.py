@@ -64,11 +64,17 @@ def component_notes(draws: Draws, run: Run, verdict: Verdict) -> list[str]:
     return notes
 
 
+def failure_of(verdict: Verdict, run: Run) -> str:
+    """Why a run that finished has not converged."""
+    of_search = "the search was stopped before it had tried all its repairs, so there may be a better mode"
+    return "; ".join([of_search] * run.start.cut_short + ([] if verdict.converged else [verdict.failure()]))
+
+
 def verdict_line(verdict: Verdict, run: Run) -> str:
     if not run.complete:
         return "INCOMPLETE: the run was cut short."
-    if not verdict.converged:
-        return f"NOT CONVERGED: {verdict.failure()}."
+    if run.start.cut_short or not verdict.converged:
+        return f"NOT CONVERGED: {failure_of(verdict, run)}."
     return (
         f"Converged: least ESS {verdict.least_ess:.0f}, greatest R-hat {verdict.worst_r_hat:.3f} "
         f"(limit {verdict.limit:.3f})."

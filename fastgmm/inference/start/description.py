@@ -108,10 +108,10 @@ def describe_density(
         budget.begin(SEARCH, replace(problem, sizes=Sizes.of(most)))
         modes, report = _search(problem, fewest, most, unit_price, rng)
         mode = modes[0]
-        cut_short = problem.engine.effort.out_of_time
+        cut_short = problem.engine.effort.spent
         weights = np.exp(mode.parameters.log_weights[0])
         lacking = n_clusters - int((~are_stragglers(weights, problem.engine.n_rows)).sum())
-        if cut_short:
+        if problem.engine.effort.out_of_time:
             break
         if lacking > 0 and mode.size + lacking <= problem.engine.n_rows:
             fewest = mode.size + lacking
@@ -126,6 +126,7 @@ def describe_density(
         else:
             break
     mode = _with_rare_clusters(problem, modes, rng)
+    cut_short |= problem.engine.effort.out_of_time
     # A component that has emptied would only wander.
     filled = np.flatnonzero(mode.counts >= min(HALF_A_ROW, mode.counts.max()))
     mode = mode._replace(parameters=mode.parameters.select(filled), counts=mode.counts[filled])
@@ -134,10 +135,10 @@ def describe_density(
 
 
 def describe_density_from(
-    problem: Problem, parameters: Parameters, rng: np.random.Generator, budget: Budget
+    problem: Problem, parameters: Parameters, was_cut_short: bool, rng: np.random.Generator, budget: Budget
 ) -> tuple[Problem, Start]:
     """The problem with just these components, and the start to which they settle."""
     problem = replace(problem, sizes=Sizes.of(parameters.n_components))
     budget.begin(SEARCH, problem)
     mode = Refiner(problem, rng).settle_from_afar([parameters])
-    return problem, finish_start(problem, [mode], StartReport())
+    return problem, finish_start(problem, [mode], StartReport(cut_short=was_cut_short))
