@@ -175,7 +175,10 @@ def test_prediction_repeats_what_the_fit_did_to_cells(fit, run):
     )
     raw[["b", "a"]].to_csv("new.csv", sep="\t")
     rows = pd.read_csv(io.StringIO(run("predict", "out", "new.csv")), sep="\t")
-    prepared, posterior = np.arcsinh(raw.replace(-9, np.nan) / 150), fastgmm.load("out/posterior.npz")
+    prepared, posterior = (
+        np.arcsinh(raw.replace(-9, np.nan) / 150),
+        fastgmm.load("out/posterior.npz").posterior,
+    )
     assert_array_equal(posterior.means.draws, fastgmm.sample(prepared, 3, rng=0).means.draws)
     assert_array_equal(rows["component"], posterior.predict(raw))
     assert_array_equal(rows["cluster"], posterior.merge(2).predict(raw))

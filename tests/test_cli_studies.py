@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
-from tests.support import study
+from tests.support import short_run, study
 
 X, CODES, LABELS, _ = study(3, 300, gap=4.0)
 FRAME = pd.DataFrame({"a": X[:, 0], "b": X[:, 1]}).round(6)
@@ -32,7 +32,9 @@ def test_files_go_to_a_table_their_own_rows_and_a_report(run, files):
     expected = fastgmm.cluster({f"p{code + 1}": FRAME[code == CODES] for code in range(3)}, rng=0)
     assert_array_equal(clusters.proportions.draws, expected.proportions.draws)
     table = pd.read_csv("out/proportions.csv", index_col=[0, 1])
-    pd.testing.assert_frame_equal(table, expected.proportions_frame(), check_index_type=False)
+    labels = expected.rows_frame({f"p{code + 1}": FRAME[code == CODES] for code in range(3)})
+    counted = expected.proportions_frame().assign(rows=labels.groupby(["sample", "cluster"]).size())
+    pd.testing.assert_frame_equal(table, counted, check_index_type=False)
 
     rows = pd.read_csv("out/rows/p2.csv", sep=";", decimal=",")
     assert list(rows) == ["b", "a", "note", "cluster", "probability"]
@@ -99,3 +101,44 @@ def test_only_some_files_need_have_labels(run, files):
         "T",
     ]
     assert "no column named 'gates'" in run("fit", *files, "--labels", "gates", fails=True)
+
+
+@pytest.mark.filterwarnings("ignore::fastgmm.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--by", "day"],
+        ["--errors", "e_a,e_b", "--missing", -9],
+        ["-k", 5, "--merge", 2],
+        ["-k", 2, "--by", "day", "--merge"],
+    ],
+    ids=["by", "errors", "merge", "by and merge"],
+)
+def test_a_loaded_fit_gives_the_labels_of_its_rows(run, options, rng):
+    X, by, _, _ = study(gap=2.5)
+    table = pd.DataFrame(np.c_[X, rng.uniform(0.1, 2, X.shape), by], columns=["a", "b", "e_a", "e_b", "day"])
+    table.loc[0, ["a", "e_a"]] = -9 if "--missing" in options else 0
+    table.to_csv("in.csv", index=False)
+    clusters = [] if "-k" in options else ["-k", 2, "--clusters", 2]
+    run("fit", "in.csv", "--columns", "a,b", *options, *clusters, "--draws", 50, "--seed", 0, "--out", "out")
+    labels = pd.read_csv("out/rows.csv")["cluster"]
+    fit = fastgmm.load("out")
+    for given in ("in.csv", table):
+        assert_array_equal(fit.predict(given), labels)
+    assert_array_equal(fit.predict(table, by=False, errors=False), fit.predict(table[["a", "b"]]))
+    if "--merge" not in options:
+        assert (fit.predict(table[["a", "b"]]) != labels).any()
+
+
+def test_a_fit_in_python_remembers_its_columns_too():
+    X, by, _, _ = study()
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "e_a": 0.5, "e_b": 0.7, "day": by})
+    options = {"by": "day", "errors": ["e_a", "e_b"]}
+    posterior = short_run(table, 2, **options)
+    assert_array_equal(posterior.log_prob(table), posterior.log_prob(table, **options))
+    halves = {"first": table[:800], "second": table[800:]}
+    assert_array_equal(posterior.log_prob(halves), posterior.log_prob(table))
+    given = table.drop(columns=["b", "e_b"])
+    expected = posterior.conditional(given, "b", by="day", errors=["e_a"]).mean()
+    assert_array_equal(posterior.conditional(given, "b").mean(), expected)
+    assert posterior.proportions_in(table, draws=2).mean().shape == (2,)

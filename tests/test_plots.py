@@ -89,7 +89,8 @@ def test_default_views_separate_the_clusters_and_leave_out_strays(hidden):
 def test_the_user_may_choose_the_view(hidden):
     clusters, frame, _ = hidden
     assert plots.overview(clusters, frame, ["b", "a"]).get_xlabel() == "b"
-    bars = plots.overview(clusters, frame, "g").containers
+    *bars, outliers = plots.overview(clusters, frame, "g").containers
+    assert sum(outliers.datavalues) == 1
     assert [sum(bar.datavalues) for bar in bars] == pytest.approx(2000 * clusters.weights, rel=0.02)
     with pytest.raises(ValueError, match="one or two features, not 3"):
         plots.overview(clusters, frame, [0, 1, 2])

@@ -17,7 +17,9 @@ from fastgmm.data.transform import Transform, as_transform
 from fastgmm.inference.progress import Progress
 from fastgmm.io.columns import split_names
 from fastgmm.io.studies import holds_samples, name_files
+from fastgmm.posterior import cluster_tables, summary
 from fastgmm.posterior.clustering import Clustering, as_clustering
+from fastgmm.posterior.labelled_rows import RowCounts
 from fastgmm.posterior.posterior import Posterior
 
 _NEED_OUT = ("format", "show", "probabilities")
@@ -74,7 +76,7 @@ def _fit(
             "width": len(first.source.names),
             "merge": options.merge,
             "by": options.by,
-            "errors": options.errors,
+            "errors": split_names(options.errors, first.source.by_name) if options.errors else None,
         }
         same = ("method", "draws", "chains", "threads", "checkpoint", "ties", "outliers", "tails", "timeout")
         shared: dict[str, Any] = {name: getattr(options, name) for name in same} | {
@@ -99,6 +101,13 @@ def _fit(
             path = unused_path(options.out / "incomplete.npz")
             stop.posterior.save(path)
             raise KeyboardInterrupt(f"the draws so far are in {path}") from None
+
+
+def _summary(fit: Clustering | Posterior, counts: RowCounts) -> str:
+    """With the numbers of the rows as they were labelled."""
+    if isinstance(fit, Clustering):
+        return cluster_tables.summarise(fit, counts)
+    return summary.summarise(fit.aligned, fit.whole, counts.noted_in(fit.run), fit.verdict, fit.covariance)
 
 
 def _merge_lines(fit: Clustering | Posterior, merged: Clustering | Posterior) -> list[str]:
@@ -135,20 +144,22 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
     merged = merged_as_asked(fit, options.merge)
 
     def make_labeller() -> Labeller:
-        return Labeller.for_table(merged, dataset.table, options.merge is not None, options.probabilities)
+        return Labeller.for_table(
+            merged, dataset.table, options.merge is not None, options.probabilities, dataset.counts
+        )
 
-    def make_page() -> str:
+    def make_page(labeller: Labeller) -> str:
         from fastgmm.cli.report import report  # Matplotlib is slow to import.
 
         title = f"{len(files):,} files" if len(options.files) > 1 else options.files[0].absolute().name
-        return report(title, about, merged, dataset.table, dataset.counts, shown)
+        return report(title, about, merged, dataset.table, dataset.counts, shown, labeller)
 
     # Files come first, so that a reader who stops reading cannot cost the result.
-    if outputs:
-        outputs.write(fit, list(files.values()), dataset, make_labeller, make_page)
+    labeller = outputs and outputs.write(merged, list(files.values()), dataset, make_labeller, make_page)
     if options.json:
         print(json.dumps(as_json(fit, merged, dataset.choice)))
     else:
-        print("", fit.summary(), *_merge_lines(fit, merged), sep="\n")
-    if outputs:
-        print(f"\nWrote {outputs.describe()}", file=aside)
+        text = _summary(fit, labeller.counts) if labeller else fit.summary()
+        print("", text, *_merge_lines(fit, merged), sep="\n")
+    if outputs and labeller:
+        print("", *labeller.notes(), f"Wrote {outputs.describe()}", sep="\n", file=aside)

@@ -100,8 +100,8 @@ class Outputs:
         files: list[Input],
         dataset: Dataset,
         make_labeller: Callable[[], Labeller],
-        make_page: Callable[[], str],
-    ) -> None:
+        make_page: Callable[[Labeller], str],
+    ) -> Labeller:
         """They replace earlier files together. With none to match, the posterior need not wait."""
         with contextlib.ExitStack() as pending:
             fit.save(
@@ -117,10 +117,11 @@ class Outputs:
                 close_on_disk(rows)  # A study may have more files than a process can hold open.
                 first_row += reader.choice.rows
             if self.proportions is not None:
-                columns = level_columns(as_clustering(labeller.fit), 0.9)
+                columns = level_columns(as_clustering(fit), 0.9, labeller.counts)
                 table = pending.enter_context(replacing(self.proportions))
                 write_text(iter([pa.record_batch(columns)]), files[0].source, ".csv", table)
-            pending.enter_context(replacing(self.report)).write(make_page().encode(errors="replace"))
+            pending.enter_context(replacing(self.report)).write(make_page(labeller).encode(errors="replace"))
+        return labeller
 
     def describe(self) -> str:
         rows = self.rows if len(self.rows) == 1 else [f"{len(self.rows):,} files in {self.rows[0].parent}"]

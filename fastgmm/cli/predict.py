@@ -107,8 +107,10 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
         if errors:
             table = with_errors(table, file, errors, posterior.transform.missing)
         posterior.predictor.check_fit(posterior.predictor.table(table))
+        progress.stage("labelling")
         labeller = Labeller.for_table(merged, table, merge is not None, options.probabilities)
-    progress.stage("labelling")
+    for note in labeller.notes():
+        print(note, file=sys.stderr)
     if options.conditional:
         labeller.extras.update(_conditional_columns(posterior, table, options.conditional))
     with replacing(out) if out else contextlib.nullcontext(sys.stdout.buffer) as rows:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastgmm.advice import Advice, Message, listed
 from fastgmm.cli.wording import SHELL_WORDS
-from fastgmm.data.levels import Levels
+from fastgmm.data.levels import Levels, joined_labels
 from fastgmm.data.measurement import pack_errors, settle_errors
 from fastgmm.data.reading import NO_CHOICES, Extraction, Reading
 from fastgmm.data.table import JoinedTable, Table
@@ -106,17 +106,6 @@ def _choose(file: Input, options: argparse.Namespace, first: tuple[Path, Choice]
     return replace(choice, features=[by_name[name] for name in names])
 
 
-def _joined_labels(parts: list[Array]) -> Array:
-    """One file's labels may all look like numbers, where another's are text."""
-    kinds = {isinstance(label, str) for part in parts for label in set(part) if label is not None}
-    labels = np.concatenate(parts)
-    return (
-        labels
-        if len(kinds) < 2
-        else np.array([None if each is None else str(each) for each in labels], object)
-    )
-
-
 def with_errors(table: Table, file: Input, names: list[str], missing: Sequence[float]) -> Table:
     """A file's features, with their errors checked while its name and its rows' numbers are at hand."""
     codes = Transform(missing=missing)
@@ -148,10 +137,10 @@ def read_dataset(files: dict[str, Input], options: argparse.Namespace, are_sampl
             np.hstack([each.errors for each in tables.values() if each.errors is not None])
         )
     if options.by:
-        samples = _joined_labels([file.samples(options.by) for file in files.values()])
+        samples = joined_labels([file.samples(options.by) for file in files.values()])
         table = table.with_levels(Levels.of(samples, table.n_rows, f"column {options.by!r}"))
     return Dataset(
-        readers, table, np.concatenate(counts) if counts else None, _joined_labels(labels) if labels else None
+        readers, table, np.concatenate(counts) if counts else None, joined_labels(labels) if labels else None
     )
 
 

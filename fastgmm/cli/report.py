@@ -9,6 +9,7 @@ from html import escape
 from typing import Any, NamedTuple
 
 from fastgmm import plots
+from fastgmm.cli.rows import Labeller
 from fastgmm.data.table import Table
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
@@ -16,6 +17,7 @@ from fastgmm.plots import densities, scatter, studies
 from fastgmm.plots.canvas import Sampled, colours, limits_of, sample_of
 from fastgmm.posterior import cluster_tables, summary
 from fastgmm.posterior.clustering import Clustering, as_clustering
+from fastgmm.posterior.labelled_rows import RowCounts
 from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 _STYLE = """
@@ -97,7 +99,7 @@ def _answer(fit: Clustering | Posterior, sizes: str, rows: _Rows) -> str:
     )
     overview = _picture(
         "Overview",
-        "Rows by cluster. The axes leave out strays.",
+        "Rows by cluster, with any outliers in black. The axes leave out strays.",
         (1, 1),
         (5.6, 5.2),
         lambda ax: rows.draw(plots.overview, fit, ax, most=2),
@@ -163,17 +165,19 @@ def _details(fit: Clustering | Posterior, rows: _Rows) -> list[str]:
     ]
 
 
-def _text(fit: Clustering | Posterior) -> tuple[list[str], Tables]:
+def _text(fit: Clustering | Posterior, counts: RowCounts) -> tuple[list[str], Tables]:
     """The summary's heading, and its tables with that of sizes first."""
     if isinstance(fit, Clustering):
         tables = {
-            "Clusters": [line[:-1] for line in cluster_tables.sizes_table(fit)],  # Less the components.
+            "Clusters": [line[:-1] for line in cluster_tables.sizes_table(fit, counts)],  # Less components.
             "Means": cluster_tables.means_table(fit, _MOST_COLUMNS),
         }
-        return cluster_tables.heading(fit), tables
+        return cluster_tables.heading(fit, counts), tables
     tables = {"Components": summary.component_table(fit.aligned, fit.run, fit.verdict)}
     tables |= summary.feature_tables(fit.aligned, fit.run, fit.verdict, fit.n_features)
-    return summary.heading(fit.aligned, fit.whole, fit.run, fit.verdict, fit.covariance), tables
+    return summary.heading(
+        fit.aligned, fit.whole, counts.noted_in(fit.run), fit.verdict, fit.covariance
+    ), tables
 
 
 def report(
@@ -183,9 +187,10 @@ def report(
     table: Table,
     counts: Array | None,
     shown: list[int] | None,
+    labeller: Labeller,
 ) -> str:
     """`shown` are the columns that the user chose for the pictures of rows."""
-    (first, judged, *notes), tables = _text(fit)
+    (first, judged, *notes), tables = _text(fit, labeller.counts)
     clustering = as_clustering(fit)
     sizes, *others = (_table(name, rows, _marks(clustering.names)) for name, rows in tables.items())
     rows = _Rows(table, counts, Sampled(sample_of(posterior_behind(fit), table, counts)), shown)
@@ -195,6 +200,7 @@ def report(
         f"<title>{escape(title)}: fastgmm</title><style>{_STYLE}</style><h1>{escape(title)}</h1>",
         _paragraphs([first]),
         f'<p class="{"good" if fit.converged else "bad"}">{escape(judged)}</p>',
+        _paragraphs(labeller.notes()),
         _answer(fit, sizes, rows),
         *_samples(clustering),
         "<h2>Notes</h2>",

@@ -6,7 +6,6 @@ import numpy as np
 
 from fastgmm.io.columns import Choice
 from fastgmm.kernels.linalg import diagonals
-from fastgmm.posterior.cluster_tables import mean_of_means
 from fastgmm.posterior.clustering import Clustering, cluster_covariances
 from fastgmm.posterior.notes import chains_crossed
 from fastgmm.posterior.posterior import Posterior, posterior_behind
@@ -39,7 +38,7 @@ def as_json(fit: Clustering | Posterior, merged: Clustering | Posterior, choice:
     posterior = posterior_behind(fit)
     if isinstance(fit, Clustering):
         shares = {fit.n_clusters: 1.0}
-        parameters = fit.weights.tolist(), mean_of_means(fit).tolist(), _covariances(fit)
+        parameters = fit.weights.tolist(), fit.means.mean().tolist(), _covariances(fit)
     else:
         sizes, draws = np.unique(fit.n_clusters.draws, return_counts=True)
         shares = dict(zip(sizes.tolist(), (draws / draws.sum()).tolist(), strict=True))
@@ -49,6 +48,8 @@ def as_json(fit: Clustering | Posterior, merged: Clustering | Posterior, choice:
     )
     if posterior.run.learns_background:
         extras["outlier_weight"] = float(posterior.outlier_weight.mean())
+    elif posterior.run.start.n_far:
+        extras["outliers"] = posterior.run.start.n_far
     if isinstance(fit, Clustering) and fit.grouping.names:
         extras["names"] = fit.names
     return {

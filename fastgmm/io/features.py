@@ -71,13 +71,6 @@ class FileTable(Table):
     def _part(self, columns: Any, start: int) -> ArrayTable:
         return self.part_maker(start)(self._reader.values(columns, start))
 
-    def batches(self) -> Iterator[tuple[int, Any, ArrayTable]]:
-        """Where each batch starts, its cells as they are in the file, and its features."""
-        start = 0
-        for batch in filter(len, self._source.batches()):
-            yield start, batch, self._part(batch.columns, start)
-            start += len(batch)
-
     def parts(self) -> Iterator[tuple[int, ArrayTable]]:
         start = 0
         for columns in self._source.columns(self._reader.choice.places):

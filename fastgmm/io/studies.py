@@ -2,17 +2,19 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastgmm.advice import listed
-from fastgmm.data.levels import Level, Levels, as_level
+from fastgmm.data.columnar import to_numpy
+from fastgmm.data.levels import Level, Levels, as_level, joined_labels
 from fastgmm.data.measurement import pack_errors
 from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.data.table import JoinedTable, Table
+from fastgmm.data.transform import Transform, apply_transform
 from fastgmm.io.file import File, as_file, moved
 from fastgmm.io.formats import BY_SUFFIX, Format, blaming, format_of, is_one_table, open_source, options_of
 from fastgmm.io.inputs import as_table, column_names, from_file, is_file
@@ -177,18 +179,41 @@ def _error_labels(errors: Any) -> list[str]:
     return list(map(str, errors.keys() if is_series else column_names(errors) or ()))
 
 
-def _packed_errors(X: Any, errors: Any, table: Table) -> Array:
+def _packed_errors(X: Any, errors: Any, table: Table, missing: Sequence[float]) -> Array:
     order = np.arange(table.n_features)
     if names := error_names(errors):
         if len(names) != table.n_features:
             raise ValueError(f"errors names {len(names)} columns, but there are {table.n_features} features")
         errors = as_study(X, None, None, names, fitted=table.provenance.extraction).per_row(np.transpose)
+        errors = apply_transform(Transform(missing=missing), errors)
     elif table.columns and not np.isscalar(errors):
         own = _error_labels(errors)
         if sorted(own) != sorted(table.columns):
             own = _own_order(X, table.columns)
         order = np.array([own.index(name) for name in table.columns])
     return pack_errors(errors, table, order)
+
+
+def _has_columns(X: Any, names: Sequence[str], fitted: Extraction) -> bool:
+    """Whether X has them all; in a study, whether each of its samples has."""
+    for each in (_samples_in(X) or {"": X}).values():
+        if is_file(each) and options_of(each).path.suffix.lower() != ".npy":
+            with blaming(options_of(each)):
+                own: Container[str] = open_source(each, fitted).by_name
+        else:
+            own = column_names(each)
+        if not all(name in own for name in names):
+            return False
+    return True
+
+
+def as_in_fit(given: Any, fitted_names: Any, X: Any, fitted: Extraction) -> Any:
+    """The option `by` or `errors` of a prediction. By default it names the fit's columns, if X has them."""
+    if given is False:
+        return None
+    if given is None and fitted_names and _has_columns(X, error_names(fitted_names), fitted):
+        return fitted_names
+    return given
 
 
 def as_study(
@@ -198,17 +223,24 @@ def as_study(
     columns: Sequence[str] | None = None,
     n_features: int | None = None,
     fitted: Extraction = NO_CHOICES,
+    missing: Sequence[float] = (),
 ) -> Table:
-    """As `as_table`, with the levels that `by` gives, or that X has by being several tables or files."""
+    """As `as_table`, with the levels that `by` gives, or that X has by being several tables or files.
+
+    `missing` are the numbers that stand for a missing cell in columns of errors.
+    """
     excluded = error_names(errors)
     if isinstance(X, str | os.PathLike) and Path(X).is_fifo():
         X = as_file(X)  # That keeps the bytes for `by` and `errors`.
     if (samples := _samples_in(X)) is not None:
-        if by is not None:
-            raise ValueError("each table or file of X is a sample already, so leave out by")
+        if by is not None and not isinstance(by, str):
+            raise ValueError("each table or file of X is a sample already, so leave out by, or name a column")
         for each in samples.values():
             _check_has_columns(each, excluded, "errors")
-        table = _joined(samples, columns, n_features, excluded, fitted)
+        table = _joined(samples, columns, n_features, [*excluded, by] if by else excluded, fitted)
+        if by:
+            parts = [to_numpy(labels_in_column(each, by, "by", fitted)) for each in samples.values()]
+            table = table.with_levels(Levels.of(joined_labels(parts), table.n_rows, f"column {by!r}"))
     else:
         _check_has_columns(X, excluded, "errors")
         if isinstance(by, str):
@@ -219,4 +251,6 @@ def as_study(
         else:
             table = _features(X, columns, n_features, excluded, fitted)
             table = table if by is None else table.with_levels(Levels.of(by, table.n_rows))
-    return table if errors is None else table.with_errors(_packed_errors(X, errors, table))
+    if isinstance(by, str) or excluded:
+        table.preparation = {"by": by if isinstance(by, str) else None, "errors": excluded or None}
+    return table if errors is None else table.with_errors(_packed_errors(X, errors, table, missing))

@@ -7,7 +7,7 @@ import numpy as np
 from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import diagonals
 from fastgmm.plots.canvas import Features, colours, escaped, find_features, grid
-from fastgmm.posterior.cluster_tables import column_names, mean_of_means
+from fastgmm.posterior.cluster_tables import column_names
 from fastgmm.posterior.clustering import Clustering, as_clustering, cluster_covariances
 from fastgmm.posterior.posterior import Posterior, posterior_behind
 
@@ -89,7 +89,7 @@ def heatmap(fit: Clustering | Posterior, features: Features = None, *, ax: Any =
     """
     posterior_behind(fit)
     clustering = as_clustering(fit)
-    means = mean_of_means(clustering)
+    means = clustering.means.mean()
     scores = _standard_scores(clustering, means)
     if features is None:
         chosen = sorted(np.argsort(-scores.var(axis=0), kind="stable")[:MOST_FEATURES].tolist())

@@ -21,6 +21,7 @@ from fastgmm.posterior.clustering import Clustering, as_clustering
 from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 MOST_FEATURES = 6
+_OUTLIER_SHADE = (0.1, 0.1, 0.1)
 _MOST_POINTS = 10_000
 _OUTSIDE = 0.05  # The share of a component that its ellipse leaves out.
 # As shares of the axes: the room that a name needs, and where one may go if its cluster's centre will not do.
@@ -29,10 +30,11 @@ _ASIDE = 0.09 * np.array([[1, 1], [-1, 1], [1, -1], [-1, -1], [0, 1.5], [0, -1.5
 _BADGE = {"boxstyle": "round,pad=0.15", "color": "white", "alpha": 0.75}
 
 
-def _draw_rows(ax: Any, pair: Array, labels: Array, palette: Array, bins: int) -> None:
+def _draw_rows(ax: Any, pair: Array, shown: Labelled, palette: Array, bins: int) -> None:
     # Light clusters go on top.
+    labels = shown.labels
     order = np.argsort(labels, kind="stable")
-    shades = palette[labels[order]]
+    shades = np.where(shown.is_outlier[order, None], _OUTLIER_SHADE, palette[labels[order]])
     pair = pair[:, order]
     seen = ~np.isnan(pair).any(axis=0)
     edges = [bin_edges(body(column, labels[order]), bins) for column in pair]
@@ -106,7 +108,7 @@ def _draw_names(ax: Any, pair: Array, labels: Array, names: list[str], size: flo
 
 
 def _draw_columns(ax: Any, clustering: Clustering, shown: Labelled, pair: list[int], is_alone: bool) -> None:
-    _draw_rows(ax, shown.rows[pair], shown.labels, colours(clustering.n_clusters), 250 if is_alone else 110)
+    _draw_rows(ax, shown.rows[pair], shown, colours(clustering.n_clusters), 250 if is_alone else 110)
     _draw_names(ax, shown.rows[pair], shown.labels, clustering.names, 9 if is_alone else 7)
     mark_limits(ax.axvline, shown.limits[pair[0]])
     mark_limits(ax.axhline, shown.limits[pair[1]])
@@ -115,14 +117,11 @@ def _draw_columns(ax: Any, clustering: Clustering, shown: Labelled, pair: list[i
 def _draw_column(ax: Any, clustering: Clustering, shown: Labelled, feature: int) -> None:
     column = shown.rows[feature]
     edges = bin_edges(body(column, shown.labels), 80)
-    parts = [column[(shown.labels == label) & ~np.isnan(column)] for label in range(clustering.n_clusters)]
-    ax.hist(
-        parts,
-        edges,
-        stacked=True,
-        color=colours(clustering.n_clusters),
-        label=list(map(escaped, clustering.names)),
-    )
+    names = [*map(escaped, clustering.names), *["outliers"] * bool(shown.is_outlier.any())]
+    kinds = np.where(shown.is_outlier, clustering.n_clusters, shown.labels)
+    parts = [column[(kinds == kind) & ~np.isnan(column)] for kind in range(len(names))]
+    shades = [*colours(clustering.n_clusters), _OUTLIER_SHADE][: len(names)]
+    ax.hist(parts, edges, stacked=True, color=shades, label=names)
     ax.set(xlabel=shown.names[feature], ylabel="rows")
     ax.legend(fontsize=8, frameon=False)
 
@@ -143,7 +142,7 @@ def overview(
 ) -> Any:
     """Draw the rows in the colours of their clusters, in the one view that separates those best.
 
-    The axes hold the body of every cluster, and leave out strays.
+    Outliers are black. The axes hold the body of every cluster, and leave out strays.
 
     Parameters
     ----------
@@ -189,7 +188,7 @@ def overview(
     else:
         offsets = shown.rows - np.nanmean(shown.rows, axis=1, keepdims=True)
         scores = discriminants @ np.nan_to_num(offsets)
-        _draw_rows(panel, scores, shown.labels, colours(clustering.n_clusters), 250)
+        _draw_rows(panel, scores, shown, colours(clustering.n_clusters), 250)
         _draw_names(panel, scores, shown.labels, clustering.names, 9)
         across, up = (_axis_name(shown.names, axis * np.nanstd(offsets, axis=1)) for axis in discriminants)
         panel.set(xlabel=across, ylabel=up)

@@ -1,6 +1,5 @@
 """Chooses what a picture of rows shows: the axes that separate the clusters, and their limits."""
 
-import functools
 import itertools
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from fastgmm.kernels.layout import Array
 from fastgmm.plots.canvas import beyond_limits, escaped, feature_name, limits_of, sample_of, sample_rows
 from fastgmm.posterior.cluster_tables import column_names
 from fastgmm.posterior.clustering import Clustering
+from fastgmm.posterior.labelled_rows import LabelledRows
 
 _DRAWS = 8  # Enough to colour a row.
 _ROWS_EACH = 2000  # Of each cluster, to judge a view by.
@@ -33,6 +33,7 @@ class Labelled(NamedTuple):
 
     rows: Array
     labels: Array
+    is_outlier: Array
     names: list[str]  # Of each column.
     limits: list[list[Pile]]
 
@@ -42,8 +43,8 @@ class Labelled(NamedTuple):
         posterior = clustering.posterior
         rows = sample_of(posterior, X, counts)
         return cls(
-            rows=beyond_limits(posterior, rows),
-            labels=_labels(clustering, rows),
+            beyond_limits(posterior, rows),
+            *_labels(clustering, rows),
             names=[feature_name(posterior, feature) for feature in range(len(rows))],
             limits=[limits_of(posterior, feature) for feature in range(len(rows))],
         )
@@ -58,12 +59,14 @@ class Labelled(NamedTuple):
         table = clustering.predictor.cells(X)
         rows = sample_rows(transformed(table, encoding.transform), counts)
         names = list(map(escaped, column_names(clustering, len(rows))))
-        return cls(rows, _labels(clustering, projection.scores(rows.copy())), names, [[] for _ in names])
+        return cls(rows, *_labels(clustering, projection.scores(rows.copy())), names, [[] for _ in names])
 
 
-def _labels(clustering: Clustering, rows: Array) -> Array:
-    label = functools.partial(clustering.grouping.labels, clustering.predictor.membership_scorer(_DRAWS))
-    return ArrayTable(rows.T).per_row_with_details(label, clustering.hierarchy.n_components)
+def _labels(clustering: Clustering, rows: Array) -> tuple[Array, Array]:
+    """Each row's cluster, and whether it is an outlier."""
+    table = ArrayTable(rows.T)
+    labelled = LabelledRows.of(clustering.predictor, clustering.grouping, table, False, _DRAWS)
+    return labelled.labels, labelled.is_outlier
 
 
 def _centre_and_spread(rows: Array) -> tuple[Array, Array]:

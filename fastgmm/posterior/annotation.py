@@ -4,11 +4,13 @@ import dataclasses
 import functools
 import itertools
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgmm.data.levels import factorise
+from fastgmm.data.observations import sample_rows
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import DataWarning
@@ -31,6 +33,7 @@ _NEIGHBOURING = 0.003
 _PRIOR_ROWS = 2  # For each feature: what the component's own covariance counts as, beside labelled rows.
 _LEAST_GAIN = 1 / 3  # Of the way from chance to naming every labelled row rightly.
 _SIMULATED_ROWS = 20_000  # They give each part's share of a component to within 0.004.
+_REAL_CELLS = 1 << 22
 
 
 class _Labelled(NamedTuple):
@@ -115,19 +118,45 @@ def _divide(
     )
     slopes = np.linalg.solve(within, centres.T).T
     intercepts = log_priors - (slopes * centres).sum(axis=1) / 2
-    border = Division(
+    return Division(
         k, clusters, means[k].tolist(), slopes.tolist(), intercepts.tolist(), shares=[], offsets=[]
     )
 
-    simulated = predictor.component_type.simulate(
-        means, blocks, np.full(_SIMULATED_ROWS, k), np.random.default_rng(0)
-    )
-    chances = border.chances(simulated.T) + 1e-300
-    shifts = chances @ (simulated - simulated.mean(axis=0)) / chances.sum(axis=1, keepdims=True)
-    return dataclasses.replace(border, shares=chances.mean(axis=1).tolist(), offsets=shifts.tolist())
+
+def _rows_of_components(
+    predictor: Predictor, table: Table, components: list[int]
+) -> Iterator[tuple[Array, Array]]:
+    """For each, some points, shaped (rows, features), and how far each belongs to it.
+
+    Real rows have heavier tails than simulated ones, where a rare name often lies. So they are the table's,
+    if it has as many rows as the fit's.
+    """
+    if table.n_rows != predictor.run.n_rows or predictor.run.n_observations > table.n_rows:
+        _, means, blocks = predictor.typical
+        for k in components:
+            labels = np.full(_SIMULATED_ROWS, k)
+            points = predictor.component_type.simulate(means, blocks, labels, np.random.default_rng(0))
+            yield points, np.ones(_SIMULATED_ROWS)
+        return
+    places = sample_rows(table.n_rows, _REAL_CELLS // table.n_features, np.random.default_rng(0))
+    values = table.read(places)
+    details = table.details_of(places)
+    scorer = predictor.membership_scorer(table=table)
+    points = scorer.points(values.copy(), details).T
+    scores, outlier = scorer.score_with_outliers(values, details, memberships=True)
+    for k in components:
+        yield np.nan_to_num(points), scores.memberships[k] * (1 - outlier)
 
 
-def _named(predictor: Predictor, labelled: _Labelled, names: list[str]) -> Grouping:
+def _measured(border: Division, points: Array, masses: Array) -> Division:
+    """With each side's share of the component, and the offset of its mean."""
+    chances = border.chances(points.T) * masses + 1e-300
+    totals = chances.sum(axis=1)
+    shifts = chances @ (points - chances.sum(axis=0) @ points / totals.sum()) / totals[:, None]
+    return dataclasses.replace(border, shares=(totals / totals.sum()).tolist(), offsets=shifts.tolist())
+
+
+def _named(predictor: Predictor, table: Table, labelled: _Labelled, names: list[str]) -> Grouping:
     """A group for each name, which may be empty."""
     weights = predictor.typical.weights
     confusion = predictor.typical_density().confusion()
@@ -143,6 +172,8 @@ def _named(predictor: Predictor, labelled: _Labelled, names: list[str]) -> Group
         log_priors = np.log(priors + 1e-300).mean(axis=0)
         clusters = np.flatnonzero(holds[k]).tolist()
         divisions.append(_divide(predictor, k, labelled.points, masses, log_priors, clusters))
+    rows = _rows_of_components(predictor, table, [division.component for division in divisions])
+    divisions = [_measured(border, *own) for border, own in zip(divisions, rows, strict=False)]
     return Grouping([np.flatnonzero(column).tolist() for column in holds.T], names, tuple(divisions))
 
 
@@ -180,7 +211,7 @@ def annotated(predictor: Predictor, present: Grouping, table: Table, labels: Any
     # Gaps turn a column of whole numbers into floats.
     names = [str(int(each) if isinstance(each, float) and each.is_integer() else each) for each in values]
     labelled = _Labelled.of(predictor, table, codes, len(names))
-    named = _named(predictor, labelled, names)
+    named = _named(predictor, table, labelled, names)
     _warn_if_unrelated(predictor, named, labelled, predictor.membership_scorer(table=table))
     if lost := [name for name, group in zip(names, named.groups, strict=True) if not group]:
         warnings.warn(

@@ -8,6 +8,7 @@ from fastgmm.advice import several
 from fastgmm.errors import import_extra
 from fastgmm.kernels.layout import Array
 from fastgmm.posterior.empirical import Empirical
+from fastgmm.posterior.labelled_rows import LabelledRows, RowCounts
 from fastgmm.posterior.notes import notes_on
 from fastgmm.posterior.summary import (
     FEATURES_SHOWN,
@@ -28,10 +29,10 @@ def column_names(clustering: "Clustering", count: int) -> list[str]:
     return list(clustering.columns or (f"x{feature}" for feature in range(count)))
 
 
-def heading(clustering: "Clustering") -> list[str]:
+def heading(clustering: "Clustering", counts: RowCounts) -> list[str]:
     """What was found, the verdict, and then the notes."""
     posterior = clustering.posterior
-    run = posterior.run
+    run = counts.noted_in(posterior.run)
     components = several(clustering.hierarchy.n_components, "component")
     found = (
         f"{several(clustering.n_clusters, 'cluster')}, from {components} ({posterior.covariance} covariance)"
@@ -52,7 +53,15 @@ def heading(clustering: "Clustering") -> list[str]:
     ]
 
 
-def sizes_table(clustering: "Clustering") -> list[list[str]]:
+def expected_counts(clustering: "Clustering") -> RowCounts:
+    """Those of the fit's own rows, as the posterior expects them."""
+    run, draws = clustering.posterior.run, clustering.posterior.aligned
+    clusters = clustering.grouping.add_up(draws.counts.mean(axis=(0, 1)))
+    return RowCounts(clusters[None], np.array([max(run.n_observations - clusters.sum(), 0)]))
+
+
+def sizes_table(clustering: "Clustering", counts: RowCounts) -> list[list[str]]:
+    rows = counts.clusters.sum(axis=0)
     verdict = clustering.verdict
     lows, highs = clustering.pooled_proportions.interval(0.9)
     table = [["cluster", "rows", "proportion", "90% interval", "ESS", "R-hat", "components"]]
@@ -60,7 +69,7 @@ def sizes_table(clustering: "Clustering") -> list[list[str]]:
         table.append(
             [
                 name,
-                f"{weight * clustering.posterior.run.n_observations:,.0f}",
+                f"{rows[place]:,.0f}",
                 f"{weight:#.4g}",
                 f"{lows[place]:#.4g} to {highs[place]:#.4g}",
                 f"{verdict.ess[place]:.0f}",
@@ -68,6 +77,8 @@ def sizes_table(clustering: "Clustering") -> list[list[str]]:
                 ", ".join(map(str, clustering.groups[place])),
             ]
         )
+    if outliers := round(counts.outliers.sum()):
+        table.append(["outliers", f"{outliers:,}", *[""] * 5])
     return table
 
 
@@ -83,15 +94,8 @@ def levels_table(clustering: "Clustering", most_levels: int) -> list[list[str]]:
     return table
 
 
-def mean_of_means(clustering: "Clustering") -> Array:
-    """`means.mean()`, without an array of every draw in all the user's columns."""
-    means = clustering.fitted_means.mean()
-    projection = clustering.posterior.run.encoding.projection
-    return means if projection is None else projection.restore(means)
-
-
 def means_table(clustering: "Clustering", most_columns: int) -> list[list[str]]:
-    means = mean_of_means(clustering)
+    means = clustering.means.mean()
     names = column_names(clustering, means.shape[1])[:most_columns]
     means = means[:, :most_columns]
     spreads = np.ptp(means, axis=0)
@@ -101,35 +105,34 @@ def means_table(clustering: "Clustering", most_columns: int) -> list[list[str]]:
     return [["cluster", *names], *rows]
 
 
-def summarise(clustering: "Clustering") -> Summary:
+def summarise(clustering: "Clustering", counts: RowCounts | None = None) -> Summary:
+    """`counts` are those of the labelled rows, where they are at hand."""
+    counts = counts or expected_counts(clustering)
     posterior = clustering.posterior
     _, n_columns = posterior.run.encoding.given_columns(posterior.n_features)
     title = f"Means (first {FEATURES_SHOWN} columns)" if n_columns > FEATURES_SHOWN else "Means"
     means = format_table([[*row, ""] for row in means_table(clustering, FEATURES_SHOWN)])
     by_level = level_sections(posterior.run, clustering.names, clustering.proportions.draws.swapaxes(2, -1))
-    sizes = format_table(sizes_table(clustering))
-    return Summary("\n\n".join(["\n".join(heading(clustering)), sizes, *by_level, f"{title}\n{means}"]))
+    sizes = format_table(sizes_table(clustering, counts))
+    return Summary(
+        "\n\n".join(["\n".join(heading(clustering, counts)), sizes, *by_level, f"{title}\n{means}"])
+    )
 
 
-def cluster_keys(clustering: "Clustering") -> Array:
-    """What a table's cells call each cluster: its name, or else its number."""
-    names = clustering.grouping.names
-    return np.arange(clustering.n_clusters, dtype=np.int32) if names is None else np.array(names, object)
-
-
-def level_columns(clustering: "Clustering", prob: float) -> dict[str, Array]:
+def level_columns(clustering: "Clustering", prob: float, counts: RowCounts | None = None) -> dict[str, Array]:
     """A study's tidy table, with a row for each sample and cluster."""
     run = clustering.posterior.run
     proportions = clustering.proportions
     means = proportions.mean()
     low, high = proportions.interval(prob)
+    in_clusters = np.array(run.level_rows) * expected_counts(clustering).clusters.sum() / run.n_observations
     return {
         "sample": np.array(run.levels, object).repeat(clustering.n_clusters),
-        "cluster": np.tile(cluster_keys(clustering), len(run.levels)),
+        "cluster": np.tile(clustering.grouping.keys, len(run.levels)),
         "proportion": means.ravel(),
         "low": low.ravel(),
         "high": high.ravel(),
-        "rows": (means * np.array(run.level_rows)[:, None]).ravel(),
+        "rows": (means * in_clusters[:, None] if counts is None else counts.clusters).ravel(),
     }
 
 
@@ -143,44 +146,33 @@ def proportions_frame(clustering: "Clustering", prob: float) -> Any:
         "proportion": clustering.weights,
         "low": low,
         "high": high,
-        "rows": clustering.weights * clustering.posterior.run.n_observations,
+        "rows": expected_counts(clustering).clusters[0],
         "components": clustering.groups,
         "ess": clustering.verdict.ess,
         "r_hat": clustering.verdict.r_hat,
     }
-    return pandas.DataFrame(columns, cluster_keys(clustering)).rename_axis("cluster")
+    return pandas.DataFrame(columns, clustering.grouping.keys).rename_axis("cluster")
 
 
 def means_frame(clustering: "Clustering", prob: float) -> Any:
     pandas = import_extra("pandas", "pandas")
     means = clustering.means
     low, high = means.interval(prob)
-    levels = [cluster_keys(clustering), column_names(clustering, low.shape[1])]
+    levels = [clustering.grouping.keys, column_names(clustering, low.shape[1])]
     index = pandas.MultiIndex.from_product(levels, names=["cluster", "column"])
     return pandas.DataFrame({"mean": means.mean().ravel(), "low": low.ravel(), "high": high.ravel()}, index)
 
 
-def detailed_columns(keys: Array, probabilities: Array, log_density: Array) -> dict[str, Array]:
-    """From probabilities shaped (rows, clusters)."""
-    every = {f"probability_{cluster}": column for cluster, column in zip(keys, probabilities.T, strict=True)}
-    return every | {"log_density": log_density}
-
-
-def has_nothing_observed(values: Array) -> Array:
-    """For each of these feature-major rows."""
-    return np.asarray(np.isnan(values).all(axis=0))
-
-
 def rows_frame(clustering: "Clustering", X: Any, by: Any, errors: Any) -> Any:
     pandas = import_extra("pandas", "pandas")
-    posterior = clustering.posterior
-    cells = posterior.predictor.cells(X, by, errors)  # A file is parsed once.
-    keys = cluster_keys(clustering)
-    probabilities = np.asarray(clustering.predict_proba(cells))
-    columns = {} if cells.levels is None else {"sample": np.array(cells.levels.values)[cells.levels.codes]}
-    columns |= {"cluster": keys[probabilities.argmax(axis=1)], "probability": probabilities.max(axis=1)}
-    columns |= detailed_columns(keys, probabilities, np.asarray(posterior.log_prob(cells)))
-    if posterior.run.learns_background:
-        columns["outlier_probability"] = np.asarray(posterior.outlier_proba(cells))
-    columns["nothing_observed"] = np.asarray(posterior.predictor.table(cells).per_row(has_nothing_observed))
+    predictor = clustering.predictor
+    table = predictor.table(X, by, errors)
+    predictor.check_fit(table)
+    rows = LabelledRows.of(predictor, clustering.grouping, table, with_details=True)
+    columns = rows.columns(slice(None))
+    del columns["component"]
+    if not (rows.has_outliers or predictor.run.learns_background):
+        del columns["outlier_probability"]
+    if table.levels is not None:
+        columns = {"sample": np.array(table.levels.values)[table.levels.codes]} | columns
     return pandas.DataFrame(columns, X.index if isinstance(X, pandas.DataFrame | pandas.Series) else None)

@@ -20,6 +20,7 @@ from fastgmm.posterior.export import clusters_tree
 from fastgmm.posterior.grouping import Grouping
 from fastgmm.posterior.hierarchy import Hierarchy
 from fastgmm.posterior.proportions import Proportions
+from fastgmm.posterior.restored import RestoredEmpirical
 from fastgmm.posterior.summary import Summary
 
 if TYPE_CHECKING:
@@ -105,11 +106,7 @@ class Clustering(Proportions):
     def means(self) -> Empirical:
         """Draws of each cluster's mean after any transform, shaped (chain, draw, n_clusters, n_features)."""
         projection = self.posterior.run.encoding.projection
-        return (
-            self.fitted_means
-            if projection is None
-            else Empirical(projection.restore(self.fitted_means.draws))
-        )
+        return self.fitted_means if projection is None else RestoredEmpirical(self.fitted_means, projection)
 
     @functools.cached_property
     def verdict(self) -> Verdict:
@@ -119,8 +116,8 @@ class Clustering(Proportions):
 
     @property
     def converged(self) -> bool:
-        """Whether the run finished, and its chains agree on the clusters with enough effective draws."""
-        return self.posterior.run.complete and self.verdict.converged
+        """Whether the search and the run finished, and the chains agree on the clusters in enough draws."""
+        return self.posterior.run.is_thorough and self.verdict.converged
 
     def cut(self, n_clusters: int | None = None) -> "Clustering":
         """Cut the same hierarchy at another place. Nothing is fitted again, and clusters go by number.
@@ -152,9 +149,11 @@ class Clustering(Proportions):
             none. Names need not come in their true proportions.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-            sample, as its rows here show. Without it they get the weights of all samples together.
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
 
         Returns
         -------
@@ -181,9 +180,11 @@ class Clustering(Proportions):
             name.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-            sample, as its rows here show. Without it they get the weights of all samples together.
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
 
         Returns
         -------
@@ -201,9 +202,11 @@ class Clustering(Proportions):
             name.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-            sample, as its rows here show. Without it they get the weights of all samples together.
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
 
         Returns
         -------
@@ -262,15 +265,18 @@ class Clustering(Proportions):
             name.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-            sample, as its rows here show. Without it they get the weights of all samples together.
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
 
         Returns
         -------
         pandas.DataFrame
             It has the index of X, if that is a pandas frame. Its columns are `cluster`, its `probability`,
-            `probability_0` and so on for every cluster, `log_density` and `nothing_observed`.
+            `probability_0` and so on for every cluster, `log_density` and `nothing_observed`. If some row
+            is an outlier there is `outlier_probability` too, and that row's other probabilities leave it out.
         """
         return cluster_tables.rows_frame(self, X, by, errors)
 
@@ -330,7 +336,7 @@ def as_clustering(fit: "Clustering | Posterior") -> Clustering:
     """Of a posterior, each component is a cluster, and keeps its number."""
     if isinstance(fit, Clustering):
         return fit
-    return Clustering(fit, fit.hierarchy, Grouping([[k] for k in range(fit.hierarchy.n_components)]))
+    return Clustering(fit, fit.hierarchy, Grouping.each_alone(fit.hierarchy.n_components))
 
 
 def cluster_covariances(clustering: Clustering) -> Array:

@@ -45,6 +45,19 @@ class Grouping:
         divisions = tuple(Division(**each) for each in fields.get("divisions", ()))
         return cls(fields["groups"], fields.get("names"), divisions)
 
+    @classmethod
+    def each_alone(cls, n_components: int) -> "Grouping":
+        return cls([[k] for k in range(n_components)])
+
+    @property
+    def keys(self) -> Array:
+        """What a table's cells call each cluster: its name, or else its number."""
+        return (
+            np.arange(len(self.groups), dtype=np.int32)
+            if self.names is None
+            else np.array(self.names, object)
+        )
+
     def to_fields(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
@@ -76,11 +89,15 @@ class Grouping:
 
     def probabilities(self, scorer: Scorer, values: Array, details: Details) -> Array:
         """Shaped (rows, cluster), for feature-major values, which may be overwritten."""
+        scores = scorer.score(values.copy() if self.divisions else values, details, memberships=True)
+        return self.of_memberships(scores.memberships, scorer, values, details)
+
+    def of_memberships(self, memberships: Array, scorer: Scorer, values: Array, details: Details) -> Array:
+        """The same, given the rows' memberships of the components."""
         if not self.divisions:
-            return self._add_whole(scorer.score(values, details, memberships=True).memberships).T
-        memberships = scorer.score(values.copy(), details, memberships=True).memberships
+            return self._add_whole(memberships).T
         is_blank = np.isnan(values).all(axis=0)
-        points = scorer.points(values, details)
+        points = scorer.points(values.copy(), details)
         totals = self._add_whole(memberships)
         for division in self.divisions:
             chances = np.where(is_blank, np.array(division.shares)[:, None], division.chances(points))

@@ -12,6 +12,7 @@ from fastgmm.data.transform import Transform
 from fastgmm.errors import as_generator, check_count
 from fastgmm.io.blocks import place_of_feature
 from fastgmm.io.inputs import column_names
+from fastgmm.io.studies import as_in_fit
 from fastgmm.io.targets import place_of, with_blank_column
 from fastgmm.io.writing import PathLike
 from fastgmm.kernels.layout import Array
@@ -129,8 +130,8 @@ class Posterior(Proportions):
 
     @property
     def converged(self) -> bool:
-        """Whether the run finished, its chains agree, and they hold enough effective draws."""
-        return self.run.complete and self.verdict.converged
+        """Whether the search and the run finished, and the chains agree and hold enough effective draws."""
+        return self.run.is_thorough and self.verdict.converged
 
     @property
     def init_order(self) -> Array | None:
@@ -196,9 +197,11 @@ class Posterior(Proportions):
             name.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-            sample, as its rows here show. Without it they get the weights of all samples together.
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -222,9 +225,11 @@ class Posterior(Proportions):
             name.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-            sample, as its rows here show. Without it they get the weights of all samples together.
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -249,9 +254,11 @@ class Posterior(Proportions):
             name.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-            sample, as its rows here show. Without it they get the weights of all samples together.
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -273,9 +280,11 @@ class Posterior(Proportions):
             name.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-            sample, as its rows here show. Without it they get the weights of all samples together.
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -288,7 +297,7 @@ class Posterior(Proportions):
     def outlier_proba(
         self, X: Any, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
     ) -> Array:
-        """Each row's probability of belonging to the background.
+        """Each row's probability of belonging to the background, and so to no component.
 
         Parameters
         ----------
@@ -297,16 +306,18 @@ class Posterior(Proportions):
             name.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-            sample, as its rows here show. Without it they get the weights of all samples together.
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
         Returns
         -------
         ndarray of shape (n_rows,)
-            All 0 if the fit needed no background.
+            All 0 after a fit with `outliers=False`.
         """
         table = self.predictor.table(X, by, errors)
         return table.per_row_with_details(self.predictor.density_scorer(draws, table).far_proba)
@@ -330,9 +341,11 @@ class Posterior(Proportions):
             name.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-            sample, as its rows here show. Without it they get the weights of all samples together.
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
         n_samples : int, optional
             How many copies to make, each with a draw from the posterior in its gaps. By default there is one
             copy, with posterior means in its gaps.
@@ -370,9 +383,11 @@ class Posterior(Proportions):
             One of the fit's, by place or by name.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-            sample, as its rows here show. Without it they get the weights of all samples together.
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
         draws : int, default 48
             How many evenly spaced draws to average over. They are always the same ones.
 
@@ -383,9 +398,11 @@ class Posterior(Proportions):
         """
         check_not_reduced(self, "conditional")
         place = place_of(column, self.columns, self.n_features)
-        cells = with_blank_column(
-            X, by, errors, place, self.columns, self.n_features, self.run.encoding.extraction
-        )
+        extraction = self.run.encoding.extraction
+        of_others = [name for other, name in enumerate(self.predictor.error_columns) if other != place]
+        by = as_in_fit(by, self.run.preparation.get("by"), X, extraction)
+        errors = as_in_fit(errors, of_others, X, extraction)
+        cells = with_blank_column(X, by, errors, place, self.columns, self.n_features, extraction)
         return Conditional(self.predictor, self.predictor.table(cells), place, draws)
 
     @functools.cached_property
@@ -421,9 +438,11 @@ class Posterior(Proportions):
             name.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
-            sample, as its rows here show. Without it they get the weights of all samples together.
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
         rng : int, numpy.random.Generator or None, default None
             A seed makes the result repeatable.
 

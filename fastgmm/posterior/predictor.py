@@ -13,12 +13,12 @@ from fastgmm.advice import Advice
 from fastgmm.backends.base import Backend
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.levels import Levels
-from fastgmm.data.rows import Details
+from fastgmm.data.rows import Details, Rows
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_count, check_fits_in_memory
 from fastgmm.io.inputs import as_fitted_table
-from fastgmm.io.studies import as_study
+from fastgmm.io.studies import as_in_fit, as_study
 from fastgmm.kernels.layout import Array
 from fastgmm.model.components.base import ComponentType, check_takes_errors
 from fastgmm.model.prediction import Values, as_recorded, draw_labels, make_scorer, simulate
@@ -27,6 +27,7 @@ from fastgmm.posterior import misfit
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.new_samples import NewSamples
+from fastgmm.posterior.outliers import OutlierLevel
 from fastgmm.posterior.overlap import Density
 from fastgmm.posterior.run import Run
 
@@ -61,8 +62,22 @@ class Predictor:
         """The posterior mean of every parameter."""
         return Values(*(Empirical(array).mean() for array in self.aligned.values))
 
+    @functools.cached_property
+    def _outlier_level(self) -> Callable[[Rows], Array] | None:
+        if not self.run.flags_outliers:
+            return None
+        return OutlierLevel.of(self.component_type, self.typical, self.aligned, self.run).at
+
     def typical_density(self) -> Density:
         return Density(self.typical, self.component_type, self.backend)
+
+    @property
+    def error_columns(self) -> list[str]:
+        """The names of those that the fit's errors came from, if they came from columns."""
+        names = self.run.preparation.get("errors") or []
+        # In format version 2, the command line kept them as they were typed, with commas.
+        are_split = len(names) == len(self.run.missing)
+        return names if are_split else [name.strip() for typed in names for name in typed.split(",")]
 
     def table(self, X: Any, by: Any = None, errors: Any = None) -> Table:
         """X, checked, matched to the columns of the fit and prepared as they were."""
@@ -71,7 +86,10 @@ class Predictor:
     def cells(self, X: Any, by: Any = None, errors: Any = None) -> Table:
         """X, checked and matched to the columns of the fit."""
         columns, n_features = self.encoding.given_columns(self.aligned.means.shape[3])
-        cells = as_study(X, by, errors, columns, n_features, self.encoding.extraction)
+        extraction = self.encoding.extraction
+        by = as_in_fit(by, self.run.preparation.get("by"), X, extraction)
+        errors = as_in_fit(errors, self.error_columns, X, extraction)
+        cells = as_study(X, by, errors, columns, n_features, extraction, self.encoding.transform.missing)
         if cells.errors is not None:
             check_takes_errors(self.component_type)
         return cells
@@ -80,7 +98,14 @@ class Predictor:
         """One that averages over a batch. `weights` are the memberships of a row with nothing observed."""
         weights = draws.weights.mean(axis=0) if weights is None else weights
         return make_scorer(
-            self.component_type, self.encoding, draws, self.run.precision, self.backend, weights, tilts
+            self.component_type,
+            self.encoding,
+            draws,
+            self.run.precision,
+            self.backend,
+            weights,
+            tilts,
+            self._outlier_level,
         )
 
     def new_samples(self, draws: Values, table: Table, repeats: Array | None) -> NewSamples:

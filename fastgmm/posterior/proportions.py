@@ -98,7 +98,8 @@ class Proportions(ABC):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column, if X holds several. All are taken as new.
         errors : array-like or list of str, optional
-            The rows' measurement errors, as in `fastgmm.sample`. Without them the rows are taken as exact.
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
         counts : array-like of shape (n_rows,), optional
             How often each row occurs.
         draws : int, default 48
@@ -109,7 +110,7 @@ class Proportions(ABC):
         Empirical
             Shaped (chain, draw, K); for several samples, (chain, draw, level, K), in their sorted order.
         """
-        table = self.predictor.table(X, by, errors)
+        table = self.predictor.table(X, False if by is None else by, errors)
         if table.errors is not None:
             check_takes_errors(self.predictor.component_type, counts)
         self.predictor.check_fit(table)

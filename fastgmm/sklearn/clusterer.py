@@ -9,7 +9,6 @@ from fastgmm.data.table import ArrayTable
 from fastgmm.inference.cluster import cluster
 from fastgmm.kernels.layout import Array
 from fastgmm.model.prior import Prior
-from fastgmm.posterior.cluster_tables import mean_of_means
 from fastgmm.sklearn.base import Estimator
 
 _PASSED_ON = ("prior", "draws", "chains", "threads", "ties", "outliers", "tails", "timeout")
@@ -103,7 +102,7 @@ class MixtureClustering(ClusterMixin, Estimator):
             **{name: getattr(self, name) for name in _PASSED_ON},
         )
         self.labels_ = self.clustering_.predict(X)
-        self.cluster_centers_ = mean_of_means(self.clustering_)
+        self.cluster_centers_ = self.clustering_.means.mean()
         self.weights_ = self.clustering_.weights
         self.n_clusters_ = self.clustering_.n_clusters
         self.converged_ = self.clustering_.converged
