@@ -22,11 +22,12 @@ FAR = {
     "a row": lambda rng: (np.full((1, 8), -999), 0, None),
     "a cluster": lambda rng: (1000 + rng.normal(size=(50, 8)), 1, None),
     "most rows": lambda rng: (1e5 + rng.normal(size=(400, 8)), 1, None),
-    "scattered rows": lambda rng: (1000 * rng.normal(size=(8, 8)), 0, None),
+    "scattered rows": lambda rng: (1000 * rng.normal(size=(20, 8)), 0, None),
     "rows with errors as large": lambda rng: (rng.normal(1e4, 3e3, (3, 8)), 0, 1e4),
 }
 
 
+@pytest.mark.filterwarnings("ignore:.* of the 170 rows lie far")
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", FAR)
 def test_clusters_that_are_8_sds_apart_stay_apart(kind, seed):
@@ -65,12 +66,43 @@ def test_wild_values_do_not_thin_the_clutter(wild):
     assert posterior.log_prob([[200, 0]]) == pytest.approx(-35, abs=8)
 
 
+@pytest.mark.parametrize("values", [[1, 10, 100, 1000], [0, 1, 100], [0, 0.5, 1, 10]])
+def test_a_column_of_few_values_makes_no_clutter(values, rng):
+    X = np.c_[
+        rng.normal(size=(600, 2)) + np.arange(600)[:, None] % 2 * [8, 0],
+        rng.permutation(np.resize(values, 600)),
+    ]
+    assert short_run(X, 2, outliers=True, draws=100).outlier_weight.mean() < 0.03
+
+
+def test_a_wild_value_in_a_binary_column_adds_one_row_to_the_clutter(rng):
+    X = np.c_[cluttered(0.2)[0], rng.integers(2, size=6000)]
+    before = short_run(X, 3, outliers=True, draws=100).outlier_weight
+    X[-1, 2] = -999
+    after = short_run(X, 3, outliers=True, draws=100).outlier_weight
+    assert after.mean() == pytest.approx(before.mean(), abs=before.std())
+
+
+def test_clutter_that_is_sparse_and_broad_is_not_wild(rng):
+    X = np.r_[rng.normal(0, 1, 500), rng.normal(8, 1, 500), rng.uniform(-1000, 1000, 20)]
+    posterior = fastgmm.sample(X, 2, outliers=True, rng=0)
+    assert posterior.outlier_weight.mean() == pytest.approx(0.02, abs=0.003)
+    assert posterior.log_prob([333]) == pytest.approx(np.log(0.02 / 2000), abs=0.4)
+
+
+def test_a_far_row_is_left_out_with_more_columns_than_rows(rng):
+    X = np.r_[rng.normal(size=(20, 30)), np.full((1, 30), -999)]
+    posterior = short_run(X, 1)
+    assert np.diagonal(posterior.covariances.mean()[0]).max() < 10
+    assert np.flatnonzero(posterior.outlier_proba(X) > 0.5).tolist() == [20]
+
+
 @given(st.integers(20, 3000), st.floats(2, 9), st.integers(1, 4))
 def test_the_length_of_a_column_leaves_out_the_way_to_far_values(rows, power, count):
     near = np.random.default_rng(rows).normal(size=rows)
     far = 10**power * np.array([1, -1, 2, -3])[:count]
     stretches = Stretches.of(np.r_[near, far])
-    assert 0.5 * np.ptp(near) < stretches.length <= np.ptp(near) + 1e-9
+    assert 0.4 * np.ptp(near) < stretches.length <= np.ptp(near) + 1e-9
     assert stretches.hold(np.r_[near, far]).all()
     assert not stretches.hold(far * 0.75).any()
     shares = np.linspace(0.01, 0.99, 7)

@@ -1,7 +1,6 @@
 """A flat density, which takes the rows that no component explains."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,13 +39,13 @@ class Background:
         widths = np.where(high > low, high - low, 1.0)
         return cls._of_arrays(math.log(EXPECTED_ROWS / n_rows), low, high, np.log(widths))
 
-    def as_clutter(self, stretches: Sequence[Stretches]) -> "Background":
-        """With a learnt weight, and only where the rows lie, or one wild value would thin it everywhere."""
-        voids = tuple(
-            (feature, start, end)
-            for feature, own in enumerate(stretches)
-            for start, end in zip(own.highs[:-1].tolist(), own.lows[1:].tolist(), strict=True)
-        )
+    def as_clutter(self, low: Array, high: Array) -> "Background":
+        """With a learnt weight, and voids beyond this box, or one wild value would thin it everywhere."""
+        ends = [
+            *enumerate(zip(self.low, low.tolist(), strict=True)),
+            *enumerate(zip(high.tolist(), self.high, strict=True)),
+        ]
+        voids = tuple((feature, start, end) for feature, (start, end) in ends if start < end)
         clutter = replace(self, is_learnt=True, voids=voids)
         log_widths = list(self.log_widths)
         for feature in clutter._features_with_voids:

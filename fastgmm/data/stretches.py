@@ -7,8 +7,10 @@ import numpy as np
 
 from fastgmm.kernels.layout import Array
 
-# A gap is a void if it is so many times the length that the values fill. Two clusters are then 15 sds apart.
+# A gap is a void if it is so many times the length that the values fill. Two clusters are then 12 sds apart.
 _VOID = 2.0
+_WIDEST_SHARE = 0.2  # Of the gaps. That length leaves them out, so that so many far values cannot add to it.
+_WILD_SHARE = 0.05  # At most so many of a column's cells, at each end, count as wild.
 
 
 class Stretches(NamedTuple):
@@ -28,8 +30,7 @@ class Stretches(NamedTuple):
         gaps = np.diff(values)
         if len(gaps) < 2:
             return cls.whole(values[0], values[-1])
-        # Leaving out the widest root of their number keeps any few far values from lengthening it.
-        filled_length = np.sort(gaps)[: -math.isqrt(len(gaps))].sum()
+        filled_length = np.sort(gaps)[: -math.ceil(_WIDEST_SHARE * len(gaps))].sum()
         voids = np.flatnonzero(gaps > _VOID * filled_length)
         return cls(values[np.r_[0, voids + 1]], values[np.r_[voids, -1]])
 
@@ -45,6 +46,21 @@ class Stretches(NamedTuple):
     def shares(self, values: Array) -> Array:
         """Of these values, which all lie in some stretch, in each."""
         return np.bincount(self.highs.searchsorted(values), minlength=len(self.lows)) / max(len(values), 1)
+
+    def without_wild(self, values: Array, step: float) -> tuple[float, float]:
+        """The range of these values, less a few that lie beyond twice its length. It may be the whole."""
+        shares = self.shares(values)
+        first = int((shares.cumsum() > _WILD_SHARE).argmax())
+        last = len(shares) - 1 - int((shares[::-1].cumsum() > _WILD_SHARE).argmax())
+        # Take in the next stretch on either side, for as long as one is near beside what is in already.
+        while True:
+            reach = _VOID * (self.highs[last] - self.lows[first] + step)
+            if first > 0 and not self.lows[first] - self.highs[first - 1] > reach > 0:
+                first -= 1
+            elif last < len(shares) - 1 and not self.lows[last + 1] - self.highs[last] > reach > 0:
+                last += 1
+            else:
+                return float(self.lows[first]), float(self.highs[last])
 
     def hold(self, values: Array) -> Array:
         """Whether each value lies in some stretch."""

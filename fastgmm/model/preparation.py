@@ -87,15 +87,16 @@ def _notes(given: Observations, found: Survey, idle: Idle | None) -> list[str]:
     return notes
 
 
-def _box(found: Survey, ties: Ties | None) -> tuple[Array, Array]:
-    """It holds every row, those on piles too."""
-    low = found.low.copy()
-    high = found.high.copy()
+def _box(low: Array, high: Array, ties: Ties | None, has_cells: bool) -> tuple[Array, Array]:
+    """These ranges, widened to the centres of their piles, and with `has_cells` by half a rounding step."""
+    half_steps = ties.steps / 2 if ties and has_cells else 0
+    wider_low = low - half_steps
+    wider_high = high + half_steps
     for feature, column in enumerate(ties.columns if ties else ()):
-        centres = [pile.centre for pile in column.piles]
-        low[feature] = min([low[feature], *centres])
-        high[feature] = max([high[feature], *centres])
-    return low, high
+        centres = [pile.centre for pile in column.piles if low[feature] <= pile.value <= high[feature]]
+        wider_low[feature] = min([wider_low[feature], *centres])
+        wider_high[feature] = max([wider_high[feature], *centres])
+    return wider_low, wider_high
 
 
 def _sds(found: Survey, ties: Ties | None) -> Array:
@@ -110,9 +111,14 @@ def _sds(found: Survey, ties: Ties | None) -> Array:
 def _background(
     found: Survey, ties: Ties | None, n_rows: int, is_learnt: bool, plain_ranges: bool
 ) -> Background:
-    low, high = _box(found, ties)
+    low, high = _box(found.low, found.high, ties, has_cells=is_learnt and not plain_ranges)
     if is_learnt:
-        return Background.over(low, high, n_rows).as_clutter(found.stretches)
+        columns = zip(found.stretches, found.sample, found.step, strict=True)
+        tame = [stretches.without_wild(cells[~np.isnan(cells)], step) for stretches, cells, step in columns]
+        tame_low, tame_high = np.transpose(tame)
+        return Background.over(low, high, n_rows).as_clutter(
+            *_box(tame_low, tame_high, ties, not plain_ranges)
+        )
     margin = 0 if plain_ranges else np.maximum(LEAST_REACH * _sds(found, ties) - (high - low) / 2, 0)
     return Background.over(low - margin, high + margin, n_rows)
 
@@ -169,8 +175,9 @@ def prepare(
     if idle is not None:
         idle = idle.in_units(units).no_finer_than(0 if prior.variance_floor is None else prior.variance_floor)
     found_ties = find_ties(observations, found) if with_ties else None
-    # With no more rows than columns, each lies outside the span of the others, so none can be called far.
-    can_tell_far_rows = not family.correlated or observations.total > len(units.scale)
+    # With no more rows than columns, piles cost a matrix so much that the background would take every row.
+    has_piles = found_ties is not None and len(found_ties.piled) > 0
+    can_tell_far_rows = not (has_piles and family.correlated and observations.total <= len(units.scale))
     background = None
     if with_background and (can_tell_far_rows or outliers is True or plain_ranges):
         background = _background(found, found_ties, observations.total, outliers is True, plain_ranges)
