@@ -49,15 +49,22 @@ def label_free(weights, means, covariances, covariance):
     return np.stack([(pick * values).sum(axis=-1) for values in (weights, means[..., 1], variances)], axis=-1)
 
 
-def trial(seed):
+def simulate(seed):
+    """The true mixture, its rows and their labels, and the options under which it was drawn."""
     rng = np.random.default_rng(seed)
     covariance, mean_scale = FAMILIES[seed % 4], (10.0, 2.2)[seed // 4 % 2]
     truth = draw_truth(covariance, mean_scale, rng)
     X, labels = truth.sample(int(rng.choice(SMALL_ROWS)) if seed % 1000 < SMALL_SETS else LARGE_ROWS, rng)
     prior = fastgmm.Prior(CONCENTRATION, 0, mean_scale, SHAPE, SHAPE)
+    return truth, X, labels, {"covariance": covariance, "prior": prior, "rng": rng}
+
+
+def trial(seed):
+    truth, X, labels, options = simulate(seed)
+    covariance = truth.covariance
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", fastgmm.ConvergenceWarning)
-        posterior = fastgmm.sample(X, COMPONENTS, covariance=covariance, prior=prior, rng=rng, threads=1)
+        posterior = fastgmm.sample(X, COMPONENTS, threads=1, **options)
     draws = label_free(
         posterior.weights.draws, posterior.means.draws, posterior.covariances.draws, covariance
     )

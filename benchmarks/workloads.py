@@ -5,15 +5,16 @@ import time
 import numpy as np
 
 import fastgmm
-from fastgmm.backends import backend_named
+from fastgmm.core.randomness import Randomness
+from fastgmm.core.terms import PLAIN_TERMS
 from fastgmm.data.encoding import PLAIN
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import Engine
 from fastgmm.engines.scorer import Scorer
-from fastgmm.kernels.parameters import PLAIN_TERMS, Randomness
 from fastgmm.model.mixture import parameters_of
+from fastgmm.passes.devices import backend_named
 
 from . import naive
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 from fastgmm.model.mixture import Mixture
 
 

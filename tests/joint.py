@@ -16,21 +16,22 @@ from scipy import stats
 
 import fastgmm
 from benchmarks import naive
-from fastgmm.backends import backend_named
-from fastgmm.data.shards import make_shard
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import Sums
+from fastgmm.core.terms import PLAIN_TERMS, Terms
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.gibbs import GibbsSweep
-from fastgmm.kernels.layout import empty_tiles
-from fastgmm.kernels.parameters import PLAIN_TERMS, Parameters, Terms
-from fastgmm.kernels.sums import Sums
+from fastgmm.kernels.tiles import empty_tiles
 from fastgmm.model.clutter import ClutteredWeights
 from fastgmm.model.components import component_type_named
 from fastgmm.model.components.mean_prior import MeanPrior
 from fastgmm.model.level_weights import LevelWeights
 from fastgmm.model.prior import build_model, for_features
 from fastgmm.model.sizes import Sizes
+from fastgmm.passes.cpu.shards import make_shard
+from fastgmm.passes.devices import backend_named
 from tests.support import family_of, matrices
 
 K, N = 3, 6

@@ -11,7 +11,6 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 import fastgmm
-from fastgmm.backends import backend_named
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
@@ -19,6 +18,7 @@ from fastgmm.engines.engine import Engine
 from fastgmm.io.studies import as_study
 from fastgmm.model.components import COMPONENT_TYPES
 from fastgmm.model.mixture import parameters_of
+from fastgmm.passes.devices import backend_named
 
 # A standard normal passes this less than once in 100,000 times.
 Z_LIMIT = 4.5

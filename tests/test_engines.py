@@ -15,10 +15,10 @@ from numpy.testing import assert_array_equal
 
 import fastgmm
 from fastgmm.cli.main import main
-from fastgmm.data.shards import SHARD_ROWS
 from fastgmm.engines.cluster import ClusterEngine
 from fastgmm.engines.streamed import StreamedEngine
 from fastgmm.inference.sampler import Sampler
+from fastgmm.passes.cpu.shards import SHARD_ROWS
 from tests.support import blobs, short_run
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")

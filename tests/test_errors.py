@@ -14,11 +14,11 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 import fastgmm
-from fastgmm.backends import backend_named
 from fastgmm.data.observations import Observations
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import Engine
 from fastgmm.io.studies import as_study
+from fastgmm.passes.devices import backend_named
 from tests.support import Z_LIMIT, as_parameters, matrices, random_mixture, short_run
 from tests.test_faults import assert_same
 

@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
-from fastgmm.backends import BACKENDS
 from fastgmm.inference.moves import MOVES
 from fastgmm.model.components import COMPONENT_TYPES
 from fastgmm.model.components.student import StudentT
 from fastgmm.model.family import FULL
+from fastgmm.passes.devices import BACKENDS
 from tests.extensions.numpy_backend import NumpyBackend
 from tests.extensions.random_walk import RandomWalk
 from tests.joint import geweke
@@ -66,6 +66,6 @@ def test_a_new_back_end_gives_the_same_draws(covariance, rng, monkeypatch):
     options["init"] = random_mixture(rng, 3, 2, covariance)
     cpu, other = (fastgmm.Gibbs(X, 3, device=device, **options) for device in ("cpu", "numpy"))
     steps = [cpu.update() for _ in range(10)]
-    monkeypatch.delattr("fastgmm.kernels.passes.sum_stripes")
+    monkeypatch.delattr("fastgmm.passes.cpu.kernels.tiled.passes.sum_stripes")
     assert_allclose([other.update().log_likelihood for _ in steps], [step.log_likelihood for step in steps])
     assert_allclose(other.state.covariances, cpu.state.covariances)

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import fastgmm
-from fastgmm.backends import backend_named
 from fastgmm.model.components import COMPONENT_TYPES
 from fastgmm.model.mixture import values_of
+from fastgmm.passes.devices import backend_named
 from fastgmm.posterior.hierarchy import build_hierarchy
 from fastgmm.posterior.landscape import survey_landscape
 from fastgmm.posterior.overlap import Density

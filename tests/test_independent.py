@@ -18,9 +18,9 @@ from fastgmm.inference.moves.independent import Independent, visit_evenly
 from fastgmm.inference.proposal import Proposal
 from fastgmm.inference.ridge import Ridge
 from fastgmm.inference.whitening import Whitening
-from fastgmm.kernels.neighbourhood import Changes
 from fastgmm.model.coordinates import Coordinates
 from fastgmm.model.level_weights import LevelWeights
+from fastgmm.passes.neighbourhood import Changes
 from tests import test_enumeration
 from tests.joint import LEARNT, geweke, sweep
 from tests.support import Z_LIMIT, as_parameters, blobs, short_run

@@ -5,6 +5,8 @@ import dataclasses
 import numpy as np
 import pytest
 
+from fastgmm.core.sums import Sums
+from fastgmm.core.terms import PLAIN_TERMS
 from fastgmm.inference.crest import Crest
 from fastgmm.inference.laplace import LowRankLaplace
 from fastgmm.inference.moves.base import Schedule
@@ -12,10 +14,8 @@ from fastgmm.inference.moves.collapsed import Collapsed
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.ridge import Ridge
 from fastgmm.inference.whitening import Whitening
-from fastgmm.kernels.conjugate import propose_precisions
-from fastgmm.kernels.parameters import PLAIN_TERMS
-from fastgmm.kernels.sums import Sums
 from fastgmm.model.coordinates import Coordinates
+from fastgmm.model.kernels.conjugate import propose_precisions
 from fastgmm.model.sizes import Sizes
 from tests.joint import FIXED, LEARNT, OwnRows, draw_from, geweke, sweep, whole_choleskys, with_prior
 from tests.support import Z_LIMIT, as_parameters, random_mixture
@@ -212,7 +212,7 @@ def test_empty_components_born_below_the_floor_are_caught(monkeypatch):
     def without_floor(filled, degrees, shape, rate, floor, *rest):
         return propose_precisions(filled, degrees, shape, rate, 0 * floor, *rest)
 
-    monkeypatch.setattr("fastgmm.kernels.conjugate.propose_precisions", without_floor)
+    monkeypatch.setattr("fastgmm.model.kernels.conjugate.propose_precisions", without_floor)
     assert geweke(sweep, "diag", LEARNT, 0.2, sizes=range(1, 6)) > Z_LIMIT
 
 

@@ -11,10 +11,11 @@ from scipy import stats
 
 import fastgmm
 from benchmarks import naive
-from fastgmm.kernels import irregular, random
+from fastgmm.core.randomness import Randomness
+from fastgmm.core.sums import COUNT
+from fastgmm.kernels import random
 from fastgmm.kernels.jit import kernel
-from fastgmm.kernels.layout import COUNT
-from fastgmm.kernels.parameters import Randomness
+from fastgmm.passes.cpu.kernels.irregular import irregular
 from fastgmm.posterior.diagnostics import diagnose
 from tests.support import (
     Z_LIMIT,

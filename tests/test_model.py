@@ -7,7 +7,7 @@ from scipy import integrate, stats
 
 import fastgmm
 from benchmarks import naive
-from fastgmm.kernels.parameters import PLAIN_TERMS
+from fastgmm.core.terms import PLAIN_TERMS
 from fastgmm.model.coordinates import Coordinates
 from tests.joint import LEARNT, all_terms, model_of
 from tests.support import (

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
 
 import fastgmm
+from fastgmm.core.arrays import diagonals
+from fastgmm.inference.kernels.momentum import push_on
 from fastgmm.inference.start import em
-from fastgmm.kernels.linalg import diagonals
-from fastgmm.kernels.momentum import push_on
 from tests.joint import FIXED, model_of
 from tests.support import as_parameters, engine_of, random_mixture
 

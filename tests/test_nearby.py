@@ -8,17 +8,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
 from benchmarks import naive
-from fastgmm.backends import backend_named
+from fastgmm.core.terms import PLAIN_TERMS, Terms
 from fastgmm.data.rows import Rows
 from fastgmm.engines.engine import MOST_LEFT_OUT
 from fastgmm.inference.curvature import curvature_at, dense_laplace
 from fastgmm.inference.optimise import Origin, find_map, gradients_at
 from fastgmm.kernels import dense
-from fastgmm.kernels.envelope import envelope_of
-from fastgmm.kernels.neighbourhood import Changes, Neighbourhood
-from fastgmm.kernels.parameters import PLAIN_TERMS, Terms
-from fastgmm.kernels.screening import UNCLEAR
 from fastgmm.model.coordinates import Coordinates
+from fastgmm.passes.cpu.kernels.nearby.envelope import envelope_of
+from fastgmm.passes.cpu.kernels.nearby.screening import UNCLEAR
+from fastgmm.passes.devices import backend_named
+from fastgmm.passes.neighbourhood import Changes, Neighbourhood
 from tests.joint import model_of, whole_choleskys
 from tests.support import as_parameters, engine_of, engine_with_terms, naive_arguments, random_mixture
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
 from benchmarks import naive
-from fastgmm.kernels.parameters import Randomness
+from fastgmm.core.randomness import Randomness
 from fastgmm.kernels.random import fill_row_uniforms
 from fastgmm.kernels.vector import has_fused_multiply_add
 from tests.support import (

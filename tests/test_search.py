@@ -9,9 +9,9 @@ from scipy.special import entr
 
 import fastgmm
 from benchmarks import workloads
-from fastgmm.data.units import as_tiles
+from fastgmm.inference.kernels.entropy import merged_entropies
 from fastgmm.inference.start.crowds import densest_crowd
-from fastgmm.kernels.entropy import merged_entropies
+from fastgmm.kernels.tiles import as_tiles
 from fastgmm.sklearn import GaussianMixture
 from tests.support import CORNERS, blobs, corners, short_run
 

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from scipy.stats import norm
 
 import fastgmm
-from fastgmm.backends import backend_named
+from fastgmm.core.randomness import Randomness
 from fastgmm.data.levels import Levels
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
@@ -21,10 +21,10 @@ from fastgmm.inference.curvature import curvature_at
 from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.optimise import Origin, gradients_at
-from fastgmm.kernels.neighbourhood import Changes, Neighbourhood, Proposals
-from fastgmm.kernels.parameters import Randomness
 from fastgmm.model import level_weights, probit
 from fastgmm.model.level_weights import LevelWeights
+from fastgmm.passes.devices import backend_named
+from fastgmm.passes.neighbourhood import Changes, Neighbourhood, Proposals
 from fastgmm.posterior.diagnostics import diagnose
 from tests import test_enumeration
 from tests.joint import FIXED, LEARNT, draw_from, geweke, model_of, sweep

@@ -9,13 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastgmm
-from fastgmm.backends import backend_named
+from fastgmm.core.randomness import Randomness
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import Engine
-from fastgmm.kernels.parameters import Randomness
-from fastgmm.kernels.student import Student
+from fastgmm.model.kernels.student import Student
+from fastgmm.passes.devices import backend_named
 from tests.support import Z_LIMIT, agreement, as_parameters, misshapen, random_mixture, short_run
 
 

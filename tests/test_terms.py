@@ -8,9 +8,10 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 from benchmarks import naive
+from fastgmm.core.randomness import Randomness
+from fastgmm.core.terms import Terms
 from fastgmm.data.rows import Rows
 from fastgmm.inference.start.em import run_em
-from fastgmm.kernels.parameters import Randomness, Terms
 from tests.joint import FIXED, model_of
 from tests.support import (
     Z_LIMIT,

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.dask_table import DaskTable
-from fastgmm.data.shards import SHARD_ROWS
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.errors import import_extra
 from fastgmm.io.arrays import open_array
 from fastgmm.io.features import Reader
 from fastgmm.io.formats import Format, format_of, map_npy
 from fastgmm.io.parquet import parquet_batches
-from fastgmm.kernels.layout import Array
+from fastgmm.passes.cpu.shards import SHARD_ROWS
 
 _BATCH_ROWS = 1 << 15
 

@@ -8,9 +8,9 @@ import numpy as np
 
 import fastgmm
 from fastgmm.cli.outputs import refuse_to_overwrite, unused_path
+from fastgmm.core.arrays import Array
 from fastgmm.errors import import_extra
 from fastgmm.inference.progress import Progress
-from fastgmm.kernels.layout import Array
 
 _PLOTS = ("data.png", "clusters.png")
 

@@ -12,6 +12,7 @@ from fastgmm.cli.outputs import refuse_to_overwrite
 from fastgmm.cli.reading import Input, describe_input, file_at, with_errors
 from fastgmm.cli.result import merged_as_asked
 from fastgmm.cli.rows import Labeller, write_rows
+from fastgmm.core.arrays import Array
 from fastgmm.data.levels import Levels
 from fastgmm.data.table import Table
 from fastgmm.inference.progress import Progress
@@ -23,7 +24,6 @@ from fastgmm.io.source import Source
 from fastgmm.io.studies import name_files
 from fastgmm.io.targets import place_of
 from fastgmm.io.writing import check_writable, remove_partials, replacing
-from fastgmm.kernels.layout import Array
 from fastgmm.posterior.notes import preparation_notes
 from fastgmm.posterior.posterior import check_not_reduced, posterior_behind
 from fastgmm.posterior.run import Run

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastgmm.advice import Advice, Message, listed
 from fastgmm.cli.wording import SHELL_WORDS
+from fastgmm.core.arrays import Array
 from fastgmm.data.levels import Levels, joined_labels
 from fastgmm.data.measurement import pack_errors, settle_errors
 from fastgmm.data.reading import NO_CHOICES, Extraction, Reading
@@ -23,7 +24,6 @@ from fastgmm.io.file import File
 from fastgmm.io.formats import blaming, open_source
 from fastgmm.io.source import Source
 from fastgmm.io.studies import differences_in_columns
-from fastgmm.kernels.layout import Array
 
 _MOST_NAMES = 60  # Enough for a mass cytometer's panel.
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from fastgmm import plots
 from fastgmm.cli.rows import Labeller
+from fastgmm.core.arrays import Array
 from fastgmm.data.table import Table
 from fastgmm.errors import import_extra
-from fastgmm.kernels.layout import Array
 from fastgmm.plots import densities, scatter, studies
 from fastgmm.plots.canvas import Sampled, colours, limits_of, sample_of
 from fastgmm.posterior import cluster_tables, summary

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import diagonals
 from fastgmm.io.columns import Choice
-from fastgmm.kernels.linalg import diagonals
 from fastgmm.posterior.clustering import Clustering, cluster_covariances
 from fastgmm.posterior.notes import chains_crossed
 from fastgmm.posterior.posterior import Posterior, posterior_behind

@@ -11,10 +11,10 @@ import pyarrow.parquet
 from fastgmm.advice import several
 from fastgmm.cli.text_output import write_text
 from fastgmm.cli.typed_output import as_type, column_types
+from fastgmm.core.arrays import Array
 from fastgmm.data.table import Table
 from fastgmm.io.features import Reader
 from fastgmm.io.source import Source, unused_name
-from fastgmm.kernels.layout import Array
 from fastgmm.posterior.clustering import Clustering
 from fastgmm.posterior.grouping import Grouping
 from fastgmm.posterior.labelled_rows import LabelledRows, RowCounts

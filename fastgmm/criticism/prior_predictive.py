@@ -6,11 +6,10 @@ import numpy as np
 from scipy.special import gammainc, gammaincinv, logsumexp, softmax
 
 from fastgmm.advice import Advice
+from fastgmm.core.arrays import Array, diagonals
 from fastgmm.data.transform import Transform, untransformed
 from fastgmm.errors import as_generator, check_count, check_fits_in_memory
 from fastgmm.io.inputs import as_table
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.linalg import diagonals
 from fastgmm.model.components import component_type_named
 from fastgmm.model.model import Model
 from fastgmm.model.preparation import prepare

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.errors import check_count
-from fastgmm.kernels.layout import Array
 from fastgmm.model.family import each_block
 from fastgmm.model.prediction import Values
 from fastgmm.posterior.posterior import Posterior, check_posterior

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.stretches import Stretches
 from fastgmm.data.table import LARGEST_VALUE
-from fastgmm.kernels.layout import Array
 
 # The weight is this over the number of rows, so at most this many rows of clean data are expected in the
 # background. A stray still costs less there than in a component of its own, which has odds of 1 / N ** 2.

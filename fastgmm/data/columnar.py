@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 
 
 def to_numpy(column: Any) -> Array:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.table import ArrayTable, Result, Table, WithDetails, frame_columns
 from fastgmm.errors import import_extra
-from fastgmm.kernels.layout import Array
 
 
 def _frame_values(frame: Any) -> Array:

@@ -16,6 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.terms import PLAIN_TERMS, Radial, Terms
 from fastgmm.data.background import Background
 from fastgmm.data.measurement import entries
 from fastgmm.data.projection import Projection
@@ -25,9 +27,6 @@ from fastgmm.data.rows import NO_DETAILS, Details, Rows
 from fastgmm.data.ties import Ties
 from fastgmm.data.transform import NO_TRANSFORM, Transform, apply_transform, of_column, untransformed
 from fastgmm.data.units import Units
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import PLAIN_TERMS, Terms
-from fastgmm.kernels.radial import Radial
 
 # A fit that does not record how it took numbers from files took an FCS file's as they were.
 _UNCOMPENSATED = Extraction(spillover=False)

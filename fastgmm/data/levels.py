@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.columnar import to_numpy
-from fastgmm.kernels.layout import Array
 
 Level = str | int | float | bool
 

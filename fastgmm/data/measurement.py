@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.columnar import to_numpy
 from fastgmm.data.table import LARGEST_VALUE, Table, filled
-from fastgmm.kernels.layout import Array
 
 _TOLERANCE = 1e-6  # On a matrix of correlations.
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.columnar import to_numpy
 from fastgmm.data.rows import NO_DETAILS, Details
 from fastgmm.data.table import ArrayTable, Result, Table, filled
-from fastgmm.kernels.layout import Array
 
 # Sums of repeats stay exact in float64.
 MOST_OBSERVATIONS = 10**15

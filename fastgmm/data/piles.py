@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.observations import Observations
 from fastgmm.data.survey import LEAST_VALUES, Survey
 from fastgmm.data.table import LARGEST_VALUE
 from fastgmm.data.ties import CEILING, FLOOR, GRID, LONE, ColumnTies, Pile, Support, Ties
 from fastgmm.data.widths import Neighbours, beyond_limit, flat_radius
-from fastgmm.kernels.layout import Array
 
 # A component on fewer copies of a value, or on a smaller share of a large sample, gains less than it costs.
 # The two ends of a column are counted on all rows, so the share does not apply to them.

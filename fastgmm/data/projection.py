@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.table import Table, check_magnitudes
 from fastgmm.kernels.dense import product
-from fastgmm.kernels.layout import Array
 
 # A column's span lies between this quantile and its mirror. If one span is so many times the median, the
 # columns are in different units, and each is divided by its own.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 from fastgmm.memory import in_words
 
 # Rows that come from a file go to scratch space once they need more than this.

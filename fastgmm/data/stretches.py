@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 
 # A gap is a void if it is so many times the length that the values fill. Two clusters are then 12 sds apart.
 _VOID = 2.0

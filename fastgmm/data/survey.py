@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.observations import Observations
 from fastgmm.data.stretches import Stretches
 from fastgmm.data.table import LARGEST_VALUE
 from fastgmm.data.units import Units
-from fastgmm.kernels.layout import Array
 
 _SAMPLE_ROWS = 1 << 15
 _SAMPLE_CELLS = 1 << 22

@@ -10,11 +10,12 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.levels import Levels
 from fastgmm.data.reading import Provenance
 from fastgmm.data.rows import Details
 from fastgmm.data.scratch import spool
-from fastgmm.kernels.layout import TILE, Array
+from fastgmm.kernels.tiles import TILE
 
 # Past this, squares overflow float64.
 LARGEST_VALUE = 1e120

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.data.kernels.piles import PileIndex, spread_cells
 from fastgmm.data.rows import Rows
 from fastgmm.data.table import LARGEST_VALUE
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.piles import PileIndex, spread_cells
 
 # Kinds of pile.
 FLOOR = "floor"

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastgmm.advice import listed
+from fastgmm.core.arrays import Array
 from fastgmm.data.table import CellError, Table
 from fastgmm.errors import check_choice
-from fastgmm.kernels.layout import Array
 
 FUNCTIONS = ("log1p", "arcsinh")
 _COFACTORS_SHOWN = 60  # Enough for a spectral cytometer's panel.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri, xlogy
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 
 # The smallest window about a pile holds this many cells, and each next one this many times more.
 _FIRST_WINDOW = 4

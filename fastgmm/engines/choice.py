@@ -4,11 +4,11 @@ from fastgmm.data import scratch
 from fastgmm.data.dask_table import DaskTable
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations
-from fastgmm.data.shards import shard_bytes
 from fastgmm.engines.cluster import ClusterEngine, current_client
 from fastgmm.engines.engine import Engine
 from fastgmm.engines.streamed import StreamedEngine
 from fastgmm.memory import free_memory
+from fastgmm.passes.cpu.shards import shard_bytes
 
 
 def engine_type(observations: Observations, encoding: Encoding, precision: str) -> type[Engine]:

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.backends.base import Backend
+from fastgmm.core.arrays import Array
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations
-from fastgmm.data.shards import SHARD_ROWS, Shard, build_shards
 from fastgmm.data.table import ArrayTable, Result
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import Engine, ShardJob
 from fastgmm.errors import import_extra
-from fastgmm.kernels.layout import Array
+from fastgmm.passes.backend import Backend
+from fastgmm.passes.cpu.shards import SHARD_ROWS, Shard, build_shards
 
 
 def current_client() -> Any:

@@ -7,8 +7,8 @@ import math
 import time
 from typing import NamedTuple
 
-from fastgmm.data.shards import IRREGULAR_COST
-from fastgmm.kernels.parameters import Parameters
+from fastgmm.core.parameters import Parameters
+from fastgmm.passes.cpu.shards import IRREGULAR_COST
 
 # These were fitted to timings. They choose among exact moves, and end runs that would go on and on.
 _EXPONENTIAL = 8  # For each row and component.

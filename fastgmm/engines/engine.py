@@ -9,20 +9,22 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastgmm.backends.base import Backend, RowScorer
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.randomness import Randomness
+from fastgmm.core.sums import LOG_LIKELIHOOD, Sums
+from fastgmm.core.terms import Radial, Terms
 from fastgmm.data.background import Background
 from fastgmm.data.encoding import PLAIN, Encoding
 from fastgmm.data.observations import Observations
 from fastgmm.data.rows import Rows, lowest
-from fastgmm.data.shards import IRREGULAR_COST, Shard, build_shards
 from fastgmm.data.table import ArrayTable, Result
-from fastgmm.data.units import Units, as_tiles
+from fastgmm.data.units import Units
 from fastgmm.engines.effort import Costs, Effort
-from fastgmm.kernels.layout import LOG_LIKELIHOOD, Array
-from fastgmm.kernels.neighbourhood import Changes, Neighbourhood, Proposals
-from fastgmm.kernels.parameters import Parameters, Randomness, Terms
-from fastgmm.kernels.radial import Radial
-from fastgmm.kernels.sums import Sums
+from fastgmm.kernels.tiles import as_tiles
+from fastgmm.passes.backend import Backend, RowScorer
+from fastgmm.passes.cpu.shards import IRREGULAR_COST, Shard, build_shards
+from fastgmm.passes.neighbourhood import Changes, Neighbourhood, Proposals
 
 PRECISIONS = ("auto", "float32", "float64")
 # At this `Parameters.coarseness`, float32 moves a row by 6e-5 standard deviations.

@@ -4,9 +4,9 @@ import mmap
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from fastgmm.data.shards import Shard, build_shards
 from fastgmm.data.table import Result
 from fastgmm.engines.engine import Engine, ShardJob
+from fastgmm.passes.cpu.shards import Shard, build_shards
 
 
 def _page_in(shard: Shard) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.randomness import Randomness
+from fastgmm.core.sums import Sums
 from fastgmm.engines.engine import Engine
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters, Randomness
-from fastgmm.kernels.sums import Sums
 from fastgmm.model.model import Model
 from fastgmm.model.sizes import Sizes
 

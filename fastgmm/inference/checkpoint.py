@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.parameters import Parameters
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves import HELPERS, MOVES
@@ -17,7 +18,6 @@ from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.sampler import Sampler
 from fastgmm.io.writing import PathLike, WriteError, check_writable, remove_partials, replacing
-from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.prior import fields_given
 from fastgmm.posterior import storage
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.advice import Advice, Message
+from fastgmm.core.arrays import Array
 from fastgmm.data.observations import check_repeats
 from fastgmm.data.transform import as_transform, transformed
 from fastgmm.errors import ConvergenceWarning, check_choice, check_count
@@ -20,7 +21,6 @@ from fastgmm.inference.sampler import Sampler
 from fastgmm.inference.start.description import describe_density, describe_density_from
 from fastgmm.inference.start.modes import Start
 from fastgmm.inference.verdict_advice import why_not_converged
-from fastgmm.kernels.layout import Array
 from fastgmm.model.components import COMPONENT_TYPES, component_type_named
 from fastgmm.model.reduction import choose_model, most_components
 from fastgmm.model.sizes import Sizes

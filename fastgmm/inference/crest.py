@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 
 # The log densities and gradients of a batch of points, from one read.
 Density = Callable[[Array], tuple[Array, Array]]

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
 from fastgmm.engines.effort import UPDATING_A_PARAMETER, Costs
 from fastgmm.engines.engine import MOST_LEFT_OUT, Engine
-from fastgmm.kernels.information import LEAST_WEIGHT
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.neighbourhood import statistics_size
-from fastgmm.kernels.parameters import Parameters
+from fastgmm.passes.cpu.kernels.nearby.information import LEAST_WEIGHT
+from fastgmm.passes.neighbourhood import statistics_size
 
 # These were fitted to timings.
 _MIXING_AN_ENTRY = 20  # In a tally, for each mixture: an exponential, and its part in the counts.
@@ -30,7 +30,7 @@ PROPOSALS_PER_READ = 256  # Beside so many, the read itself costs little.
 class Crowding(NamedTuple):
     """How many components compete for a row, on average. Passes about a centre cost in proportion."""
 
-    entries: float  # See `kernels.tallies`. A settled row has none.
+    entries: float  # See `passes.cpu.kernels.nearby.tallies`. A settled row has none.
     unsettled: float  # The share of the rows that have entries.
     pairs: float  # That the information pass gathers.
 

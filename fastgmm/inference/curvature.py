@@ -8,14 +8,15 @@ import dataclasses
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.lanczos import orthonormal_to
 from fastgmm.inference.laplace import DenseLaplace, least_curvature
 from fastgmm.inference.optimise import Origin
 from fastgmm.kernels.dense import cholesky_or_none, product
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.neighbourhood import Changes, statistics_size
-from fastgmm.kernels.parameters import Parameters
+from fastgmm.kernels.recentring import moved
+from fastgmm.passes.neighbourhood import Changes, statistics_size
 
 # Of a finite difference, in sds. No row is read for it, so it has all the digits of float64.
 _STEP = 1e-5
@@ -41,7 +42,7 @@ def curvature_at(engine: Engine, origin: Origin) -> Array:
 
     def gradients_and_changes(points: Array) -> tuple[Array, Array]:
         parameters = coordinates.at(points)
-        gradients = coordinates.gradient(parameters, sums.moved(parameters.means - mode.means))
+        gradients = coordinates.gradient(parameters, moved(sums, parameters.means - mode.means))
         changes = Changes.between(mode, parameters, engine.terms).coefficients
         parts = [changes] if parameters.tilts is None else [changes, parameters.tilts]
         return gradients, np.hstack([part.reshape(len(points), -1) for part in parts])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fastgmm.core.sums import Sums
 from fastgmm.data.transform import Transform
 from fastgmm.errors import as_generator, check_count
 from fastgmm.inference.budget import SEARCH, Budget
@@ -11,7 +12,6 @@ from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
 from fastgmm.inference.start.modes import choose_background, find_modes, with_empty_components
 from fastgmm.inference.start.whole_model import start_in_full, untilted, weigh_background
 from fastgmm.io.studies import as_study
-from fastgmm.kernels.sums import Sums
 from fastgmm.model.components import component_type_named
 from fastgmm.model.mixture import Mixture, unchecked_mixture
 from fastgmm.model.prior import Prior

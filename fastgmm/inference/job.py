@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.projection import Projection
 from fastgmm.data.table import Table
 from fastgmm.errors import DataWarning, Interrupted, as_generator, check_choice, check_count, check_seconds
@@ -23,7 +24,6 @@ from fastgmm.inference.stopping import first_length, next_length, trial_lengths
 from fastgmm.inference.warmup import warm_up
 from fastgmm.io.studies import as_study
 from fastgmm.io.writing import PathLike
-from fastgmm.kernels.layout import Array
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.family import Family
 from fastgmm.model.sizes import Sizes

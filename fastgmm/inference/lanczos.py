@@ -6,10 +6,10 @@ It takes a pass for each direction, and serves where `curvature` cannot, or woul
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
+from fastgmm.core.arrays import Array
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.laplace import LowRankLaplace, least_curvature
 from fastgmm.inference.optimise import dot, gradients_at
-from fastgmm.kernels.layout import Array
 from fastgmm.model.coordinates import Coordinates
 
 _STEP = 0.5  # In sds: long enough to stand out from rounding, and short enough to be local.

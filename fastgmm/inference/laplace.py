@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.kernels.dense import inverse_triangle, product
-from fastgmm.kernels.layout import Array
 
 
 @dataclass(frozen=True)

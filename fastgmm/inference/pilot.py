@@ -7,6 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.engines.effort import UNNOTICED_WORK
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.crest import Crest, trace_crest
@@ -19,8 +22,6 @@ from fastgmm.inference.problem import Problem
 from fastgmm.inference.ridge import trace_ridge
 from fastgmm.inference.start.repairs import shares_of
 from fastgmm.inference.whitening import Whitening
-from fastgmm.kernels.layout import HALF_A_ROW, Array
-from fastgmm.kernels.parameters import Parameters
 from fastgmm.kernels.vector import has_fused_multiply_add
 from fastgmm.model.coordinates import Coordinates
 

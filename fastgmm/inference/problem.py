@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastgmm.advice import Advice
-from fastgmm.backends import backend_named
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.projection import Projection
 from fastgmm.data.rows import Rows
@@ -15,8 +16,6 @@ from fastgmm.data.table import Table
 from fastgmm.engines.choice import engine_type
 from fastgmm.engines.engine import PRECISIONS, Engine
 from fastgmm.errors import check_choice, check_fits_in_memory
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.clutter import ClutteredWeights
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.family import Family
@@ -27,6 +26,7 @@ from fastgmm.model.prediction import Values
 from fastgmm.model.preparation import Prepared, prepare
 from fastgmm.model.prior import Prior, fields_given
 from fastgmm.model.sizes import Sizes
+from fastgmm.passes.devices import backend_named
 from fastgmm.posterior.run import Choices, Run, StartReport
 from fastgmm.posterior.trace import Trace, draw_bytes
 

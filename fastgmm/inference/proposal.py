@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import Sums
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.crest import probe
 from fastgmm.inference.whitening import Whitening
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.neighbourhood import Changes, Neighbourhood
-from fastgmm.kernels.parameters import Parameters
-from fastgmm.kernels.sums import Sums
+from fastgmm.passes.neighbourhood import Changes, Neighbourhood
 
 # Each coordinate of a proposal is Student-t, so its tails are heavier than the posterior's. With this many
 # degrees of freedom for the root of the number of coordinates, that adds 0.03 to a log ratio's variance.

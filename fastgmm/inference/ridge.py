@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.laplace import Laplace
 from fastgmm.inference.optimise import gradients_at
-from fastgmm.kernels.layout import Array
 from fastgmm.model.coordinates import Coordinates
 
 _MOST_DIRECTIONS = 3  # Each pair of them costs two gradients.

@@ -2,7 +2,7 @@
 
 import math
 
-from fastgmm.kernels.parameters import Parameters
+from fastgmm.core.parameters import Parameters
 from fastgmm.posterior.convergence import MOST_JUDGED_LEVELS, Verdict
 from fastgmm.posterior.diagnostics import TARGET_ESS
 

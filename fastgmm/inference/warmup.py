@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
 from fastgmm.engines.effort import UNNOTICED_WORK
 from fastgmm.inference.budget import SEARCH, WARM_UP, Budget
 from fastgmm.inference.chains import Chains
@@ -25,8 +27,6 @@ from fastgmm.inference.start.modes import (
     with_empty_components,
 )
 from fastgmm.inference.start.whole_model import start_in_full, untilted
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
 from fastgmm.posterior.run import Run
 
 # Sweeps from the user's own start have no estimate of their mixing to go by.

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import Sums
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.crest import Crest
 from fastgmm.inference.laplace import DenseLaplace, Laplace, LowRankLaplace
 from fastgmm.inference.ridge import Ridge
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
-from fastgmm.kernels.sums import Sums
 from fastgmm.model.coordinates import Coordinates
 from fastgmm.model.model import Model
 

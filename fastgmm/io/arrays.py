@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fastgmm.core.arrays import Array
 from fastgmm.io.source import Source, batch_rows, numbered_names
-from fastgmm.kernels.layout import Array
 
 
 def open_array(array: Array, names: list[str] | None) -> Source:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.levels import as_level
-from fastgmm.kernels.layout import Array
 
 
 def member_names(name: str, width: int) -> list[str]:

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastgmm.advice import Advice, Message
+from fastgmm.core.arrays import Array
 from fastgmm.io.cells import is_text, parse
 from fastgmm.io.source import Feature, Source
-from fastgmm.kernels.layout import Array
 
 # Numbers dressed with thousands marks, a currency or a percent sign. They are refused, not dropped.
 _DRESSED = r"^[-+\x{2212}($€£' ]*(\d{1,3}([., '\x{a0}\x{202f}]\d{3})+|\d+)([.,]\d+)?[-%)€\x{a0} ]*$"

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastgmm.advice import Message, listed
+from fastgmm.core.arrays import Array
 from fastgmm.data.reading import Extraction, Provenance
 from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable, Table
@@ -20,7 +21,6 @@ from fastgmm.io.cells import WHOLE, parse, parse_lists
 from fastgmm.io.columns import Choice, choose_columns
 from fastgmm.io.formats import blaming, open_source, options_of
 from fastgmm.io.source import Source
-from fastgmm.kernels.layout import Array
 
 
 @dataclass(frozen=True)

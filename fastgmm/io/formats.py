@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from fastgmm.advice import Message
+from fastgmm.core.arrays import Array
 from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.errors import import_extra
 from fastgmm.io.file import File, as_file
 from fastgmm.io.source import Source
-from fastgmm.kernels.layout import Array
 
 STANDARD_INPUT = Path("-")
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.columnar import to_numpy
 from fastgmm.data.dask_table import DaskTable
 from fastgmm.data.encoding import Encoding
@@ -21,7 +22,6 @@ from fastgmm.errors import import_extra
 from fastgmm.io.blocks import block_of, member_names, stacked
 from fastgmm.io.file import File
 from fastgmm.io.formats import is_anndata, map_npy, options_of
-from fastgmm.kernels.layout import Array
 
 
 def _numeric(values: Array, label: str) -> Array:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgmm.advice import Message, listed
+from fastgmm.core.arrays import Array
 from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.io.blocks import member_names
 from fastgmm.io.dialect import Layout
-from fastgmm.kernels.layout import Array
 
 _BATCH_CELLS = 1 << 20
 _LEAST_BATCH_ROWS = 1024

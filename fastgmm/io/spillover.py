@@ -7,11 +7,11 @@ as the keyword $SPILLOVER gives it: the number of channels, their names, and the
 import numpy as np
 
 from fastgmm.advice import Advice, Message, listed
+from fastgmm.core.arrays import Array
 from fastgmm.io.columns import choose_columns
 from fastgmm.io.features import FileTable, Reader, read_labels
 from fastgmm.io.file import File
 from fastgmm.io.formats import blaming, open_source
-from fastgmm.kernels.layout import Array
 
 _WORST_CONDITION = 1e10
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.advice import listed
+from fastgmm.core.arrays import Array
 from fastgmm.data.columnar import to_numpy
 from fastgmm.data.levels import Level, Levels, as_level, joined_labels
 from fastgmm.data.measurement import pack_errors
@@ -18,7 +19,6 @@ from fastgmm.data.transform import Transform, apply_transform
 from fastgmm.io.file import File, as_file, moved
 from fastgmm.io.formats import BY_SUFFIX, Format, blaming, format_of, is_one_table, open_source, options_of
 from fastgmm.io.inputs import as_table, column_names, from_file, is_file
-from fastgmm.kernels.layout import Array
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".gz")
 

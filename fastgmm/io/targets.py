@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.measurement import entries
 from fastgmm.data.reading import Extraction
 from fastgmm.data.table import Table
 from fastgmm.io.inputs import column_names, is_file
 from fastgmm.io.studies import as_study, error_names
-from fastgmm.kernels.layout import Array
 
 
 def place_of(column: Any, columns: Sequence[str] | None, n_features: int) -> int:

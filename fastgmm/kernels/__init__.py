@@ -1,12 +1,4 @@
-"""All jitted code. Kernels take plain arrays, and know nothing of the rest of the package.
+"""What all kernels are built from: compiler options, threads, vectors, random numbers and small algebra.
 
-A pass takes each tile of rows through four stages:
-
-1. Score (`scoring`, `spreads`): each component's log weight plus its Gaussian log density, for each row.
-2. Reshape (`radial`): the same for a component that is not Gaussian. Gaussians skip it.
-3. Assign (`assignment`, `background`): from scores to drawn labels, or to shares.
-4. Sum (`moments`): each component's count and moments.
-
-`passes` strings them together for complete rows, `irregular` for the others, and `prediction` and
-`imputation` for results by row. `weights` and `conjugate` then update the parameters from the sums.
+Kernels that do one layer's work lie in that layer, in a folder that is also named `kernels`.
 """

@@ -21,7 +21,9 @@ def _digest(content: bytes) -> str:
 
 @functools.cache
 def _build_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    """Kernels import only from `core` and from folders named `kernels`, as a test checks."""
+    package = Path(__file__).parents[1]
+    sources = sorted([*package.glob("core/*.py"), *package.glob("**/kernels/**/*.py")])
     return _digest(numba.__version__.encode() + b"".join(path.read_bytes() for path in sources))
 
 

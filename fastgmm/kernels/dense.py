@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.kernels.jit import kernel
-from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import add_multiple, dot, invert
 
 _ROWS_IN_CACHE = 16  # Of a product, which share each read of the right-hand matrix.

@@ -20,8 +20,8 @@ from numba import int64, prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastgmm.core.arrays import Array
 from fastgmm.kernels.jit import kernel, parallel_kernel
-from fastgmm.kernels.layout import Array
 from fastgmm.kernels.threads import team
 
 # Where each kernel's machine code lies, for each code of its arguments' types.

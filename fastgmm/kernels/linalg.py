@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy import uint64
 
+from fastgmm.core.arrays import Array
 from fastgmm.kernels.jit import helper, inlined, kernel, pasted
-from fastgmm.kernels.layout import Array
 from fastgmm.kernels.vector import NARROW, fill_narrow, fma, item, load_narrow, store, total
 
 # Rounding makes any smaller pivot noise, and can make it negative.
@@ -88,8 +88,3 @@ def precision_cholesky_of(covariances: Array) -> Array:
     out = np.empty_like(stack)
     invert_choleskys(stack, out)
     return out.reshape(covariances.shape)
-
-
-def diagonals(blocks: Array) -> Array:
-    """A view of each block's diagonal, shaped (..., blocks, width)."""
-    return np.einsum("...ii->...i", blocks)

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
+from fastgmm.core.arrays import Array
 from fastgmm.kernels.driver import share_out
 from fastgmm.kernels.elementary import LOG2E, exp2
 from fastgmm.kernels.jit import kernel
-from fastgmm.kernels.layout import PITCH, TILE, Array
 from fastgmm.kernels.scratch import zeros
+from fastgmm.kernels.tiles import PITCH, TILE
 from fastgmm.kernels.vector import fill, item, lanes, load, maximum, store, where_less
 
 _SEGMENT = 64  # A longer axis is reduced in rounds, so that every shape fills the lanes.

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.randomness import (
+    FOR_TILES,
+)
 from fastgmm.kernels.jit import helper, inlined, kernel
-from fastgmm.kernels.layout import TILE, Array
+from fastgmm.kernels.tiles import TILE
 
-FOR_TILES, FOR_PARAMETERS, FOR_IRREGULAR, FOR_BIRTHS, FOR_SCALES = range(5)
-STREAM_WORDS = 4  # A stream is a key, an index, a clock and a purpose. Each draw moves its index on.
 _LOW = uint64(0xFFFFFFFF)
 _HALF = uint64(32)
 _QUARTER = TILE // 4

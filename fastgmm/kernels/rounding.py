@@ -9,9 +9,11 @@ Sharpness, below, is the step squared over the variance.
 
 import math
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.terms import Terms
 from fastgmm.kernels import random
 from fastgmm.kernels.jit import helper, kernel
-from fastgmm.kernels.layout import Array
 from fastgmm.kernels.linalg import cholesky_of
 from fastgmm.kernels.scratch import zeros
 
@@ -139,3 +141,12 @@ def move_precision(
             low = change
         else:
             high = change
+
+
+def discounted(parameters: Parameters, terms: Terms) -> Parameters:
+    """With each weight divided by its component's grid mass, as the passes should score it."""
+    if not len(terms.steps):
+        return parameters
+    log_weights = parameters.log_weights.copy()
+    divide_by_grid_masses(log_weights, parameters.precision_cholesky, terms.steps)
+    return parameters.with_log_weights(log_weights)

@@ -7,8 +7,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastgmm.core.arrays import Array
 from fastgmm.kernels.jit import helper, keep_loops_rolled
-from fastgmm.kernels.layout import TILE, Array
+from fastgmm.kernels.tiles import TILE
 from fastgmm.kernels.vector import NARROW, Vector, emit_fma, has_32_registers, register, shuffle
 
 SIDE = 4  # Of the squares of `fold_square`.

@@ -15,7 +15,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from fastgmm.kernels.jit import inlined
-from fastgmm.kernels.layout import TILE
+from fastgmm.kernels.tiles import TILE
 
 NARROW = 8  # Lanes of the vectors that run along a row's features or components.
 _INT32 = ir.IntType(32)

@@ -6,9 +6,9 @@ below 1 is the share of the information that is left when the labels are not kno
 
 import numpy as np
 
-from fastgmm.kernels.layout import HALF_A_ROW, Array
-from fastgmm.kernels.parameters import Parameters
-from fastgmm.kernels.sums import Sums
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import HALF_A_ROW, Sums
 from fastgmm.model.model import Model
 
 

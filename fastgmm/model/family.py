@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastgmm.core.arrays import Array, diagonals
+from fastgmm.core.parameters import Parameters
 from fastgmm.data.units import Units
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
-from fastgmm.kernels.parameters import Parameters
+from fastgmm.kernels.linalg import precision_cholesky_of
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import Sums
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations
 from fastgmm.data.relations import Relation, recover
 from fastgmm.data.survey import Survey
 from fastgmm.data.units import Units
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
-from fastgmm.kernels.sums import Sums
 from fastgmm.model.family import Family
 from fastgmm.model.prediction import Values
 from fastgmm.model.prior import DEPENDENT_FLOOR

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
-from fastgmm.kernels.random import STREAM_WORDS
-from fastgmm.kernels.sums import Sums
-from fastgmm.kernels.weights import update_level_weights
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.randomness import STREAM_WORDS
+from fastgmm.core.sums import Sums
 from fastgmm.model import probit
+from fastgmm.model.kernels.weights import update_level_weights
 from fastgmm.model.patch import Patch
 from fastgmm.model.weights import DirichletWeights
 

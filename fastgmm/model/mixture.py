@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastgmm.backends import backend_named
+from fastgmm.core.arrays import Array, diagonals
+from fastgmm.core.parameters import Parameters
 from fastgmm.data.encoding import PLAIN, Encoding
 from fastgmm.data.table import Table
 from fastgmm.data.units import Units
@@ -13,12 +14,10 @@ from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import as_generator, check_count, finite_array
 from fastgmm.io.inputs import as_fitted_table
 from fastgmm.io.studies import as_study
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.linalg import diagonals
-from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.components import component_type_named
 from fastgmm.model.components.base import ComponentType, check_takes_errors
 from fastgmm.model.prediction import Values, as_recorded, make_scorer, simulate
+from fastgmm.passes.devices import backend_named
 
 
 def _check_definite(blocks: Array) -> None:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters, Randomness
-from fastgmm.kernels.random import FOR_PARAMETERS
-from fastgmm.kernels.sums import Sums
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.randomness import FOR_PARAMETERS, Randomness
+from fastgmm.core.sums import Sums
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.components.prior import ComponentPrior
 from fastgmm.model.family import Family

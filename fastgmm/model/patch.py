@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
-from fastgmm.kernels.sums import Sums
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import Sums
 
 
 class Patch(ABC):

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgmm.backends.base import Backend
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.rows import Rows
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import COARSEST
 from fastgmm.engines.scorer import Scorer
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.family import variances_of
+from fastgmm.passes.backend import Backend
 
 # A marginal density is a difference of the distribution function, over this many sds on each side.
 _HALF_INTERVAL = 1e-4

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.advice import Advice, Message, listed
+from fastgmm.core.arrays import Array
 from fastgmm.data.background import LEAST_REACH, Background
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.measurement import settle_errors
@@ -21,7 +22,6 @@ from fastgmm.data.ties import Ties
 from fastgmm.data.transform import Transform, as_transform, transformed
 from fastgmm.data.units import Units
 from fastgmm.errors import DataWarning, check_switch
-from fastgmm.kernels.layout import Array
 from fastgmm.model.components.base import ComponentType, check_takes_errors
 from fastgmm.model.idle import Idle, find_idle
 from fastgmm.model.model import Model

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.survey import Survey
 from fastgmm.data.ties import Ties
 from fastgmm.data.units import Units
 from fastgmm.errors import finite_array
-from fastgmm.kernels.layout import Array
 from fastgmm.model.components import component_type_named
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.components.mean_prior import MeanPrior

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import erfcx, log_ndtr, ndtri_exp
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 
 # Below these, r equals Phi(x) to float64's precision. That form does not underflow.
 _FAR_PROBIT = -8.5

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.observations import Observations
 from fastgmm.data.projection import Projection, find_projection
 from fastgmm.data.table import Table
-from fastgmm.kernels.layout import Array
 from fastgmm.model.family import FULL, TIED, Family
 
 # With fewer rows for each parameter, a component fits its own rows' noise, and chains barely move.

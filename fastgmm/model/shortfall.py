@@ -3,9 +3,9 @@
 import numpy as np
 
 from fastgmm.advice import Advice, Message
+from fastgmm.core.arrays import Array
 from fastgmm.data.observations import Observations
 from fastgmm.data.survey import Survey
-from fastgmm.kernels.layout import Array
 from fastgmm.model.family import Family
 
 # With fewer features, a run on so few rows is quick, and its intervals speak for themselves.

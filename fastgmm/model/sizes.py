@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln, gammaln
 
+from fastgmm.core.arrays import Array
 from fastgmm.errors import check_count
-from fastgmm.kernels.layout import Array
 
 _AUTO_MOST = 100
 _RANGE_MOST = 10_000

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.observations import Observations, check_repeats
 from fastgmm.data.table import Table
 from fastgmm.data.ties import CEILING, FLOOR, Pile
 from fastgmm.errors import import_extra
-from fastgmm.kernels.layout import Array
 from fastgmm.posterior.posterior import Posterior, check_posterior
 
 matplotlib = import_extra("matplotlib", "plot")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 from fastgmm.plots.canvas import (
     Features,
     bin_edges,

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.criticism.replicates import Check
 from fastgmm.errors import check_choice
-from fastgmm.kernels.layout import Array
 from fastgmm.plots.canvas import choose_features, colours, feature_name, grid
 from fastgmm.posterior.clustering import Clustering
 from fastgmm.posterior.empirical import Empirical

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.linalg import diagonals
+from fastgmm.core.arrays import Array, diagonals
 from fastgmm.plots.canvas import Features, colours, escaped, find_features, grid
 from fastgmm.posterior.cluster_tables import column_names
 from fastgmm.posterior.clustering import Clustering, as_clustering, cluster_covariances

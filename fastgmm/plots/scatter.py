@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 from fastgmm.model.family import each_block, variances_of
 from fastgmm.plots.canvas import (
     Features,

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.ties import Pile
 from fastgmm.data.transform import transformed
-from fastgmm.kernels.layout import Array
 from fastgmm.plots.canvas import beyond_limits, escaped, feature_name, limits_of, sample_of, sample_rows
 from fastgmm.posterior.cluster_tables import column_names
 from fastgmm.posterior.clustering import Clustering

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.data.levels import factorise
 from fastgmm.data.observations import sample_rows
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import DataWarning
-from fastgmm.kernels.layout import HALF_A_ROW, Array
 from fastgmm.model.family import each_block
 from fastgmm.posterior.grouping import Division, Grouping
 from fastgmm.posterior.predictor import Predictor

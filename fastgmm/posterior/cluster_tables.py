@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastgmm.advice import several
+from fastgmm.core.arrays import Array
 from fastgmm.errors import import_extra
-from fastgmm.kernels.layout import Array
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.labelled_rows import LabelledRows, RowCounts
 from fastgmm.posterior.notes import notes_on

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.errors import check_count
 from fastgmm.io.dialect import MISSING_WORDS
 from fastgmm.io.studies import labels_in_column
 from fastgmm.io.writing import PathLike
-from fastgmm.kernels.layout import Array
 from fastgmm.posterior import cluster_tables, storage
 from fastgmm.posterior.annotation import annotated
 from fastgmm.posterior.convergence import Verdict, judge_clusters, judged_level_weights

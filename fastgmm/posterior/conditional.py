@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaln, expit, ndtr, ndtri, softmax, stdtr, stdtrit
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.measurement import as_matrices
 from fastgmm.data.rows import Details
 from fastgmm.data.stretches import Stretches
@@ -16,7 +17,6 @@ from fastgmm.data.table import Table
 from fastgmm.data.transform import apply_transform, of_column, untransformed
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import as_generator, check_count
-from fastgmm.kernels.layout import Array
 from fastgmm.model.family import each_block
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.predictor import Predictor

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 from fastgmm.posterior.diagnostics import TARGET_ESS, diagnose, r_hat_limit
 from fastgmm.posterior.draws import Draws
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 
 TARGET_ESS = 400
 _BATCH_CELLS = 1 << 19

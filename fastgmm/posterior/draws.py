@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.kernels.layout import HALF_A_ROW, Array
+from fastgmm.core.arrays import Array
+from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.model.family import Family
 from fastgmm.model.prediction import Values
 

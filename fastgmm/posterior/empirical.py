@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastgmm.core.arrays import Array
 from fastgmm.errors import as_generator, check_count
-from fastgmm.kernels.layout import Array
 
 
 class Empirical:

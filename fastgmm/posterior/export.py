@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastgmm.advice import Advice
+from fastgmm.core.arrays import Array
 from fastgmm.data.table import Table
 from fastgmm.errors import check_count, check_fits_in_memory, import_extra
-from fastgmm.kernels.layout import Array
 from fastgmm.model.family import Family
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.modal import modal_places

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.rows import Details
 from fastgmm.engines.scorer import Scorer
-from fastgmm.kernels.layout import Array
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from fastgmm.kernels.layout import HALF_A_ROW, Array
+from fastgmm.core.arrays import Array
+from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.model.prediction import Values
 from fastgmm.posterior.landscape import survey_landscape
 from fastgmm.posterior.overlap import Density, Group

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.rows import Details
 from fastgmm.data.table import Table
 from fastgmm.engines.scorer import Scorer
-from fastgmm.kernels.layout import Array
 from fastgmm.posterior.grouping import Grouping
 from fastgmm.posterior.predictor import PREDICTION_DRAWS, Predictor
 from fastgmm.posterior.run import Run

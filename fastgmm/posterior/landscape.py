@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
+from fastgmm.core.arrays import Array, diagonals
+from fastgmm.kernels.linalg import precision_cholesky_of
 from fastgmm.posterior.overlap import Density
 
 _NEIGHBOURS = 12  # Of each component. The pass to one further off is too low to matter, and is estimated.

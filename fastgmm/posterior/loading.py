@@ -2,8 +2,8 @@
 
 import os
 
-from fastgmm.backends import backend_named
 from fastgmm.io.writing import PathLike
+from fastgmm.passes.devices import backend_named
 from fastgmm.posterior import storage
 from fastgmm.posterior.clustering import Clustering, clustering_of_fields
 from fastgmm.posterior.posterior import Posterior, posterior_of_stored

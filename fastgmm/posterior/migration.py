@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.run import Run
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 from fastgmm.posterior.draws import Draws
 
 

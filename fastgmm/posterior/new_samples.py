@@ -9,19 +9,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastgmm.backends.base import Backend
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.randomness import FOR_PARAMETERS, Randomness
 from fastgmm.data.encoding import PLAIN, Encoding
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import Table
 from fastgmm.data.units import Units
 from fastgmm.engines.choice import engine_type
 from fastgmm.engines.engine import Engine
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters, Randomness
-from fastgmm.kernels.random import FOR_PARAMETERS
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.level_weights import LevelWeights
 from fastgmm.model.prediction import Values, for_scoring
+from fastgmm.passes.backend import Backend
 
 # Chains begin where EM ends: when a step moves no count by more than this many of its sds, or after so many.
 _EM_TOLERANCE = 0.02

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.data.background import EXPECTED_ROWS, LEAST_REACH
 from fastgmm.data.measurement import entries
 from fastgmm.data.rows import Rows
-from fastgmm.kernels.layout import HALF_A_ROW, Array
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.prediction import Values
 from fastgmm.posterior.draws import Draws

@@ -9,14 +9,14 @@ import numpy as np
 from scipy.special import xlogy
 
 from fastgmm.advice import Advice
-from fastgmm.backends.base import Backend
+from fastgmm.core.arrays import Array
 from fastgmm.data.encoding import PLAIN
 from fastgmm.data.table import ArrayTable
 from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_fits_in_memory
-from fastgmm.kernels.layout import Array
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.prediction import Values, make_scorer
+from fastgmm.passes.backend import Backend
 
 # Per row of the lighter one. Two equal Gaussians whose means are 3 sd apart give 0.33.
 _OVERLAPPING = 0.3

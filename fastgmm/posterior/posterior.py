@@ -6,8 +6,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fastgmm.backends import backend_named
-from fastgmm.backends.base import Backend
+from fastgmm.core.arrays import Array
 from fastgmm.data.transform import Transform
 from fastgmm.errors import as_generator, check_count
 from fastgmm.io.blocks import place_of_feature
@@ -15,9 +14,10 @@ from fastgmm.io.inputs import column_names
 from fastgmm.io.studies import as_in_fit
 from fastgmm.io.targets import place_of, with_blank_column
 from fastgmm.io.writing import PathLike
-from fastgmm.kernels.layout import Array
 from fastgmm.model.components import component_type_named
 from fastgmm.model.mixture import Mixture, unchecked_mixture
+from fastgmm.passes.backend import Backend
+from fastgmm.passes.devices import backend_named
 from fastgmm.posterior import migration, storage
 from fastgmm.posterior.assessment import Assessment
 from fastgmm.posterior.clustering import Clustering, as_clustering, cut_hierarchy

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.advice import Advice
-from fastgmm.backends.base import Backend
+from fastgmm.core.arrays import Array
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.levels import Levels
 from fastgmm.data.rows import Details, Rows
@@ -19,10 +19,10 @@ from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_count, check_fits_in_memory
 from fastgmm.io.inputs import as_fitted_table
 from fastgmm.io.studies import as_in_fit, as_study
-from fastgmm.kernels.layout import Array
 from fastgmm.model.components.base import ComponentType, check_takes_errors
 from fastgmm.model.prediction import Values, as_recorded, draw_labels, make_scorer, simulate
 from fastgmm.model.prior import CONCENTRATION
+from fastgmm.passes.backend import Backend
 from fastgmm.posterior import misfit
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical

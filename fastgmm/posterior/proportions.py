@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.levels import Levels
 from fastgmm.data.observations import check_repeats
 from fastgmm.errors import as_generator, check_count
-from fastgmm.kernels.layout import Array
 from fastgmm.model.components.base import check_takes_errors
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.predictor import PREDICTION_DRAWS, Predictor

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from fastgmm.kernels.draws import matching_costs
-from fastgmm.kernels.layout import HALF_A_ROW, Array
-from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
+from fastgmm.core.arrays import Array, diagonals
+from fastgmm.core.sums import HALF_A_ROW
+from fastgmm.kernels.linalg import precision_cholesky_of
 from fastgmm.model.prediction import Values
 from fastgmm.posterior.draws import Draws
+from fastgmm.posterior.kernels.draws import matching_costs
 
 _BATCH_CELLS = 1 << 20
 # Matching K components takes K ** 3 steps. Where they are this many times those that hold rows, or than a

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastgmm.advice import Advice
+from fastgmm.core.arrays import Array
 from fastgmm.data.projection import Projection
 from fastgmm.errors import check_fits_in_memory
-from fastgmm.kernels.layout import Array
 from fastgmm.posterior.empirical import Empirical
 
 _BLOCK_CELLS = 1 << 22

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.io.writing import PathLike, remove_partials, replacing
-from fastgmm.kernels.layout import Array
 from fastgmm.model.components import component_type_named
 from fastgmm.model.family import Family
 from fastgmm.posterior import migration

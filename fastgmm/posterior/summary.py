@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastgmm.advice import listed, several
+from fastgmm.core.arrays import Array, diagonals
 from fastgmm.data.table import column_label
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
+from fastgmm.kernels.linalg import precision_cholesky_of
 from fastgmm.posterior.convergence import Verdict
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical

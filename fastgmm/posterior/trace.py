@@ -7,16 +7,16 @@ import numpy as np
 from scipy.special import expit
 
 from fastgmm.advice import Advice
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import Sums
 from fastgmm.data.units import Units
 from fastgmm.errors import check_fits_in_memory
-from fastgmm.kernels.draws import record
-from fastgmm.kernels.parameters import Parameters
-from fastgmm.kernels.sums import Sums
 from fastgmm.model.clutter import log_total
 from fastgmm.model.family import Family
 from fastgmm.model.idle import Idle
 from fastgmm.posterior import draws as kept
 from fastgmm.posterior.draws import shapes_of_one_draw
+from fastgmm.posterior.kernels.draws import record
 from fastgmm.posterior.migration import Version1Draws
 
 

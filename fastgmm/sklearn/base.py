@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.table import filled
-from fastgmm.kernels.layout import Array
 
 
 class Estimator(BaseEstimator):

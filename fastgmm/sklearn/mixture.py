@@ -11,12 +11,12 @@ from scipy.spatial.distance import cdist
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fastgmm.core.arrays import Array, diagonals
 from fastgmm.data.observations import check_repeats
 from fastgmm.data.table import ArrayTable
 from fastgmm.errors import check_count, finite_array
 from fastgmm.inference.sample import sample
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
+from fastgmm.kernels.linalg import precision_cholesky_of
 from fastgmm.model.components import component_type_named
 from fastgmm.model.family import Family
 from fastgmm.model.mixture import Mixture, values_of

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import logsumexp
 
-from fastgmm.backends.cpu import CpuBackend
+from fastgmm.core.sums import Sums
 from fastgmm.kernels.random import fill_row_uniforms
-from fastgmm.kernels.sums import Sums
+from fastgmm.passes.cpu.backend import CpuBackend
 
 
 class NumpyBackend(CpuBackend):

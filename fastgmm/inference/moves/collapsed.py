@@ -12,15 +12,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import Sums
 from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.pilot import Pilot
 from fastgmm.inference.whitening import Whitening
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
-from fastgmm.kernels.sums import Sums
 from fastgmm.model.model import Model
 
 # On a Gaussian, a trajectory turns in phase space, and a quarter turn forgets where it began.

@@ -18,6 +18,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import softmax
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
 from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.crowding import PROPOSALS_PER_READ
@@ -26,8 +28,6 @@ from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.pilot import Pilot
 from fastgmm.inference.proposal import Proposal, Scored
 from fastgmm.inference.whitening import Whitening
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.model import Model
 from fastgmm.posterior.diagnostics import TARGET_ESS
 

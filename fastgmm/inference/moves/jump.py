@@ -14,6 +14,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
 from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Move
@@ -21,8 +23,6 @@ from fastgmm.inference.pilot import Pilot
 from fastgmm.inference.proposal import Proposal
 from fastgmm.inference.start.em import distances_between
 from fastgmm.inference.whitening import Whitening
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.model import Model
 
 _STEP = 1e-5  # Of a finite difference, in sds.

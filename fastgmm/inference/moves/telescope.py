@@ -6,9 +6,9 @@ components to match.
 
 import numpy as np
 
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import Sums
 from fastgmm.inference.chains import Chains
-from fastgmm.kernels.parameters import Parameters
-from fastgmm.kernels.sums import Sums
 from fastgmm.model.sizes import Sizes
 
 

@@ -9,16 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastgmm.backends.cpu import CpuBackend
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import Sums, sums_shape
 from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
+from fastgmm.inference.kernels import telescope
 from fastgmm.inference.moves.base import Move
 from fastgmm.inference.pilot import Pilot
-from fastgmm.kernels import telescope
 from fastgmm.kernels.driver import share_out
-from fastgmm.kernels.parameters import Parameters
-from fastgmm.kernels.sums import Sums, sums_shape
 from fastgmm.model.components.gaussian import Gaussian
+from fastgmm.passes.cpu.backend import CpuBackend
 
 _MOST_ROWS = 4096  # They make one stripe.
 _MOST_SIZES = 200  # The kernel has a table of this many squared, and room for this many components.

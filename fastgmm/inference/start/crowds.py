@@ -10,7 +10,7 @@ import functools
 import numpy as np
 from scipy.special import ndtr
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 
 _CODE_BITS = 48  # float64 holds them exactly.
 _MOST_AXES = 24  # So that each has two bits or more.

@@ -9,6 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.inference.budget import SEARCH, Budget
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.start.em import Mode
@@ -16,8 +18,6 @@ from fastgmm.inference.start.evidence import Evidence
 from fastgmm.inference.start.modes import Start, finish_start, run_starts, search_on_sample, starts_reaching
 from fastgmm.inference.start.refine import MOST_BIRTHS, Refiner
 from fastgmm.inference.start.search import Search
-from fastgmm.kernels.layout import HALF_A_ROW
-from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.prediction import Values
 from fastgmm.model.reduction import parameters_each
 from fastgmm.model.sizes import Sizes

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.core.arrays import Array, diagonals
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import Sums
 from fastgmm.engines.engine import Engine
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.linalg import diagonals
-from fastgmm.kernels.momentum import push_on
-from fastgmm.kernels.parameters import Parameters
-from fastgmm.kernels.sums import Sums
+from fastgmm.inference.kernels.momentum import push_on
 from fastgmm.model.model import Model
 
 # In nats. A step that gains less is lost in the rounding of float32, however few the rows.

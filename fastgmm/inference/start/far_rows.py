@@ -4,12 +4,12 @@ import functools
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
 from fastgmm.data.rows import Details
 from fastgmm.data.table import ArrayTable
 from fastgmm.engines.engine import Engine
 from fastgmm.engines.scorer import Scorer
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
 
 _MOST_NAMED = 10
 

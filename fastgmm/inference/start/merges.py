@@ -3,15 +3,15 @@
 import numpy as np
 from scipy.special import xlogy
 
+from fastgmm.core.arrays import Array, diagonals
+from fastgmm.core.parameters import Parameters
 from fastgmm.data.rows import Rows
-from fastgmm.data.units import as_tiles
 from fastgmm.engines.engine import Engine
+from fastgmm.inference.kernels.entropy import merged_entropies
 from fastgmm.inference.start.em import Mode
 from fastgmm.inference.start.repairs import Repair, shares_of
-from fastgmm.kernels.entropy import merged_entropies
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
-from fastgmm.kernels.parameters import Parameters
+from fastgmm.kernels.linalg import precision_cholesky_of
+from fastgmm.kernels.tiles import as_tiles
 from fastgmm.model.model import Model
 
 _NEIGHBOURS = 3  # Of each component. A merge with one further away loses more.

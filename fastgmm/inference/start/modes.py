@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.data.rows import Rows
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.problem import EMPTY_LOG_WEIGHT, Problem
@@ -14,8 +16,6 @@ from fastgmm.inference.start.evidence import Evidence
 from fastgmm.inference.start.far_rows import far_rows
 from fastgmm.inference.start.refine import Refiner
 from fastgmm.inference.start.search import Search
-from fastgmm.kernels.layout import HALF_A_ROW
-from fastgmm.kernels.parameters import Parameters
 from fastgmm.posterior.run import StartReport
 
 # The search's sample has this many rows, or more for each component, or for each of its features.

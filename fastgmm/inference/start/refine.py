@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.randomness import Randomness
 from fastgmm.data.rows import Rows
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.optimise import Origin, find_map
@@ -15,7 +17,6 @@ from fastgmm.inference.start.merges import rank_merges
 from fastgmm.inference.start.repairs import Repair, apply_repairs
 from fastgmm.inference.start.search import Search
 from fastgmm.inference.start.splits import rank_splits, split_lengthwise
-from fastgmm.kernels.parameters import Parameters, Randomness
 
 # EM on all rows gets about this many rows' worth of steps, within these bounds.
 _EM_ROWS = 2_000_000

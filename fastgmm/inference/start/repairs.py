@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from scipy.special import expit
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
 from fastgmm.data.rows import Rows
 from fastgmm.engines.engine import Engine
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
 
 
 class Repair(NamedTuple):

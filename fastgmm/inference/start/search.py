@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.data.rows import Rows
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.start.births import best_birth
@@ -16,8 +18,6 @@ from fastgmm.inference.start.merges import rank_merges
 from fastgmm.inference.start.repairs import Repair, apply_repairs, disjoint
 from fastgmm.inference.start.seeding import k_means, sketch, views, without_strays
 from fastgmm.inference.start.splits import KnownSplits, rank_splits
-from fastgmm.kernels.layout import HALF_A_ROW
-from fastgmm.kernels.parameters import Parameters
 
 # Steps of EM: to reach a mode; for the neighbours of a new component to make room; to rank rival merges.
 _EM_STEPS = 24

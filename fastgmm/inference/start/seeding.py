@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.terms import Terms
 from fastgmm.data.rows import Rows
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Terms
 
 _DONORS = 256  # Enough to hold a row of every cluster that matters to a first guess.
 # A donor that shares no feature counts as a typical stranger, at a squared distance of 2 for each feature.

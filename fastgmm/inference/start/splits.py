@@ -3,14 +3,14 @@
 import numpy as np
 from scipy.linalg import block_diag
 
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
 from fastgmm.data.rows import Rows
 from fastgmm.engines.engine import Engine
 from fastgmm.inference.start.crowds import densest_crowd
 from fastgmm.inference.start.em import Mode, distances_between, from_partition, run_em
 from fastgmm.inference.start.repairs import Repair, shares_of
 from fastgmm.inference.start.seeding import principal_components, sketch, standardise
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters
 from fastgmm.model.model import Model
 
 # A first cut needs only this many rows, or this many for each feature if that is more.

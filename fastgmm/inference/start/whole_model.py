@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastgmm.core.parameters import Parameters
 from fastgmm.inference.budget import SEARCH, Budget
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.start.em import run_em
 from fastgmm.inference.start.modes import Start, find_modes, with_empty_components
-from fastgmm.kernels.parameters import Parameters
 
 # Levels can tell apart components that the pooled rows barely do, so the mode may lie some way off.
 _EM_STEPS = 50

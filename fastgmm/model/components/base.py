@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.parameters import Parameters, Randomness
-from fastgmm.kernels.radial import Radial
-from fastgmm.kernels.sums import Sums
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.randomness import Randomness
+from fastgmm.core.sums import Sums
+from fastgmm.core.terms import Radial
 from fastgmm.model.components.prior import ComponentPrior
 from fastgmm.model.family import Family
 from fastgmm.model.patch import Patch

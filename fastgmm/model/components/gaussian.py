@@ -5,17 +5,18 @@ import dataclasses
 import numpy as np
 from scipy.special import ndtr
 
-from fastgmm.kernels import conjugate
+from fastgmm.core.arrays import Array, diagonals
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.randomness import FOR_BIRTHS, STREAM_WORDS, Randomness
+from fastgmm.core.sums import Sums
 from fastgmm.kernels.driver import share_out
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
-from fastgmm.kernels.parameters import Parameters, Randomness
-from fastgmm.kernels.random import FOR_BIRTHS, STREAM_WORDS, branches
-from fastgmm.kernels.sums import Sums
+from fastgmm.kernels.linalg import precision_cholesky_of
+from fastgmm.kernels.random import branches
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.components.gaussian_patch import GaussianPatch
 from fastgmm.model.components.prior import ComponentPrior, log_multigamma
 from fastgmm.model.family import each_block
+from fastgmm.model.kernels import conjugate
 from fastgmm.model.patch import Patch
 
 # From this width on, one matrix takes long enough to be worth a thread.

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.linalg import diagonals, precision_cholesky_of
-from fastgmm.kernels.parameters import Parameters
+from fastgmm.core.arrays import Array, diagonals
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import Sums
+from fastgmm.kernels.linalg import precision_cholesky_of
 from fastgmm.kernels.rounding import grid_masses
-from fastgmm.kernels.sums import Sums
 from fastgmm.model.components.prior import ComponentPrior
 from fastgmm.model.family import Family
 from fastgmm.model.patch import Patch

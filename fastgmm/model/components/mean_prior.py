@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.survey import Survey
 from fastgmm.data.units import Units
-from fastgmm.kernels.layout import Array
 
 # Where a column has voids, this much of its prior still spans the whole range, for what the survey missed.
 _WHOLE_RANGE_WEIGHT = 0.1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from fastgmm.kernels.layout import Array
+from fastgmm.core.arrays import Array
 from fastgmm.model.components.mean_prior import MeanPrior
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr
 
-from fastgmm.kernels.layout import Array
-from fastgmm.kernels.radial import Radial
-from fastgmm.kernels.student import Student
+from fastgmm.core.arrays import Array
+from fastgmm.core.terms import Radial
 from fastgmm.model.components.gaussian import Gaussian
+from fastgmm.model.kernels.student import Student
 
 
 @dataclass(frozen=True)

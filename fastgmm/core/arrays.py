@@ -1,0 +1,13 @@
+"""The type of an array, and a view that many layers take of one."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def diagonals(blocks: Array) -> Array:
+    """A view of each block's diagonal, shaped (..., blocks, width)."""
+    return np.einsum("...ii->...i", blocks)

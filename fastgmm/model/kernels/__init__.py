@@ -1,0 +1,1 @@
+"""The draws and estimates of parameters from sums, and the Student-t density."""

@@ -1,0 +1,1 @@
+"""Its kernels, by the rows that they take."""

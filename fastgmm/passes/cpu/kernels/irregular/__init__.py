@@ -1,0 +1,1 @@
+"""Rows that are incomplete, counted or noisy, in float64."""

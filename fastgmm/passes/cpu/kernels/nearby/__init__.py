@@ -1,0 +1,1 @@
+"""Tiles, under many mixtures that lie near one centre. See `passes.neighbourhood`."""
