@@ -4,26 +4,27 @@ import importlib
 from types import ModuleType
 
 from fastgmm import datasets
+from fastgmm.api import pickles
+from fastgmm.api.cluster import cluster
+from fastgmm.api.gibbs import Gibbs
+from fastgmm.api.loading import load
+from fastgmm.api.posterior import Posterior
+from fastgmm.api.sample import sample
+from fastgmm.clustering.clustering import Clustering
 from fastgmm.criticism.evaluation import compare, evaluate
 from fastgmm.criticism.prior_predictive import prior_predictive
 from fastgmm.criticism.replicates import ppc
 from fastgmm.criticism.tutorial import log_likelihoods, most_likely_components
 from fastgmm.data.transform import Transform
 from fastgmm.errors import ConvergenceWarning, DataWarning, Interrupted
-from fastgmm.inference.cluster import cluster
-from fastgmm.inference.gibbs import Gibbs
-from fastgmm.inference.sample import sample
 from fastgmm.io.file import File
 from fastgmm.kernels.logsumexp import logsumexp
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.prior import Gamma, Prior
-from fastgmm.posterior.clustering import Clustering
 from fastgmm.posterior.conditional import Conditional
 from fastgmm.posterior.empirical import Empirical
-from fastgmm.posterior.loading import load
-from fastgmm.posterior.posterior import Posterior
 
-ParquetTable = File  # The same, under a name that says what it holds.
+pickles.keep_stored_paths()
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,7 +38,6 @@ __all__ = [
     "Gibbs",
     "Interrupted",
     "Mixture",
-    "ParquetTable",
     "Posterior",
     "Prior",
     "Transform",

@@ -24,12 +24,12 @@ from fastgmm.engines.engine import Engine
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.kernels.tiles import empty_tiles
-from fastgmm.model.clutter import ClutteredWeights
 from fastgmm.model.components import component_type_named
 from fastgmm.model.components.mean_prior import MeanPrior
-from fastgmm.model.level_weights import LevelWeights
 from fastgmm.model.prior import build_model, for_features
 from fastgmm.model.sizes import Sizes
+from fastgmm.model.weights.by_level import LevelWeights
+from fastgmm.model.weights.clutter import ClutteredWeights
 from fastgmm.passes.cpu.shards import make_shard
 from fastgmm.passes.devices import backend_named
 from tests.support import family_of, matrices

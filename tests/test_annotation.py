@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
-from fastgmm.posterior.annotation import UNNAMED, name_components
+from fastgmm.clustering.annotation import UNNAMED, name_components
 from tests.support import blobs, study
 
 X, CLUSTERS = blobs(900)

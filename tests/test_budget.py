@@ -8,8 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
-from fastgmm.inference import budget, sampler, warmup
-from fastgmm.inference.start import description
+from fastgmm.inference import budget
+from fastgmm.inference.run import sampler
+from fastgmm.inference.run import warm as warmup
+from fastgmm.inference.search import description
 from fastgmm.posterior import relabel
 from tests.support import blobs, short_run
 
@@ -130,7 +132,7 @@ def six_gigabytes(monkeypatch):
 
 @either_fit
 def test_a_study_of_too_many_samples_is_refused_before_any_draw(fit, six_gigabytes, monkeypatch):
-    monkeypatch.setattr("fastgmm.inference.job.warm_up", None)
+    monkeypatch.setattr("fastgmm.inference.run.job.warm_up", None)
     with pytest.raises(MemoryError, match=r"a study of 100,000 samples.*needs 7\.7 GB.*check that by names"):
         fit(blobs(100_000)[0], by=np.arange(100_000), rng=0)
 

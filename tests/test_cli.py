@@ -16,7 +16,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import fastgmm
 from fastgmm.cli.main import main
-from fastgmm.inference.sampler import Sampler
+from fastgmm.inference.run.sampler import Sampler
 from tests.support import blobs, misshapen, wide_rows
 
 X = np.round(blobs(120)[0] + 20, 2)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
-from fastgmm.inference.cluster import _ClusterGoal
+from fastgmm.clustering.goal import ClusterGoal
 from tests.support import CORNERS, agreement, blobs, corners, misshapen
 from tests.test_faults import assert_same, interrupt_at
 
@@ -83,16 +83,16 @@ def test_the_user_s_choices_stand():
 @pytest.fixture
 def one_retreat(monkeypatch):
     """Clusters are judged not to converge until a simpler model has been tried."""
-    judge = _ClusterGoal.judge
+    judge = ClusterGoal.judge
 
     def harsh(goal, assessment, sampler):
         verdict = judge(goal, assessment, sampler)
         is_first = not sampler.first_run.choices.abandoned
         return dataclasses.replace(verdict, ess=verdict.ess * 1e-4) if is_first else verdict
 
-    monkeypatch.setattr(_ClusterGoal, "judge", harsh)
-    monkeypatch.setattr("fastgmm.inference.job.trial_lengths", lambda *_: (20, 20))
-    monkeypatch.setattr("fastgmm.inference.cluster._MOST_RETREATS", 1)
+    monkeypatch.setattr(ClusterGoal, "judge", harsh)
+    monkeypatch.setattr("fastgmm.inference.run.job.trial_lengths", lambda *_: (20, 20))
+    monkeypatch.setattr("fastgmm.api.cluster._MOST_RETREATS", 1)
 
 
 @pytest.mark.usefixtures("one_retreat")

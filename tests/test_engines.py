@@ -17,7 +17,7 @@ import fastgmm
 from fastgmm.cli.main import main
 from fastgmm.engines.cluster import ClusterEngine
 from fastgmm.engines.streamed import StreamedEngine
-from fastgmm.inference.sampler import Sampler
+from fastgmm.inference.run.sampler import Sampler
 from fastgmm.passes.cpu.shards import SHARD_ROWS
 from tests.support import blobs, short_run
 
@@ -152,8 +152,8 @@ def test_the_command_line_takes_a_scheduler(toy, suffix, cluster, loads, tmp_pat
     )
     command = ["fit", str(path), "-k", "2", "--seed", "0", "--draws", "5", "--json", "--transform", "arcsinh"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastgmm.inference.warmup.UNNOTICED_WORK", 0)
-        patch.setattr("fastgmm.inference.pilot.UNNOTICED_WORK", 0)
+        patch.setattr("fastgmm.inference.run.warm.UNNOTICED_WORK", 0)
+        patch.setattr("fastgmm.inference.warmup.pilot.UNNOTICED_WORK", 0)
         assert main([*command, "--scheduler", cluster.scheduler_address]) == main(command) == 0
     there, here = map(json.loads, capsys.readouterr().out.splitlines())
     assert (there, loads) == (here, [ClusterEngine])

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 import fastgmm
 from fastgmm.cli.main import main
 from fastgmm.inference.moves.gibbs import GibbsSweep
-from fastgmm.inference.sampler import Sampler
+from fastgmm.inference.run.sampler import Sampler
 from tests.support import blobs, short_run
 
 X = blobs(4000)[0] + 1.5 * np.random.default_rng(1).normal(size=(4000, 2))
@@ -190,7 +190,7 @@ def test_a_full_disk_leaves_earlier_files_whole(toy_posterior, tmp_path, room, c
         with pytest.raises(OSError, match="set TMPDIR"):
             short_run(tmp_path / "X.npy", 3)
         monkeypatch.undo()
-        monkeypatch.setattr("fastgmm.inference.checkpoint.LEAST_SECONDS", 1e9)
+        monkeypatch.setattr("fastgmm.inference.run.checkpoint.LEAST_SECONDS", 1e9)
         room(len(before[tmp_path / "run"]) + 1000)  # For the draws that it has, and no more.
         with pytest.warns(RuntimeWarning, match=r"cannot write .*run"):
             assert short_run(X, 3, checkpoint=tmp_path / "run", draws=200).means.draws.shape[1] == 200

@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import fastgmm
+from fastgmm.clustering.hierarchy import build_hierarchy
+from fastgmm.clustering.landscape import survey_landscape
+from fastgmm.clustering.overlap import Density
 from fastgmm.model.components import COMPONENT_TYPES
 from fastgmm.model.mixture import values_of
 from fastgmm.passes.devices import backend_named
-from fastgmm.posterior.hierarchy import build_hierarchy
-from fastgmm.posterior.landscape import survey_landscape
-from fastgmm.posterior.overlap import Density
 from tests.support import random_mixture, short_run
 
 

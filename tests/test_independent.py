@@ -9,17 +9,17 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
-from fastgmm.inference import pilot
-from fastgmm.inference.crest import trace_crest
-from fastgmm.inference.laplace import DenseLaplace
 from fastgmm.inference.moves import independent
 from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.moves.independent import Independent, visit_evenly
-from fastgmm.inference.proposal import Proposal
-from fastgmm.inference.ridge import Ridge
-from fastgmm.inference.whitening import Whitening
+from fastgmm.inference.warmup import pilot
+from fastgmm.inference.warmup.crest import trace_crest
+from fastgmm.inference.warmup.laplace import DenseLaplace
+from fastgmm.inference.warmup.proposal import Proposal
+from fastgmm.inference.warmup.ridge import Ridge
+from fastgmm.inference.warmup.whitening import Whitening
 from fastgmm.model.coordinates import Coordinates
-from fastgmm.model.level_weights import LevelWeights
+from fastgmm.model.weights.by_level import LevelWeights
 from fastgmm.passes.neighbourhood import Changes
 from tests import test_enumeration
 from tests.joint import LEARNT, geweke, sweep

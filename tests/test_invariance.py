@@ -7,13 +7,13 @@ import pytest
 
 from fastgmm.core.sums import Sums
 from fastgmm.core.terms import PLAIN_TERMS
-from fastgmm.inference.crest import Crest
-from fastgmm.inference.laplace import LowRankLaplace
 from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.moves.collapsed import Collapsed
 from fastgmm.inference.moves.gibbs import GibbsSweep
-from fastgmm.inference.ridge import Ridge
-from fastgmm.inference.whitening import Whitening
+from fastgmm.inference.warmup.crest import Crest
+from fastgmm.inference.warmup.laplace import LowRankLaplace
+from fastgmm.inference.warmup.ridge import Ridge
+from fastgmm.inference.warmup.whitening import Whitening
 from fastgmm.model.coordinates import Coordinates
 from fastgmm.model.kernels.conjugate import propose_precisions
 from fastgmm.model.sizes import Sizes

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 import fastgmm
 from fastgmm.core.arrays import diagonals
 from fastgmm.inference.kernels.momentum import push_on
-from fastgmm.inference.start import em
+from fastgmm.inference.search import em
 from tests.joint import FIXED, model_of
 from tests.support import as_parameters, engine_of, random_mixture
 

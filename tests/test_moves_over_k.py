@@ -7,12 +7,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
-from fastgmm.inference.laplace import LowRankLaplace
 from fastgmm.inference.moves import thinned
 from fastgmm.inference.moves.jump import Jump, Site
 from fastgmm.inference.moves.thinned import ThinnedSweeps
-from fastgmm.inference.ridge import Ridge
-from fastgmm.inference.whitening import Whitening
+from fastgmm.inference.warmup.laplace import LowRankLaplace
+from fastgmm.inference.warmup.ridge import Ridge
+from fastgmm.inference.warmup.whitening import Whitening
 from fastgmm.model.coordinates import Coordinates
 from fastgmm.posterior.diagnostics import diagnose
 from tests.joint import LEARNT, geweke

@@ -11,8 +11,8 @@ from benchmarks import naive
 from fastgmm.core.terms import PLAIN_TERMS, Terms
 from fastgmm.data.rows import Rows
 from fastgmm.engines.engine import MOST_LEFT_OUT
-from fastgmm.inference.curvature import curvature_at, dense_laplace
-from fastgmm.inference.optimise import Origin, find_map, gradients_at
+from fastgmm.inference.search.optimise import Origin, find_map, gradients_at
+from fastgmm.inference.warmup.curvature import curvature_at, dense_laplace
 from fastgmm.kernels import dense
 from fastgmm.model.coordinates import Coordinates
 from fastgmm.passes.cpu.kernels.nearby.envelope import envelope_of

@@ -9,7 +9,7 @@ from scipy.stats import norm
 from scipy.stats import t as student
 
 import fastgmm
-from fastgmm.model import clutter
+from fastgmm.model.weights import clutter
 from fastgmm.posterior.diagnostics import diagnose
 from tests.joint import LEARNT, OwnRows, geweke, sweep
 from tests.support import Z_LIMIT, short_run

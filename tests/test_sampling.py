@@ -142,6 +142,6 @@ def test_progress_shows_only_when_wanted(toy, capsys):
 
 @pytest.mark.parametrize(("fused", "precision"), [(True, "float32"), (False, "float64")])
 def test_the_collapsed_move_needs_float64_without_fused_multiply_add(fused, precision, monkeypatch):
-    monkeypatch.setattr("fastgmm.inference.pilot.has_fused_multiply_add", lambda: fused)
+    monkeypatch.setattr("fastgmm.inference.warmup.pilot.has_fused_multiply_add", lambda: fused)
     X = fastgmm.datasets.toy(300_000, rng=0)[0]
     assert short_run(X, 2, method="collapsed", draws=4).run.precision == precision

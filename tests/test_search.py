@@ -10,7 +10,7 @@ from scipy.special import entr
 import fastgmm
 from benchmarks import workloads
 from fastgmm.inference.kernels.entropy import merged_entropies
-from fastgmm.inference.start.crowds import densest_crowd
+from fastgmm.inference.search.crowds import densest_crowd
 from fastgmm.kernels.tiles import as_tiles
 from fastgmm.sklearn import GaussianMixture
 from tests.support import CORNERS, blobs, corners, short_run

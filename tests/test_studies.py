@@ -70,7 +70,7 @@ FORMS = {
     "dask": lambda _: (da.from_array(X, 700), da.from_array(BY, 300)),
     "csv": lambda folder: (FRAME.to_csv(folder / "in.csv", index=False) or folder / "in.csv", "who"),
     "parquet": lambda folder: (
-        FRAME.to_parquet(folder / "in.pq") or fastgmm.ParquetTable(folder / "in.pq", ["a", "b"]),
+        FRAME.to_parquet(folder / "in.pq") or fastgmm.File(folder / "in.pq", ["a", "b"]),
         "who",
     ),
 }

@@ -17,12 +17,13 @@ from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import MOST_LEFT_OUT, Engine
-from fastgmm.inference.curvature import curvature_at
 from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
-from fastgmm.inference.optimise import Origin, gradients_at
-from fastgmm.model import level_weights, probit
-from fastgmm.model.level_weights import LevelWeights
+from fastgmm.inference.search.optimise import Origin, gradients_at
+from fastgmm.inference.warmup.curvature import curvature_at
+from fastgmm.model.weights import by_level as level_weights
+from fastgmm.model.weights import probit
+from fastgmm.model.weights.by_level import LevelWeights
 from fastgmm.passes.devices import backend_named
 from fastgmm.passes.neighbourhood import Changes, Neighbourhood, Proposals
 from fastgmm.posterior.diagnostics import diagnose

@@ -11,7 +11,7 @@ from benchmarks import naive
 from fastgmm.core.randomness import Randomness
 from fastgmm.core.terms import Terms
 from fastgmm.data.rows import Rows
-from fastgmm.inference.start.em import run_em
+from fastgmm.inference.search.em import run_em
 from tests.joint import FIXED, model_of
 from tests.support import (
     Z_LIMIT,

@@ -15,8 +15,8 @@ from fastgmm.data.survey import survey
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.ties import LONE, ColumnTies, Pile
 from fastgmm.inference.problem import set_up
-from fastgmm.inference.start.em import run_em
-from fastgmm.inference.start.evidence import Evidence
+from fastgmm.inference.search.em import run_em
+from fastgmm.inference.search.evidence import Evidence
 from fastgmm.model.components import COMPONENT_TYPES
 from fastgmm.model.mixture import parameters_of
 from fastgmm.model.sizes import Sizes

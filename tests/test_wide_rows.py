@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
 
 import fastgmm
+from fastgmm.clustering.reduction import choose_model
 from fastgmm.data.projection import find_projection
 from fastgmm.data.table import ArrayTable
-from fastgmm.model.reduction import choose_model
 from tests.support import agreement, wide_rows
 
 FRAME, LABELS, CENTRES = wide_rows()

@@ -7,20 +7,21 @@ import sys
 from typing import Any
 
 import fastgmm
+from fastgmm.api.posterior import Posterior, as_clustering
 from fastgmm.cli.cluster import connect, on_cluster
 from fastgmm.cli.outputs import Outputs, unused_path
 from fastgmm.cli.reading import Dataset, Input, describe_input, file_at, read_dataset
 from fastgmm.cli.result import as_json, merged_as_asked
 from fastgmm.cli.rows import Labeller
+from fastgmm.clustering import tables as cluster_tables
+from fastgmm.clustering.clustering import Clustering
+from fastgmm.clustering.labelled_rows import RowCounts
 from fastgmm.data.table import JoinedTable
 from fastgmm.data.transform import Transform, as_transform
 from fastgmm.inference.progress import Progress
 from fastgmm.io.columns import split_names
 from fastgmm.io.studies import holds_samples, name_files
-from fastgmm.posterior import cluster_tables, summary
-from fastgmm.posterior.clustering import Clustering, as_clustering
-from fastgmm.posterior.labelled_rows import RowCounts
-from fastgmm.posterior.posterior import Posterior
+from fastgmm.posterior import summary
 
 _NEED_OUT = ("format", "show", "probabilities")
 

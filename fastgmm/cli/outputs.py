@@ -10,15 +10,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from fastgmm.api.posterior import Posterior, as_clustering
 from fastgmm.cli.reading import Dataset, Input
 from fastgmm.cli.rows import Labeller, write_rows
 from fastgmm.cli.text_output import write_text
+from fastgmm.clustering.clustering import Clustering
+from fastgmm.clustering.tables import level_columns
 from fastgmm.errors import import_extra
 from fastgmm.io.source import Source
 from fastgmm.io.writing import check_writable, close_on_disk, remove_partials, replacing
-from fastgmm.posterior.cluster_tables import level_columns
-from fastgmm.posterior.clustering import Clustering, as_clustering
-from fastgmm.posterior.posterior import Posterior
 
 _SUFFIXES = ("csv", "tsv", "parquet")
 

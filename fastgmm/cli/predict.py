@@ -8,6 +8,7 @@ import numpy as np
 
 import fastgmm
 from fastgmm.advice import listed
+from fastgmm.api.posterior import check_not_reduced, posterior_behind
 from fastgmm.cli.outputs import refuse_to_overwrite
 from fastgmm.cli.reading import Input, describe_input, file_at, with_errors
 from fastgmm.cli.result import merged_as_asked
@@ -25,7 +26,6 @@ from fastgmm.io.studies import name_files
 from fastgmm.io.targets import place_of
 from fastgmm.io.writing import check_writable, remove_partials, replacing
 from fastgmm.posterior.notes import preparation_notes
-from fastgmm.posterior.posterior import check_not_reduced, posterior_behind
 from fastgmm.posterior.run import Run
 
 

@@ -9,16 +9,17 @@ from html import escape
 from typing import Any, NamedTuple
 
 from fastgmm import plots
+from fastgmm.api.posterior import Posterior, as_clustering, posterior_behind
 from fastgmm.cli.rows import Labeller
+from fastgmm.clustering import tables as cluster_tables
+from fastgmm.clustering.clustering import Clustering
+from fastgmm.clustering.labelled_rows import RowCounts
 from fastgmm.core.arrays import Array
 from fastgmm.data.table import Table
 from fastgmm.errors import import_extra
 from fastgmm.plots import densities, scatter, studies
 from fastgmm.plots.canvas import Sampled, colours, limits_of, sample_of
-from fastgmm.posterior import cluster_tables, summary
-from fastgmm.posterior.clustering import Clustering, as_clustering
-from fastgmm.posterior.labelled_rows import RowCounts
-from fastgmm.posterior.posterior import Posterior, posterior_behind
+from fastgmm.posterior import summary
 
 _STYLE = """
 body { font: 15px/1.4 system-ui, sans-serif; max-width: 80rem; margin: 1rem auto; padding: 0 1rem }

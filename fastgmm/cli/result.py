@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.api.posterior import Posterior, posterior_behind
+from fastgmm.clustering.clustering import Clustering, cluster_covariances
 from fastgmm.core.arrays import diagonals
 from fastgmm.io.columns import Choice
-from fastgmm.posterior.clustering import Clustering, cluster_covariances
 from fastgmm.posterior.notes import chains_crossed
-from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 
 def merged_as_asked(fit: Clustering | Posterior, merge: int | None) -> Clustering | Posterior:

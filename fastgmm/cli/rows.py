@@ -9,16 +9,16 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from fastgmm.advice import several
+from fastgmm.api.posterior import Posterior
 from fastgmm.cli.text_output import write_text
 from fastgmm.cli.typed_output import as_type, column_types
+from fastgmm.clustering.clustering import Clustering
+from fastgmm.clustering.grouping import Grouping
+from fastgmm.clustering.labelled_rows import LabelledRows, RowCounts
 from fastgmm.core.arrays import Array
 from fastgmm.data.table import Table
 from fastgmm.io.features import Reader
 from fastgmm.io.source import Source, unused_name
-from fastgmm.posterior.clustering import Clustering
-from fastgmm.posterior.grouping import Grouping
-from fastgmm.posterior.labelled_rows import LabelledRows, RowCounts
-from fastgmm.posterior.posterior import Posterior
 from fastgmm.posterior.summary import format_percent
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.api.posterior import Posterior, check_posterior
 from fastgmm.core.arrays import Array
 from fastgmm.data.observations import check_repeats
 from fastgmm.data.rows import Details
 from fastgmm.data.table import Table, WithDetails
 from fastgmm.errors import check_choice, check_count
-from fastgmm.posterior.posterior import Posterior, check_posterior
 from fastgmm.posterior.predictor import PREDICTION_DRAWS
 from fastgmm.posterior.summary import format_table
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.api.posterior import Posterior, check_not_reduced, check_posterior
 from fastgmm.core.arrays import Array
 from fastgmm.data.measurement import draw_errors
 from fastgmm.data.observations import Observations, check_repeats
@@ -14,7 +15,6 @@ from fastgmm.data.table import ArrayTable
 from fastgmm.data.transform import Transform, transformed
 from fastgmm.errors import as_generator, check_count
 from fastgmm.model.prediction import draw_labels, simulate_given
-from fastgmm.posterior.posterior import Posterior, check_not_reduced, check_posterior
 from fastgmm.posterior.predictor import weighed
 
 _COUNTED_ROWS = 1_000_000

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.api.posterior import Posterior, check_posterior
 from fastgmm.core.arrays import Array
 from fastgmm.errors import check_count
 from fastgmm.model.family import each_block
 from fastgmm.model.prediction import Values
-from fastgmm.posterior.posterior import Posterior, check_posterior
 
 
 def _per_row(posterior: Posterior, X: Any, draws: int, pick: Callable[[Array], Array]) -> Array:

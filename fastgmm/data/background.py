@@ -28,8 +28,8 @@ class Background:
     low: tuple[float, ...]
     high: tuple[float, ...]
     log_widths: tuple[float, ...]
-    # If so, `log_weight` is only a reference during a run (see `model.clutter`). In predictions it is the log
-    # of the posterior mean, and the components share what that leaves.
+    # If so, `log_weight` is only a reference during a run (see `model.weights.clutter`). In predictions it is
+    # the log of the posterior mean, and the components share what that leaves.
     is_learnt: bool = False
     # The column, the start and the end of each. `log_widths` leave them out.
     voids: tuple[tuple[int, float, float], ...] = ()

@@ -145,7 +145,7 @@ class Engine:
         return self._normalised(functools.reduce(operator.add, by_shard), parameters)
 
     def _normalised(self, sums: Sums, parameters: Parameters) -> Sums:
-        """With a learnt background, the weights do not add up to 1. See `model.clutter`."""
+        """With a learnt background, the weights do not add up to 1. See `model.weights.clutter`."""
         if self.learns_background:
             log_totals = np.logaddexp.reduce(parameters.log_weights, axis=1, initial=self.terms.background[0])
             sums.packed[:, 0, LOG_LIKELIHOOD] -= self.n_rows * log_totals

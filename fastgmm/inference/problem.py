@@ -16,16 +16,16 @@ from fastgmm.data.table import Table
 from fastgmm.engines.choice import engine_type
 from fastgmm.engines.engine import PRECISIONS, Engine
 from fastgmm.errors import check_choice, check_fits_in_memory
-from fastgmm.model.clutter import ClutteredWeights
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.family import Family
-from fastgmm.model.level_weights import LevelWeights
 from fastgmm.model.mixture import Mixture, values_of
 from fastgmm.model.model import Model
 from fastgmm.model.prediction import Values
 from fastgmm.model.preparation import Prepared, prepare
 from fastgmm.model.prior import Prior, fields_given
 from fastgmm.model.sizes import Sizes
+from fastgmm.model.weights.by_level import LevelWeights
+from fastgmm.model.weights.clutter import ClutteredWeights
 from fastgmm.passes.devices import backend_named
 from fastgmm.posterior.run import Choices, Run, StartReport
 from fastgmm.posterior.trace import Trace, draw_bytes

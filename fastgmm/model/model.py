@@ -9,7 +9,7 @@ from fastgmm.core.sums import Sums
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.components.prior import ComponentPrior
 from fastgmm.model.family import Family
-from fastgmm.model.weights import DirichletWeights
+from fastgmm.model.weights.dirichlet import DirichletWeights
 
 
 @dataclass(frozen=True)

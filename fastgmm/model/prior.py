@@ -19,7 +19,7 @@ from fastgmm.model.components.prior import ComponentPrior
 from fastgmm.model.family import Family
 from fastgmm.model.mixture import Mixture, parameters_of
 from fastgmm.model.model import Model
-from fastgmm.model.weights import DirichletWeights
+from fastgmm.model.weights.dirichlet import DirichletWeights
 
 # The least standard deviations, as shares of a column's range. docs/model.md gives the reasons.
 RANGE_FLOOR = 1e-12

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.api.posterior import Posterior, check_posterior
 from fastgmm.core.arrays import Array
 from fastgmm.data.observations import Observations, check_repeats
 from fastgmm.data.table import Table
 from fastgmm.data.ties import CEILING, FLOOR, Pile
 from fastgmm.errors import import_extra
-from fastgmm.posterior.posterior import Posterior, check_posterior
 
 matplotlib = import_extra("matplotlib", "plot")
 Features = Sequence[int | str] | int | str | None

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.api.posterior import Posterior, as_clustering, posterior_behind
+from fastgmm.clustering.clustering import Clustering
 from fastgmm.core.arrays import Array
 from fastgmm.plots.canvas import (
     Features,
@@ -15,10 +17,8 @@ from fastgmm.plots.canvas import (
     mark_limits,
 )
 from fastgmm.plots.views import Labelled, body
-from fastgmm.posterior.clustering import Clustering, as_clustering
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
-from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 MOST_FEATURES = 12
 ACROSS = 3

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.api.posterior import Posterior, posterior_behind
+from fastgmm.clustering.clustering import Clustering
 from fastgmm.core.arrays import Array
 from fastgmm.criticism.replicates import Check
 from fastgmm.errors import check_choice
 from fastgmm.plots.canvas import choose_features, colours, feature_name, grid
-from fastgmm.posterior.clustering import Clustering
 from fastgmm.posterior.empirical import Empirical
-from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 _PARAMETERS = ("weights", "means", "variances", "log_likelihood", "n_components", "n_clusters")
 _MOST_POINTS = 2000  # Per line.

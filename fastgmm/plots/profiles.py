@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.api.posterior import Posterior, as_clustering, posterior_behind
+from fastgmm.clustering.clustering import Clustering, cluster_covariances
+from fastgmm.clustering.tables import column_names
 from fastgmm.core.arrays import Array, diagonals
 from fastgmm.plots.canvas import Features, colours, escaped, find_features, grid
-from fastgmm.posterior.cluster_tables import column_names
-from fastgmm.posterior.clustering import Clustering, as_clustering, cluster_covariances
-from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 MOST_FEATURES = 30
 _GREATEST_SCORE = 2.0  # In sds, at which the colours are strongest.

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.api.posterior import Posterior, as_clustering, posterior_behind
+from fastgmm.clustering.clustering import Clustering
 from fastgmm.core.arrays import Array
 from fastgmm.model.family import each_block, variances_of
 from fastgmm.plots.canvas import (
@@ -17,8 +19,6 @@ from fastgmm.plots.canvas import (
 )
 from fastgmm.plots.densities import draw_marginal
 from fastgmm.plots.views import Labelled, Separation, body
-from fastgmm.posterior.clustering import Clustering, as_clustering
-from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 MOST_FEATURES = 6
 _OUTLIER_SHADE = (0.1, 0.1, 0.1)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.api.posterior import Posterior, as_clustering, posterior_behind
+from fastgmm.clustering.clustering import Clustering
 from fastgmm.plots.canvas import colours, escaped, grid
-from fastgmm.posterior.clustering import Clustering, as_clustering
 from fastgmm.posterior.empirical import Empirical
-from fastgmm.posterior.posterior import Posterior, posterior_behind
 
 MOST_NAMED = 40  # Samples. More have no room for their names, so each panel ranks them.
 _MOST_ACROSS = 6

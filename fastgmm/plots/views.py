@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
+from fastgmm.clustering.clustering import Clustering
+from fastgmm.clustering.labelled_rows import LabelledRows
+from fastgmm.clustering.tables import column_names
 from fastgmm.core.arrays import Array
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.ties import Pile
 from fastgmm.data.transform import transformed
 from fastgmm.plots.canvas import beyond_limits, escaped, feature_name, limits_of, sample_of, sample_rows
-from fastgmm.posterior.cluster_tables import column_names
-from fastgmm.posterior.clustering import Clustering
-from fastgmm.posterior.labelled_rows import LabelledRows
 
 _DRAWS = 8  # Enough to colour a row.
 _ROWS_EACH = 2000  # Of each cluster, to judge a view by.

@@ -19,8 +19,8 @@ from fastgmm.data.units import Units
 from fastgmm.engines.choice import engine_type
 from fastgmm.engines.engine import Engine
 from fastgmm.model.components.base import ComponentType
-from fastgmm.model.level_weights import LevelWeights
 from fastgmm.model.prediction import Values, for_scoring
+from fastgmm.model.weights.by_level import LevelWeights
 from fastgmm.passes.backend import Backend
 
 # Chains begin where EM ends: when a step moves no count by more than this many of its sds, or after so many.

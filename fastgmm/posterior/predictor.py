@@ -28,7 +28,6 @@ from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.new_samples import NewSamples
 from fastgmm.posterior.outliers import OutlierLevel
-from fastgmm.posterior.overlap import Density
 from fastgmm.posterior.run import Run
 
 PREDICTION_DRAWS = 48
@@ -67,9 +66,6 @@ class Predictor:
         if not self.run.flags_outliers:
             return None
         return OutlierLevel.of(self.component_type, self.typical, self.aligned, self.run).at
-
-    def typical_density(self) -> Density:
-        return Density(self.typical, self.component_type, self.backend)
 
     @property
     def error_columns(self) -> list[str]:

@@ -93,10 +93,6 @@ class Run:
     def columns(self) -> tuple[str, ...] | None:
         return self.encoding.columns
 
-    @property
-    def rival_gaps(self) -> list[float]:
-        return list(self.start.rival_gaps)
-
     @classmethod
     def of_fields(cls, fields: dict[str, Any]) -> "Run":
         """The inverse of `dataclasses.asdict`."""

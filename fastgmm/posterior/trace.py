@@ -1,7 +1,6 @@
 """Growing storage for kept draws."""
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -11,13 +10,12 @@ from fastgmm.core.parameters import Parameters
 from fastgmm.core.sums import Sums
 from fastgmm.data.units import Units
 from fastgmm.errors import check_fits_in_memory
-from fastgmm.model.clutter import log_total
 from fastgmm.model.family import Family
 from fastgmm.model.idle import Idle
+from fastgmm.model.weights.clutter import log_total
 from fastgmm.posterior import draws as kept
 from fastgmm.posterior.draws import shapes_of_one_draw
 from fastgmm.posterior.kernels.draws import record
-from fastgmm.posterior.migration import Version1Draws
 
 
 def draw_bytes(family: Family, components: int, features: int, levels: int) -> int:
@@ -38,7 +36,7 @@ class Trace:
         idle: Idle | None,
         log_reference: float | None = None,
     ) -> None:
-        """`log_reference` is that of a learnt background. See `model.clutter`."""
+        """`log_reference` is that of a learnt background. See `model.weights.clutter`."""
         self._log_reference = log_reference
         self._family = family
         self._units = units if idle is None else idle.units
@@ -105,10 +103,3 @@ class Trace:
         filled.counts[:, :, places:] = 0
         self._store = store
         self.length = length
-
-
-def __getattr__(name: str) -> Any:
-    """Pickles in format version 1 look here for the class of their draws."""
-    if name == "Draws":
-        return Version1Draws
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,10 +4,10 @@ from typing import Any, Self
 
 from sklearn.base import ClusterMixin
 
+from fastgmm.api.cluster import cluster
 from fastgmm.core.arrays import Array
 from fastgmm.data.observations import check_repeats
 from fastgmm.data.table import ArrayTable
-from fastgmm.inference.cluster import cluster
 from fastgmm.model.prior import Prior
 from fastgmm.sklearn.base import Estimator
 

@@ -11,17 +11,17 @@ from scipy.spatial.distance import cdist
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
+from fastgmm.api.posterior import Posterior
+from fastgmm.api.sample import sample
 from fastgmm.core.arrays import Array, diagonals
 from fastgmm.data.observations import check_repeats
 from fastgmm.data.table import ArrayTable
 from fastgmm.errors import check_count, finite_array
-from fastgmm.inference.sample import sample
 from fastgmm.kernels.linalg import precision_cholesky_of
 from fastgmm.model.components import component_type_named
 from fastgmm.model.family import Family
 from fastgmm.model.mixture import Mixture, values_of
 from fastgmm.model.prior import Prior
-from fastgmm.posterior.posterior import Posterior
 from fastgmm.sklearn.base import Estimator
 
 # What a user may set by hand, in place of a fit or after one.

@@ -8,7 +8,7 @@ from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.pilot import Pilot
+from fastgmm.inference.warmup.pilot import Pilot
 from fastgmm.model.model import Model
 
 

@@ -19,8 +19,8 @@ from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
-from fastgmm.inference.pilot import Pilot
-from fastgmm.inference.whitening import Whitening
+from fastgmm.inference.warmup.pilot import Pilot
+from fastgmm.inference.warmup.whitening import Whitening
 from fastgmm.model.model import Model
 
 # On a Gaussian, a trajectory turns in phase space, and a quarter turn forgets where it began.

@@ -5,7 +5,7 @@ from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.telescope import telescoping_sweep
 from fastgmm.inference.moves.thinned import ThinnedSweeps
-from fastgmm.inference.pilot import Pilot
+from fastgmm.inference.warmup.pilot import Pilot
 
 # Chains forget their start after a few sweeps, plus a few times the sweeps that one effective draw takes.
 _LEAST_BURN_IN = 10

@@ -22,12 +22,12 @@ from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
-from fastgmm.inference.crowding import PROPOSALS_PER_READ
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
-from fastgmm.inference.pilot import Pilot
-from fastgmm.inference.proposal import Proposal, Scored
-from fastgmm.inference.whitening import Whitening
+from fastgmm.inference.warmup.crowding import PROPOSALS_PER_READ
+from fastgmm.inference.warmup.pilot import Pilot
+from fastgmm.inference.warmup.proposal import Proposal, Scored
+from fastgmm.inference.warmup.whitening import Whitening
 from fastgmm.model.model import Model
 from fastgmm.posterior.diagnostics import TARGET_ESS
 

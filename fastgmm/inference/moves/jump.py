@@ -19,10 +19,10 @@ from fastgmm.core.parameters import Parameters
 from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Move
-from fastgmm.inference.pilot import Pilot
-from fastgmm.inference.proposal import Proposal
-from fastgmm.inference.start.em import distances_between
-from fastgmm.inference.whitening import Whitening
+from fastgmm.inference.search.em import distances_between
+from fastgmm.inference.warmup.pilot import Pilot
+from fastgmm.inference.warmup.proposal import Proposal
+from fastgmm.inference.warmup.whitening import Whitening
 from fastgmm.model.model import Model
 
 _STEP = 1e-5  # Of a finite difference, in sds.

@@ -15,7 +15,7 @@ from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.kernels import telescope
 from fastgmm.inference.moves.base import Move
-from fastgmm.inference.pilot import Pilot
+from fastgmm.inference.warmup.pilot import Pilot
 from fastgmm.kernels.driver import share_out
 from fastgmm.model.components.gaussian import Gaussian
 from fastgmm.passes.cpu.backend import CpuBackend

@@ -1,0 +1,138 @@
+"""`cluster`: from rows to clusters, with the model chosen for the user."""
+
+import inspect
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from fastgmm.advice import Advice, Message
+from fastgmm.api.posterior import Posterior
+from fastgmm.api.sample import sample
+from fastgmm.clustering.clustering import Clustering
+from fastgmm.clustering.goal import (
+    ClusterGoal,
+)
+from fastgmm.clustering.reduction import choose_model
+from fastgmm.data.observations import check_repeats
+from fastgmm.data.transform import as_transform, transformed
+from fastgmm.errors import ConvergenceWarning, check_choice, check_count
+from fastgmm.inference.problem import check_is_mixture
+from fastgmm.inference.run.job import Job
+from fastgmm.inference.run.verdict_advice import why_not_converged
+from fastgmm.model.components import COMPONENT_TYPES, component_type_named
+from fastgmm.model.sizes import Sizes
+from fastgmm.posterior.run import Choices
+
+# It fits several components for each cluster, so on few rows it may do this many times the work of `sample`.
+_LEAST_WORK_FACTOR = 3
+MOST_CLUSTERS = 256  # Choosing and grouping components takes time as the cube of their number.
+
+
+def _options_of_sample(options: dict[str, Any]) -> dict[str, Any]:
+    """With their defaults, but for `covariance`."""
+    parameters = inspect.signature(sample).parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+    for name in options.keys() - defaults.keys():
+        raise TypeError(f"cluster() got an unexpected keyword argument {name!r}")
+    del defaults["covariance"]
+    return defaults | options
+
+
+def _sizes(n_components: int | range | str | None, n_clusters: int | None) -> Sizes:
+    if n_components is None:
+        if (n_clusters or 1) > MOST_CLUSTERS:
+            cause = f"{n_clusters:,} clusters were asked for, but the limit is {MOST_CLUSTERS}"
+            raise ValueError(Message(cause, Advice.FEWER_CLUSTERS, Advice.PLAIN_MIXTURE))
+        # The goal will replace its value. A checkpoint knows it by its name.
+        name = "chosen" if n_clusters is None else f"chosen for {n_clusters} clusters"
+        return replace(Sizes.of(n_clusters or 1), name=name)
+    sizes = Sizes.of(n_components)
+    if n_clusters is not None and n_clusters > sizes.most:
+        raise ValueError(f"n_clusters is {n_clusters}, but there are only {sizes.most} components")
+    return sizes
+
+
+def cluster(
+    X: Any,
+    n_clusters: int | None = None,
+    *,
+    n_components: int | range | str | None = None,
+    covariance: str = "auto",
+    **options: Any,
+) -> Clustering:
+    """Find clusters, which need not be Gaussian, with intervals for their proportions and means.
+
+    It describes the rows' density with a mixture, samples that mixture's posterior, and groups the components
+    along the valleys between them. The run goes on until the clusters have converged.
+
+    Parameters
+    ----------
+    X : array-like, table or path, shape (n_rows, n_features)
+        In any form that `fastgmm.sample` takes.
+    n_clusters : int, optional
+        At most 256, unless you give `n_components`. By default, as many as valleys in the density set apart.
+    n_components : int, range or "auto", optional
+        As in `sample`. By default it is chosen from the rows, or is that of `init`.
+    covariance : {"auto", "full", "diag", "spherical", "tied"}, default "auto"
+        "auto" is "full" where the rows support that. Otherwise it reduces wide rows to principal components,
+        and may be "tied". A `prior`, an `init` or `errors` keep your own columns, of which they speak.
+    options
+        Any other keyword of `sample`, such as `rng`, `transform`, `counts` or `checkpoint`.
+
+    Returns
+    -------
+    Clustering
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the run ends before the clusters have converged.
+    DataWarning
+        As `sample` does.
+
+    Raises
+    ------
+    Interrupted
+        On Ctrl-C, if some draws were kept. It holds their posterior, which `merge` groups.
+
+    Examples
+    --------
+    >>> import fastgmm, numpy
+    >>> rng = numpy.random.default_rng(0)
+    >>> X = rng.standard_t(4, (3000, 2)) + 20 * (rng.random((3000, 1)) < 0.3)
+    >>> clusters = fastgmm.cluster(X, rng=0)
+    >>> clusters.n_clusters
+    2
+    >>> clusters.predict([[0, 0], [20, 20]]).tolist()
+    [0, 1]
+    """
+    n_clusters = None if n_clusters is None else check_count("n_clusters", n_clusters)
+    check_choice("covariance", covariance, ["auto", *COMPONENT_TYPES])
+    options = _options_of_sample(options)
+    tails = options.pop("tails")
+    init = options["init"]
+    if init is not None:
+        check_is_mixture(init)
+        n_components = init.n_components if n_components is None else n_components
+        covariance = init.covariance if covariance == "auto" else covariance
+    sizes = _sizes(n_components, n_clusters)
+    choices = Choices(covariance=covariance == "auto", n_components=n_components is None)
+    job = Job.checked(X, **options)
+    job = replace(job, budget=replace(job.budget, least_work_factor=_LEAST_WORK_FACTOR))
+
+    projection = None
+    if covariance == "auto":
+        table = transformed(job.table, as_transform(options["transform"], job.table))
+        repeats = check_repeats(options["counts"], table.n_rows)
+        family, projection = choose_model(
+            table, repeats, n_clusters or 1, may_reduce=options["prior"] is None and table.errors is None
+        )
+        covariance = family.name
+
+    goal = ClusterGoal(n_clusters, choices)
+    posterior, problem = job.run(Posterior, sizes, component_type_named(covariance, tails), goal, projection)
+    clustering = goal.cut(posterior)
+    if not clustering.converged:
+        message = why_not_converged(posterior, clustering.verdict, problem, job)
+        warnings.warn(ConvergenceWarning(message), stacklevel=2)
+    return clustering

@@ -1,0 +1,280 @@
+"""Clusters that are each a group of a posterior's components."""
+
+import dataclasses
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from fastgmm.clustering import tables as cluster_tables
+from fastgmm.clustering.annotation import annotated
+from fastgmm.clustering.clusters import Clusters
+from fastgmm.clustering.grouping import Grouping
+from fastgmm.clustering.hierarchy import Hierarchy
+from fastgmm.core.arrays import Array
+from fastgmm.errors import check_count
+from fastgmm.io.dialect import MISSING_WORDS
+from fastgmm.io.studies import labels_in_column
+from fastgmm.io.writing import PathLike
+from fastgmm.posterior import storage
+from fastgmm.posterior.export import clusters_tree
+from fastgmm.posterior.fit import Fit
+from fastgmm.posterior.summary import Summary
+
+
+class Clustering(Clusters):
+    """Clusters, each a group of a posterior's components. `cluster` and `Posterior.merge` return one.
+
+    The heaviest cluster comes first. Intervals are conditional on the components and on their grouping.
+
+    Attributes
+    ----------
+    posterior : Posterior
+        Of the components.
+    groups : list of list of int
+        The components of each cluster. After `annotate`, several clusters may share one.
+
+    Examples
+    --------
+    >>> import fastgmm
+    >>> X, _ = fastgmm.datasets.toy(5000, rng=0)
+    >>> clusters = fastgmm.cluster(X, rng=0)
+    >>> clusters.proportions.mean().round(1).tolist()
+    [0.6, 0.4]
+    >>> clusters.cut(1).predict(X[:3]).tolist()
+    [0, 0, 0]
+    """
+
+    __module__ = "fastgmm"  # Pickles name it by its public path, so that this file can move.
+    posterior: Any  # A `Posterior`, which is defined above this layer.
+
+    def cut(self, n_clusters: int | None = None) -> "Clustering":
+        """Cut the same hierarchy at another place. Nothing is fitted again, and clusters go by number.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            At most the number of components. By default, as many as stand apart.
+
+        Returns
+        -------
+        Clustering
+        """
+        return cut_hierarchy(self.posterior, self.hierarchy, n_clusters)
+
+    def annotate(self, X: Any, labels: Any, *, by: Any = None, errors: Any = None) -> "Clustering":
+        """Regroup the components under the names that a few labelled rows give. Nothing is fitted again.
+
+        Each component takes the name that most of its rows would have. One that plainly holds several names
+        is divided among them. Those that no label reaches stay in their groups, as "unnamed 1" and so on.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        labels : array-like of shape (n_rows,) or str
+            Each row's name, in the order of the rows, or the column that holds it; None, NaN or "" if it has
+            none. Names need not come in their true proportions.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
+
+        Returns
+        -------
+        Clustering
+            Its `predict` gives places in its `names`.
+
+        Warns
+        -----
+        DataWarning
+            If some name has too few rows to get a cluster, or if the names have little to do with the rows.
+        """
+        if isinstance(labels, str):
+            labels = labels_in_column(X, labels, "labels", self.predictor.encoding.extraction, MISSING_WORDS)
+        grouping = annotated(self.predictor, self.grouping, self.predictor.table(X, by, errors), labels)
+        return Clustering(self.posterior, self.hierarchy, grouping)
+
+    def predict_proba(self, X: Any, *, by: Any = None, errors: Any = None) -> Array:
+        """Each row's probability of belonging to each cluster.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_clusters)
+        """
+        return self.predictor.per_row(X, by, errors, self.grouping.probabilities)
+
+    def predict(self, X: Any, *, by: Any = None, errors: Any = None) -> Array:
+        """Each row's most probable cluster.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        return self.predictor.per_row(X, by, errors, self.grouping.labels)
+
+    def summary(self) -> Summary:
+        """Describe what was chosen, the verdict and each cluster.
+
+        Returns
+        -------
+        str
+            It shows as plain text at a prompt and in a notebook.
+        """
+        return cluster_tables.summarise(self)
+
+    def proportions_frame(self, prob: float = 0.9) -> Any:
+        """A table of the proportions, with intervals. This needs pandas.
+
+        Parameters
+        ----------
+        prob : float, default 0.9
+            The share of the draws that each interval holds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each cluster, with `proportion`, `low`, `high`, `rows`, `components`, `ess` and `r_hat`.
+            In a study, a row for each sample and cluster, with the first four.
+        """
+        return cluster_tables.proportions_frame(self, prob)
+
+    def means_frame(self, prob: float = 0.9) -> Any:
+        """A table of the clusters' means. This needs pandas.
+
+        Parameters
+        ----------
+        prob : float, default 0.9
+            The share of the draws that each interval holds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each cluster and column, with `mean`, `low` and `high`.
+        """
+        return cluster_tables.means_frame(self, prob)
+
+    def rows_frame(self, X: Any, *, by: Any = None, errors: Any = None) -> Any:
+        """A table of what is known of each row, in memory. This needs pandas.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
+            sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
+            False, they get the weights of all samples together.
+        errors : array-like or list of str, optional
+            The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
+            has them. If not, or with False, the rows are taken as exact.
+
+        Returns
+        -------
+        pandas.DataFrame
+            It has the index of X, if that is a pandas frame. Its columns are `cluster`, its `probability`,
+            `probability_0` and so on for every cluster, `log_density` and `nothing_observed`. If some row
+            is an outlier there is `outlier_probability` too, and that row's other probabilities leave it out.
+        """
+        return cluster_tables.rows_frame(self, X, by, errors)
+
+    def to_arviz(self) -> Any:
+        """The clusters' `proportions` and `means` in the format of ArviZ. This needs the "arviz" extra.
+
+        Returns
+        -------
+        xarray.DataTree
+            With the dimensions chain, draw, cluster and feature, and a study's level.
+        """
+        return clusters_tree(
+            self.proportions.draws, self.means.draws, self.grouping.names, self.columns, self.levels
+        )
+
+    def _fields(self) -> dict[str, Any]:
+        return dataclasses.asdict(self.hierarchy) | self.grouping.to_fields()
+
+    def save(self, path: PathLike | BinaryIO) -> None:
+        """Write one file that `fastgmm.load` reads.
+
+        Parameters
+        ----------
+        path : path or binary file
+            A failure leaves any earlier file at the path whole.
+        """
+        storage.save(path, dataclasses.replace(self.posterior.stored(), clustering=self._fields()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"posterior": self.posterior} | self._fields()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(clustering_of_fields(state["posterior"], state)))
+
+    def __repr__(self) -> str:
+        return (
+            f"<Clustering of {self.hierarchy.n_components} components into {self.n_clusters}: {self.groups}>"
+        )
+
+
+def cut_hierarchy(posterior: Fit, hierarchy: Hierarchy, n_clusters: int | None) -> Clustering:
+    n_clusters = hierarchy.n_apart if n_clusters is None else check_count("n_clusters", n_clusters)
+    if n_clusters > hierarchy.n_components:
+        raise ValueError(
+            f"n_clusters is {n_clusters}, but there are only {hierarchy.n_components} components"
+        )
+    weights = posterior.predictor.typical.weights
+    groups = sorted(hierarchy.groups(n_clusters), key=lambda group: -weights[group].sum())
+    return Clustering(posterior, hierarchy, Grouping(groups))
+
+
+def clustering_of_fields(posterior: Fit, fields: dict[str, Any]) -> Clustering:
+    return Clustering(posterior, Hierarchy.of_fields(fields), Grouping.of_fields(fields))
+
+
+def cluster_covariances(clustering: Clustering) -> Array:
+    """Each cluster's blocks of covariance at the posterior mean, the spread of its components included.
+
+    No component may be divided.
+    """
+    weights, means, blocks = clustering.posterior.predictor.typical
+    width = blocks.shape[-1]
+    blocks = np.broadcast_to(blocks, (len(weights), means.shape[1] // width, width, width))
+    # An empty component's draws are wild, and describe no row.
+    weights = weights * (clustering.posterior.aligned.occupied.mean(axis=(0, 1)) > 0.5) + 1e-300
+    covariances = []
+    for group in clustering.groups:
+        shares = weights[group] / weights[group].sum()
+        gaps = (means[group] - shares @ means[group]).reshape(len(group), -1, width)
+        covariances.append(
+            np.einsum("k,kcij->cij", shares, blocks[group] + gaps[..., None] * gaps[..., None, :])
+        )
+    return np.array(covariances)

@@ -1,0 +1,144 @@
+"""Chooses how many components describe the rows' density, for `cluster`, and finds their mode.
+
+Real clusters are not Gaussian, so the evidence alone would add components for as long as rows are added. Here
+they are chosen on a sample of fixed size, and each must pay a price for every row.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastgmm.clustering.hierarchy import Hierarchy, are_stragglers, build_hierarchy
+from fastgmm.clustering.overlap import Density
+from fastgmm.clustering.reduction import parameters_each
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.sums import HALF_A_ROW
+from fastgmm.inference.budget import SEARCH, Budget
+from fastgmm.inference.problem import Problem
+from fastgmm.inference.search.em import Mode
+from fastgmm.inference.search.evidence import Evidence
+from fastgmm.inference.search.modes import Start, finish_start, run_starts, search_on_sample, starts_reaching
+from fastgmm.inference.search.refine import MOST_BIRTHS, Refiner
+from fastgmm.inference.search.search import Search
+from fastgmm.model.prediction import Values
+from fastgmm.model.sizes import Sizes
+from fastgmm.posterior.run import StartReport
+
+# In nats a row, for each of a component's parameters. On the sample, it about doubles what they cost.
+_PRICE = 3e-4
+# If the limit on components binds, and this share of them are clusters by themselves, some cluster may lack a
+# component. The limit is then doubled, up to so many.
+_MOSTLY_APART = 0.95
+_MOST_COMPONENTS = 256
+# A border that no valley marks can only follow those of components. So where more clusters are asked for than
+# stand apart, components are free, up to so many for each cluster.
+_FINE_COMPONENTS = 2.5
+_MODES_SETTLED = 3  # A sample can misrank them.
+_MOST_SEARCHES = 4
+_MOST_SIZES = 2  # At which one search makes independent starts.
+
+
+def _hierarchy(problem: Problem, mode: Mode) -> Hierarchy:
+    """It does not depend on the units."""
+    parameters = mode.parameters
+    factors = np.linalg.inv(parameters.precision_cholesky[0])
+    mixture = Values(
+        np.exp(parameters.log_weights[0]), parameters.means[0], factors @ factors.swapaxes(-1, -2)
+    )
+    return build_hierarchy(
+        Density(mixture, problem.model.component_type, problem.engine.backend), mode.counts
+    )
+
+
+def _search(
+    problem: Problem, fewest: int, most: int, unit_price: float, rng: np.random.Generator
+) -> tuple[list[Mode], StartReport]:
+    """One start grows until components stop paying. Others then look for a better mode of that size.
+
+    The best of those may show that another size is better, so that is done once more if it does. It returns
+    the best few modes of the sample, with counts as of all rows.
+    """
+    price = unit_price * parameters_each(problem.model.family, len(problem.engine.units.scale))
+    sample = problem.sample_rows()
+
+    def search_among(sizes: Sizes) -> Search:
+        evidence = Evidence(problem.model, sizes, problem.engine.n_rows, price, fewest)
+        return search_on_sample(problem.engine, sample, evidence, rng)
+
+    any_size = search_among(Sizes.of(range(1, most + 1)))
+    mode = any_size.improve(any_size.seed_any_size(min(most, len(sample))))
+    for _ in range(_MOST_SIZES):
+        one_size = search_among(Sizes.of(max(mode.size, fewest)))
+        ends = [one_size.improve(one_size.settle(mode.parameters)), *run_starts(one_size)]
+        best = one_size.modes[0]
+        mode = any_size.improve(any_size.settle(best.parameters))
+        if mode.size == best.size or problem.engine.effort.spent:
+            break
+    report = StartReport(n_starts=len(ends), n_agreeing=starts_reaching(one_size, ends, best))
+    scaling = problem.engine.n_rows / len(one_size.rows)
+    close = [mode for mode in one_size.modes if mode.size == best.size][:_MODES_SETTLED]
+    return [mode._replace(counts=mode.counts * scaling) for mode in close], report
+
+
+def _with_rare_clusters(problem: Problem, candidates: list[Mode], rng: np.random.Generator) -> Mode:
+    """The mode on all rows, with a component for each cluster that was too rare to pay and stands apart."""
+    size = candidates[0].size
+    refiner = Refiner(replace(problem, sizes=Sizes.of(range(1, size + MOST_BIRTHS + 1))), rng)
+    mode = refiner.settle_from_afar([candidate.parameters for candidate in candidates])
+    grown = mode if problem.engine.effort.out_of_time else refiner.with_rare_clusters(mode)
+    if grown.size == size:
+        return mode
+    hierarchy = _hierarchy(problem, grown)
+    rare = [k for group in hierarchy.groups(hierarchy.n_apart) if min(group) >= size for k in group]
+    return refiner.settle(mode.parameters.join(grown.parameters.select(rare))) if rare else mode
+
+
+def describe_density(
+    problem: Problem, n_clusters: int, most: int, rng: np.random.Generator, budget: Budget
+) -> tuple[Problem, Start]:
+    """The problem with a fixed number of components, enough for `n_clusters`, and its start.
+
+    The search takes up to `most` components, and more where all of those stand apart.
+    """
+    fewest = n_clusters
+    unit_price = _PRICE
+    fine = min(most, math.ceil(_FINE_COMPONENTS * n_clusters))
+    for _ in range(_MOST_SEARCHES):
+        budget.begin(SEARCH, replace(problem, sizes=Sizes.of(most)))
+        modes, report = _search(problem, fewest, most, unit_price, rng)
+        mode = modes[0]
+        cut_short = problem.engine.effort.spent
+        weights = np.exp(mode.parameters.log_weights[0])
+        lacking = n_clusters - int((~are_stragglers(weights, problem.engine.n_rows)).sum())
+        if problem.engine.effort.out_of_time:
+            break
+        if lacking > 0 and mode.size + lacking <= problem.engine.n_rows:
+            fewest = mode.size + lacking
+            most = max(most, fewest)
+        elif (
+            mode.size == most < _MOST_COMPONENTS and _hierarchy(problem, mode).n_apart >= _MOSTLY_APART * most
+        ):
+            most = min(2 * most, _MOST_COMPONENTS)
+        elif unit_price and mode.size < fine and _hierarchy(problem, mode).n_apart < n_clusters:
+            unit_price = 0.0
+            most = fine
+        else:
+            break
+    mode = _with_rare_clusters(problem, modes, rng)
+    cut_short |= problem.engine.effort.out_of_time
+    # A component that has emptied would only wander.
+    filled = np.flatnonzero(mode.counts >= min(HALF_A_ROW, mode.counts.max()))
+    mode = mode._replace(parameters=mode.parameters.select(filled), counts=mode.counts[filled])
+    problem = replace(problem, sizes=Sizes.of(max(mode.size, n_clusters)))
+    return problem, finish_start(problem, [mode], replace(report, cut_short=cut_short))
+
+
+def describe_density_from(
+    problem: Problem, parameters: Parameters, was_cut_short: bool, rng: np.random.Generator, budget: Budget
+) -> tuple[Problem, Start]:
+    """The problem with just these components, and the start to which they settle."""
+    problem = replace(problem, sizes=Sizes.of(parameters.n_components))
+    budget.begin(SEARCH, problem)
+    mode = Refiner(problem, rng).settle_from_afar([parameters])
+    return problem, finish_start(problem, [mode], StartReport(cut_short=was_cut_short))

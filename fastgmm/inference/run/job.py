@@ -1,0 +1,218 @@
+"""The course of a run: set up, resume or warm up, and draw until the goal is met."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastgmm.core.arrays import Array
+from fastgmm.data.projection import Projection
+from fastgmm.data.table import Table
+from fastgmm.errors import DataWarning, Interrupted, as_generator, check_choice, check_count, check_seconds
+from fastgmm.inference.budget import SAMPLING, Budget
+from fastgmm.inference.moves import MOVES
+from fastgmm.inference.problem import Problem, chain_keys, check_trace_fits, set_up
+from fastgmm.inference.progress import Progress, progress_for
+from fastgmm.inference.run.checkpoint import Checkpoint, Saver, fingerprint
+from fastgmm.inference.run.goal import Goal
+from fastgmm.inference.run.sampler import Sampler
+from fastgmm.inference.run.stopping import first_length, next_length, trial_lengths
+from fastgmm.inference.run.warm import warm_up
+from fastgmm.inference.search.modes import Start
+from fastgmm.inference.search.whole_model import weigh_background
+from fastgmm.io.studies import as_study
+from fastgmm.io.writing import PathLike
+from fastgmm.model.components.base import ComponentType
+from fastgmm.model.family import Family
+from fastgmm.model.sizes import Sizes
+from fastgmm.posterior.assessment import Assessment
+from fastgmm.posterior.fit import Fit
+from fastgmm.posterior.notes import data_warnings
+from fastgmm.posterior.trace import draw_bytes
+
+_USERS_STACK_LEVEL = 3  # From `Job.run`, past `sample` or `cluster`.
+Result = TypeVar("Result", bound=Fit)
+
+
+class _Outcome(NamedTuple):
+    assessment: Assessment
+    fell_short: bool  # Whether it was left to converge, had the time, and did not.
+
+
+@dataclass(frozen=True)
+class Job:
+    """The options of `sample`, less those that `cluster` may choose."""
+
+    table: Table
+    method: str
+    draws: int | None
+    warmup: int | None
+    chains: int
+    rng: np.random.Generator
+    is_seeded: bool
+    progress: Any
+    checkpoint: PathLike | None
+    budget: Budget
+    for_set_up: dict[str, Any]  # `set_up` checks these.
+
+    @classmethod
+    def checked(
+        cls,
+        X: Any,
+        *,
+        method: str,
+        draws: int | None,
+        warmup: int | None,
+        chains: int,
+        rng: Any,
+        progress: Any,
+        checkpoint: PathLike | None,
+        timeout: float | None,
+        by: Any,
+        errors: Any,
+        **for_set_up: Any,
+    ) -> "Job":
+        return cls(
+            budget=Budget.from_now(None if timeout is None else check_seconds("timeout", timeout)),
+            method=check_choice("method", method, ["auto", *MOVES]),
+            chains=check_count("chains", chains),
+            draws=None if draws is None else check_count("draws", draws),
+            warmup=None if warmup is None else check_count("warmup", warmup, 0),
+            rng=as_generator(rng),
+            is_seeded=rng is not None,
+            table=as_study(X, by, errors),
+            progress=progress,
+            checkpoint=checkpoint,
+            for_set_up=for_set_up,
+        )
+
+    def run(
+        self,
+        kind: type[Result],
+        sizes: Sizes,
+        component_type: ComponentType,
+        goal: Goal,
+        projection: Projection | None = None,
+    ) -> tuple[Result, Problem]:
+        """`kind` is the class of the fit that it returns, and that Ctrl-C leaves."""
+        features = self.table.n_features if projection is None else len(projection.axes)
+        saver = self._saver(sizes, component_type, features)
+        options = self.for_set_up | saver.earlier_model()
+
+        with progress_for(self.progress) as bar:
+            bar.stage("finding the mode")
+            problem = set_up(self.table, sizes, component_type, projection=projection, **options)
+            problem.data.warn(_USERS_STACK_LEVEL)
+            problem.engine.on_pass = bar.advance
+            keys = chain_keys(self.rng, self.chains)
+            sampler = saver.resume(problem, self._settings(keys, options))
+            if sampler is None:
+                weigh_background(goal.first_guess(problem), self.rng, self.budget)
+                sampler = self._sampler(*goal.choose(problem, self.rng, self.budget), keys, self.rng, bar)
+            posterior = self._sample(kind, problem, sampler, goal, saver, bar)
+
+        for message in data_warnings(posterior.whole, posterior.run):
+            warnings.warn(DataWarning(message), stacklevel=_USERS_STACK_LEVEL)
+        return posterior, problem
+
+    def _saver(self, sizes: Sizes, component_type: ComponentType, features: int) -> Saver:
+        """Refuses now what would fail only after the work is done."""
+        least_bytes = self._check_trace_fits(component_type.family, sizes.least_for(1), features)
+        return Saver() if self.checkpoint is None else Checkpoint(self.checkpoint, least_bytes)
+
+    def _check_trace_fits(self, family: Family, components: int, features: int) -> int:
+        """Returns the least number of bytes that it will hold."""
+        length = self.draws or first_length(self.chains)
+        shape = (family, components, features, self.table.n_levels)
+        check_trace_fits(*shape, self.chains, length)
+        return self.chains * length * draw_bytes(*shape)
+
+    def _settings(self, keys: Array, options: dict[str, Any]) -> dict[str, Any]:
+        """Those that a checkpoint must match, and that the problem lacks."""
+        return {
+            "method": self.method,
+            "warmup": self.warmup,
+            "chains": self.chains,
+            **{name: options[name] for name in ("precision", "ties", "outliers")},
+            # A checkpoint knows a seed by the first key that it gave.
+            "rng": fingerprint(keys[:1]) if self.is_seeded else None,
+        }
+
+    def _sampler(
+        self, problem: Problem, start: Start | None, keys: Array, rng: np.random.Generator, bar: Progress
+    ) -> Sampler:
+        if start is not None:  # The goal has chosen the size of the model, so check it before the warm-up.
+            self._check_trace_fits(problem.model.family, start.modes[0].size, len(problem.engine.units.scale))
+        warm = warm_up(problem, start, self.method, self.warmup, keys, rng, bar, self.budget)
+        return Sampler.after(warm, problem, self.draws, self.budget)
+
+    def _sample(
+        self, kind: type[Result], problem: Problem, sampler: Sampler, goal: Goal, saver: Saver, bar: Progress
+    ) -> Result:
+        """Keep draws, and see to it that Ctrl-C loses none."""
+        covariance = problem.model.component_type.name
+        backend = problem.engine.backend
+        try:
+            while True:
+                self.budget.begin(SAMPLING, problem)
+                simpler = None
+                if self.draws is None and goal.may_choose_again(sampler):
+                    assessment, fell_short = _draw_until_done(sampler, None, goal, saver, bar, on_trial=True)
+                    if not fell_short:
+                        break
+                    # What follows rests on the chains' state alone, so a resumed run does the same.
+                    rng = sampler.chains.generator()
+                    bar.stage("finding the mode")
+                    simpler = goal.choose_again(problem, assessment, sampler, rng, self.budget)
+                if simpler is None:
+                    assessment, _ = _draw_until_done(sampler, self.draws, goal, saver, bar, on_trial=False)
+                    break
+                sampler = self._sampler(*simpler, chain_keys(rng, self.chains), rng, bar)
+        except KeyboardInterrupt:
+            saver.finish(complete=False)
+            if not sampler.trace.length:
+                raise
+            kept = sampler.trace.draws
+            run = sampler.describe(complete=False)
+            length = sampler.trace.length
+            raise Interrupted(
+                f"stopped after {length:,} draws a chain, which this exception holds as .posterior",
+                lambda: kind.of(Assessment(kept, run.fixed_k), covariance, run, backend),
+            ) from None
+        saver.finish(complete=True)
+        return kind.of(assessment, covariance, sampler.describe(complete=True), backend)
+
+
+def _draw_until_done(
+    sampler: Sampler, draws: int | None, goal: Goal, saver: Saver, bar: Progress, on_trial: bool
+) -> _Outcome:
+    """A resumed run is judged at the same lengths as an unbroken one, so it stops at the same draw.
+
+    A model that is `on_trial` is judged sooner and given up sooner.
+    """
+    chains = len(sampler.chains.keys)
+    fixed_k = sampler.first_run.fixed_k
+    saver.note(sampler)
+    bar.advance(chains * sampler.trace.length - bar.draws)
+    stride = sampler.schedule.stride
+    effort = sampler.chains.engine.effort
+    first, cap = trial_lengths(chains, sampler.cap) if on_trial else (first_length(chains), sampler.cap)
+    length = draws or max(1, round(min(first, cap) / stride)) * stride
+    while True:
+        bar.stage("sampling", chains * length)
+        while sampler.trace.length < length:
+            if effort.out_of_time and sampler.trace.length and sampler.trace.length % stride == 0:
+                return _Outcome(Assessment(sampler.trace.draws, fixed_k), fell_short=False)
+            sampler.advance()
+            saver.note(sampler)
+            bar.advance(chains)
+        assessment = Assessment(sampler.trace.draws.at(slice(None), slice(length)), fixed_k)
+        if draws:
+            return _Outcome(assessment, fell_short=False)
+        verdict = goal.judge(assessment, sampler)
+        longer = next_length(verdict, length, cap)
+        if longer is None or (effort.out_of_time and length == sampler.trace.length):
+            return _Outcome(assessment, fell_short=not (verdict.converged or effort.out_of_time))
+        length = math.ceil(longer / stride) * stride

@@ -1,0 +1,132 @@
+"""Finds each component's best split in two, on the rows that are drawn to it."""
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.data.rows import Rows
+from fastgmm.engines.engine import Engine
+from fastgmm.inference.search.crowds import densest_crowd
+from fastgmm.inference.search.em import Mode, distances_between, from_partition, run_em
+from fastgmm.inference.search.repairs import Repair, shares_of
+from fastgmm.inference.search.seeding import principal_components, sketch, standardise
+from fastgmm.model.model import Model
+
+# A first cut needs only this many rows, or this many for each feature if that is more.
+_ROWS_TO_CUT = 4096
+_ROWS_PER_FEATURE = 8
+_SCREENING_STEPS = 5  # Of EM, after which the most promising cut is plain.
+# In sds. Halves that lie much further from their centre would have shown on a sample.
+_HIDDEN_OFFSET = 0.4
+_CHUNK_CELLS = 1 << 19  # Of memberships, to bound memory.
+_UNMOVED = 0.02  # As `distances_between` measures. Such a component still has nearly the same rows.
+
+# Components, each with its best split.
+KnownSplits = list[tuple[Parameters, Repair]]
+
+
+def _halvings(values: Array, rng: np.random.Generator) -> list[Array]:
+    """Ways to cut rows in two. Each shows clusters that the others can miss."""
+    centred = values - values.mean(axis=1, keepdims=True)
+    white = principal_components(standardise(values))
+    radius = np.square(white).sum(axis=0)
+    least_kurtosis = np.linalg.eigh((white * radius) @ white.T)[1][:, 0]
+    most_skew = white @ radius
+    some_row = white[:, rng.integers(len(radius))]
+    projections = [
+        white[0],
+        principal_components(centred)[0],
+        least_kurtosis @ white,
+        most_skew @ white,
+        some_row @ white,
+        radius,
+    ]
+    return [(projection > projection.mean()).astype(int) for projection in projections]
+
+
+def _with_crowd(model: Model, values: Array, whole: Parameters, rng: np.random.Generator) -> list[Parameters]:
+    """One component, and a second on the densest crowd of its rows; or nothing, if there is no crowd."""
+    cholesky = whole.precision_cholesky[0, 0]
+    offsets = (values - whole.means[0, 0, :, None]).reshape(-1, cholesky.shape[-1], values.shape[1])
+    crowd = densest_crowd((cholesky @ offsets).reshape(values.shape), rng)
+    if not len(crowd):
+        return []
+    born = from_partition(model, values[:, crowd], np.zeros(len(crowd), int), 1)
+    born.log_weights[:] = np.log(len(crowd) / values.shape[1])
+    return [whole.join(born)]
+
+
+def _best_split(
+    model: Model, engine: Engine, rows: Rows, steps: int, rng: np.random.Generator
+) -> tuple[float, Parameters]:
+    """Two components for these rows, and their log evidence over that of one."""
+    local = engine.over(rows, "float64" if engine.dtype == "float64" else "auto")
+    values = sketch(rows, engine.terms, rng)
+    few = values[:, : max(_ROWS_TO_CUT, _ROWS_PER_FEATURE * len(values))]
+    # EM needs more than one step for one component only where cells are missing.
+    single = from_partition(model, few, np.zeros(few.shape[1], int), 1)
+    whole = run_em(local, model, single, steps, tolerance=0.0)
+
+    halved = from_partition(model, few, np.array(_halvings(few, rng)), 2)
+    cuts = [halved.member(n) for n in range(halved.batch)]
+    cuts += _with_crowd(model, values, whole.parameters, rng)
+    best_cut = run_em(local, model, Parameters.stack(cuts), _SCREENING_STEPS)
+    pair = run_em(local, model, best_cut.parameters, steps, tolerance=0.0)
+    # The Dirichlet's normaliser, which `Mode.evidence` leaves out, is the same for both.
+    return pair.evidence - whole.evidence, pair.parameters
+
+
+def _draw_labels(engine: Engine, mode: Mode, rows: Rows, rng: np.random.Generator) -> Array:
+    """A component for each row; K for the background."""
+    size = max(256, _CHUNK_CELLS // mode.size)
+    labels = []
+    for start in range(0, len(rows), size):
+        running = shares_of(engine, mode.parameters, rows[start : start + size]).cumsum(axis=0)
+        labels.append(np.count_nonzero(running < 1 - rng.random(running.shape[1]), axis=0))
+    return np.concatenate(labels)
+
+
+def split_lengthwise(parameters: Parameters, k: int) -> Repair:
+    """Two copies of a component, moved apart along its longest axis. No row is consulted."""
+    _, inverse_sds, axes = np.linalg.svd(block_diag(*parameters.each_cholesky()[0, k]))
+    pair = parameters.select([k, k])
+    pair.log_weights[:] -= np.log(2)
+    pair.means[0] += np.outer([-1, 1], _HIDDEN_OFFSET * axes[-1] / inverse_sds[-1])
+    return Repair(0.0, (int(k),), pair)
+
+
+def _still_known(parameters: Parameters, known: KnownSplits) -> dict[int, Repair]:
+    """The earlier splits of those components that have hardly moved since."""
+    splits = {}
+    for component, split in known:
+        distances = distances_between(component, parameters)[0]
+        k = int(distances.argmin())
+        if distances[k] < _UNMOVED and not parameters.tied:
+            splits[k] = split._replace(removes=(k,))
+    return splits
+
+
+def rank_splits(
+    model: Model,
+    engine: Engine,
+    rows: Rows,
+    mode: Mode,
+    steps: int,
+    rng: np.random.Generator,
+    known: KnownSplits | None = None,
+) -> list[Repair]:
+    """Each component's best split, after `steps` of EM. The best come first.
+
+    `known` saves finding a split again, and gains the new ones.
+    """
+    known = [] if known is None else known
+    splits = _still_known(mode.parameters, known)
+    labels = _draw_labels(engine, mode, rows, rng)
+    for k in np.flatnonzero(np.bincount(labels)[: mode.size] >= 2).tolist():
+        if k not in splits and not engine.effort.out_of_time:
+            gain, pair = _best_split(model, engine, rows[np.flatnonzero(labels == k)], steps, rng)
+            pair.log_weights[:] += mode.parameters.log_weights[0, k]
+            splits[k] = Repair(gain, (k,), pair)
+            known.append((mode.parameters.select([k]), splits[k]))
+    return sorted(splits.values(), key=lambda split: -split.gain)

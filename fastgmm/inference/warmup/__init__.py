@@ -1,0 +1,1 @@
+"""Approximates the posterior about a mode, so that moves can propose from it. `pilot` is the way in."""

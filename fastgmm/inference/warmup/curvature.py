@@ -1,0 +1,83 @@
+"""The exact curvature of the log density, from one read of the rows (Louis 1982).
+
+It is the curvature that there would be if every row's shares stayed as they are, less the missing
+information.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.engines.engine import Engine
+from fastgmm.inference.search.optimise import Origin
+from fastgmm.inference.warmup.lanczos import orthonormal_to
+from fastgmm.inference.warmup.laplace import DenseLaplace, least_curvature
+from fastgmm.kernels.dense import cholesky_or_none, product
+from fastgmm.kernels.recentring import moved
+from fastgmm.passes.neighbourhood import Changes, statistics_size
+
+# Of a finite difference, in sds. No row is read for it, so it has all the digits of float64.
+_STEP = 1e-5
+_BATCH_CELLS = 1 << 17  # Of precision factors, so that NumPy's temporaries stay in cache.
+# So many directions are turned, so many times, towards those of least curvature. The first few get there.
+_DIRECTIONS = 8
+_TURNS = 6
+_LEAST_DAMPING = 1e-4  # Less than this would take too many factorisations to find.
+# Irregular rows stay out of the missing information. Up to this share of them, the error costs little.
+_MOST_IRREGULAR_SHARE = 0.05
+_MOST_STATISTICS = 3000  # Each of a few matrices then takes 72 MB.
+
+
+def has_exact_curvature(engine: Engine, mode: Parameters) -> bool:
+    mostly_regular = engine.n_regular >= (1 - _MOST_IRREGULAR_SHARE) * engine.n_rows
+    statistics = mode.n_components * (statistics_size(mode, engine.terms) + mode.n_levels)
+    return engine.terms.radial is None and mostly_regular and statistics <= _MOST_STATISTICS
+
+
+def curvature_at(engine: Engine, origin: Origin) -> Array:
+    coordinates, sums = origin
+    mode = coordinates.mode
+
+    def gradients_and_changes(points: Array) -> tuple[Array, Array]:
+        parameters = coordinates.at(points)
+        gradients = coordinates.gradient(parameters, moved(sums, parameters.means - mode.means))
+        changes = Changes.between(mode, parameters, engine.terms).coefficients
+        parts = [changes] if parameters.tilts is None else [changes, parameters.tilts]
+        return gradients, np.hstack([part.reshape(len(points), -1) for part in parts])
+
+    gradient, no_change = gradients_and_changes(np.zeros((1, coordinates.size)))
+    cells = mode.each_cholesky().size + mode.n_components * mode.n_levels
+    batches = 1 + coordinates.size * cells // _BATCH_CELLS
+    steps = np.array_split(_STEP * np.eye(coordinates.size), min(batches, coordinates.size))
+    gradients, changes = map(np.concatenate, zip(*map(gradients_and_changes, steps), strict=True))
+    complete = (gradient - gradients) / _STEP
+    jacobian = (changes - no_change) / _STEP
+    missing = product(jacobian, product(jacobian, engine.missing_information(mode)).T)
+    return (complete + complete.T) / 2 - missing
+
+
+def dense_laplace(engine: Engine, origin: Origin, rng: np.random.Generator) -> DenseLaplace:
+    """Where the origin is no true top, every direction gets as much more curvature as the worst needs."""
+    coordinates = origin.coordinates
+    curvature = np.nan_to_num(curvature_at(engine, origin))
+    damping = least_curvature(coordinates.counts)
+    factor = cholesky_or_none(curvature, damping)
+    while factor is None:
+        damping = max(3 * damping, _LEAST_DAMPING)
+        # With only just enough, the worst direction would be nearly flat.
+        if cholesky_or_none(curvature, damping) is not None:
+            factor = cholesky_or_none(curvature, 2 * damping)
+
+    # Inverse iteration on a few directions at once.
+    directions = rng.standard_normal((min(_DIRECTIONS, coordinates.size), coordinates.size))
+    laplace = DenseLaplace(directions, np.empty(0), factor)
+    for _ in range(_TURNS):
+        images = laplace.colour(laplace.pull_back(directions))
+        for place, image in enumerate(images):
+            directions[place] = orthonormal_to(directions[:place], image / np.abs(image).max(), rng)
+    white = laplace.whiten(directions)
+    curvatures, rotation = np.linalg.eigh(np.einsum("rp,sp->rs", white, white))
+    directions = np.einsum("jr,jp->rp", rotation, directions)
+    return dataclasses.replace(laplace, directions=directions, curvatures=curvatures)
