@@ -83,7 +83,7 @@ def dask(millions):
         from fastgmm.inference.moves.gibbs import GibbsSweep
 
         one = sweeper(X, MIXTURE)._chains
-        chains = Chains(one.engine, one.model, one.parameters.repeat(4), np.arange(4, dtype=np.uint64))
+        chains = Chains(one.likelihood, one.model, one.parameters.repeat(4), np.arange(4, dtype=np.uint64))
         return lambda: GibbsSweep().step(chains)
 
     parts = [dask.delayed(million_rows)(seed) for seed in range(millions or 50)]

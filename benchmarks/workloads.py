@@ -11,8 +11,8 @@ from fastgmm.data.encoding import PLAIN
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
-from fastgmm.engines.engine import Engine
-from fastgmm.engines.scorer import Scorer
+from fastgmm.likelihood.likelihood import Likelihood
+from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.mixture import parameters_of
 from fastgmm.passes.devices import backend_named
 
@@ -54,10 +54,10 @@ def fast_job(job, X, mixture):
     if job == "score":
         scorer = Scorer(backend.scorer(parameters, PLAIN_TERMS, "float32"), units, PLAIN, mixture.weights)
         return lambda: scorer.collect(table, lambda scores: scores.log_density, memberships=False)
-    engine = Engine(Observations(table), units, "float32", backend)
+    likelihood = Likelihood(Observations(table), units, "float32", backend)
     if job == "draw":
-        return lambda: engine.draw(parameters, Randomness(np.ones(1, np.uint64), 0))
-    return lambda: engine.expect(parameters)
+        return lambda: likelihood.draw(parameters, Randomness(np.ones(1, np.uint64), 0))
+    return lambda: likelihood.expect(parameters)
 
 
 def naive_job(job, X, mixture):

@@ -20,10 +20,10 @@ from fastgmm.core.parameters import Parameters
 from fastgmm.core.sums import Sums
 from fastgmm.core.terms import PLAIN_TERMS, Terms
 from fastgmm.data.units import Units
-from fastgmm.engines.engine import Engine
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.kernels.tiles import empty_tiles
+from fastgmm.likelihood.likelihood import MOST_LEFT_OUT, Likelihood
 from fastgmm.model.components import component_type_named
 from fastgmm.model.components.mean_prior import MeanPrior
 from fastgmm.model.prior import build_model, for_features
@@ -175,7 +175,7 @@ def draw_joint(prior, covariance, floor, count, rng, components, features, terms
 
 
 def shard_of(rows, spreads, levels, has_errors):
-    """As an engine would hold a few rows. Building thousands of engines would take most of the time."""
+    """As a back end would pack a few rows. Building thousands of likelihoods would be slow."""
     lines = np.concatenate([rows, spreads, np.ones((len(rows), 1))], axis=1)
     incomplete = np.isnan(rows).any(axis=1) | has_errors
     complete = lines[~incomplete, :-1]
@@ -187,14 +187,14 @@ def shard_of(rows, spreads, levels, has_errors):
 
 
 class OwnRows:
-    """An engine in which each chain has rows of its own."""
+    """A likelihood in which each chain has rows of its own."""
 
     dtype = "float32"
     n_rows = N
-    passes = reads = 0
+    allowance = MOST_LEFT_OUT / N
     spreads = SPREADS
     errors = ERRORS
-    _normalised = Engine._normalised
+    _normalised = Likelihood._normalised
 
     def __init__(self, X, keys, terms, extras=NO_EXTRAS):
         spreads = self.errors[:, *np.tril_indices(3)] if extras.errors else self.spreads[:, terms.piled]
@@ -224,7 +224,7 @@ class OwnRows:
         tallies = []
         for key, pool in zip(self.keys, pools, strict=True):
             self._shard = self._shards[key]
-            tallies.append(Engine.tally(self, mixtures.take(pool), neighbourhood).packed)
+            tallies.append(Likelihood.tally(self, mixtures.take(pool), neighbourhood).packed)
         return Sums(np.concatenate(tallies), 0)
 
     def local_tiles(self):
@@ -234,6 +234,9 @@ class OwnRows:
         return [job(self._backend, self._shard)]
 
     def ensure_precision(self, coarseness):
+        pass
+
+    def count(self, passes, reads):
         pass
 
 
@@ -360,8 +363,8 @@ def geweke(
         _DRAWN[setting] = replicates(prior, covariance, floor, count, sizes, features, terms, hide, extras)
     parameters, X, keys = _DRAWN[setting]
     model = model_of(prior, covariance, floor, features, terms, extras.tails)
-    engine = OwnRows(X, keys, terms, extras)
-    chains = Chains(engine, in_full(model, extras), parameters.copy(), keys, sizes)
+    likelihood = OwnRows(X, keys, terms, extras)
+    chains = Chains(likelihood, in_full(model, extras), parameters.copy(), keys, sizes)
     for _ in range(moves):
         move(chains)
     moved = (chains.parameters.means[:, 0] != parameters.means[:, 0]).any(axis=1)

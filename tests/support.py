@@ -14,8 +14,8 @@ import fastgmm
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
-from fastgmm.engines.engine import Engine
 from fastgmm.io.studies import as_study
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.components import COMPONENT_TYPES
 from fastgmm.model.mixture import parameters_of
 from fastgmm.passes.devices import backend_named
@@ -128,15 +128,15 @@ def run_python(code, *arguments, **environment):
     return done.stdout.strip()
 
 
-def engine_with_terms(X, spreads, terms, precision="float64", counts=None):
+def likelihood_with_terms(X, spreads, terms, precision="float64", counts=None):
     """`spreads` is shaped like X."""
-    engine = engine_of(np.c_[X, spreads[:, terms.piled]], precision, threads=1, counts=counts)
-    engine.terms = terms
-    return engine
+    likelihood = likelihood_of(np.c_[X, spreads[:, terms.piled]], precision, threads=1, counts=counts)
+    likelihood.terms = terms
+    return likelihood
 
 
-def engine_of(X, precision="float64", units=None, threads=None, counts=None):
-    return Engine(
+def likelihood_of(X, precision="float64", units=None, threads=None, counts=None):
+    return Likelihood(
         Observations(ArrayTable(X), counts),
         units or Units.plain(X.shape[1]),
         precision,

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
+from fastgmm.clustering import description
 from fastgmm.inference import budget
 from fastgmm.inference.run import sampler
 from fastgmm.inference.run import warm as warmup
-from fastgmm.inference.search import description
 from fastgmm.posterior import relabel
 from tests.support import blobs, short_run
 

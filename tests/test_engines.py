@@ -15,10 +15,10 @@ from numpy.testing import assert_array_equal
 
 import fastgmm
 from fastgmm.cli.main import main
-from fastgmm.engines.cluster import ClusterEngine
+from fastgmm.engines.dask import DaskEngine
 from fastgmm.engines.streamed import StreamedEngine
 from fastgmm.inference.run.sampler import Sampler
-from fastgmm.passes.cpu.shards import SHARD_ROWS
+from fastgmm.passes.backend import SHARD_ROWS
 from tests.support import blobs, short_run
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")
@@ -63,9 +63,9 @@ def client(cluster):
 def loads(monkeypatch):
     """The kinds of engine that have loaded rows."""
     seen = []
-    for kind in (StreamedEngine, ClusterEngine):
+    for kind in (StreamedEngine, DaskEngine):
         monkeypatch.setattr(
-            kind, "_load", lambda self, load=kind._load: (seen.append(type(self)), load(self))
+            kind, "load", lambda self, dtype, load=kind.load: (seen.append(type(self)), load(self, dtype))
         )
     return seen
 
@@ -101,7 +101,7 @@ def test_dask(X, expected, form, client, loads):
     frame = pd.DataFrame(X, columns=["a", "b"])
     source = da.from_array(X, (300_007, 1)) if form == "array" else dd.from_pandas(frame, npartitions=5)
     posterior = short_run(source, 3, **OPTIONS)
-    assert loads == [ClusterEngine]
+    assert loads == [DaskEngine]
     assert_array_equal(posterior.covariances.draws, expected.covariances.draws)
     lazy = posterior.predict_proba(source, draws=2)
     assert isinstance(lazy, da.Array)
@@ -131,7 +131,8 @@ def test_a_killed_worker_changes_nothing(X, expected, client, monkeypatch):
 
     def advance_and_kill(sampler):
         if sampler.trace.length == 3:
-            holder = client.who_has(sampler.chains.engine._futures)[sampler.chains.engine._futures[0].key][0]
+            futures = sampler.chains.likelihood.engine._futures
+            holder = client.who_has(futures)[futures[0].key][0]
             killed.append(client.run(os.getpid, workers=[holder])[holder])
             os.kill(killed[0], signal.SIGKILL)
         advance(sampler)
@@ -156,7 +157,7 @@ def test_the_command_line_takes_a_scheduler(toy, suffix, cluster, loads, tmp_pat
         patch.setattr("fastgmm.inference.warmup.pilot.UNNOTICED_WORK", 0)
         assert main([*command, "--scheduler", cluster.scheduler_address]) == main(command) == 0
     there, here = map(json.loads, capsys.readouterr().out.splitlines())
-    assert (there, loads) == (here, [ClusterEngine])
+    assert (there, loads) == (here, [DaskEngine])
 
 
 @pytest.mark.slow
@@ -168,6 +169,6 @@ def test_a_study_gives_the_same_draws_in_every_engine(X, client, loads, monkeypa
     monkeypatch.setattr("fastgmm.data.scratch.IN_MEMORY_BYTES", 1 << 20)
     np.save(tmp_path / "rows.npy", rows)
     streamed = short_run(tmp_path / "rows.npy", 3, **options)
-    assert loads == [ClusterEngine, StreamedEngine]
+    assert loads == [DaskEngine, StreamedEngine]
     for posterior in (on_cluster, streamed):
         assert_array_equal(posterior.proportions.draws, expected.proportions.draws)

@@ -9,7 +9,7 @@ from scipy.special import gammaln
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.posterior.diagnostics import diagnose
 from tests.joint import FIXED, draw_from, prior_covariances, with_prior
-from tests.support import Z_LIMIT, engine_of, family_of, matrices, short_run
+from tests.support import Z_LIMIT, family_of, likelihood_of, matrices, short_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastgmm.DataWarning")
 PLAIN = np.array([[-1.6, -1.0, 0.3], [-1.1, -1.5, -0.6], [0.9, 0.4, 1.1], [2.2, 1.9, -0.2]])
@@ -115,11 +115,11 @@ def test_enumeration_catches_a_planted_bug(covariance, rng, monkeypatch):
 
 
 def test_enumeration_catches_one_label_for_all_repeats_of_a_row(covariance, rng, monkeypatch):
-    first, repeated = engine_of(IRREGULAR[:1]), engine_of(IRREGULAR[1:2])
+    first, repeated = likelihood_of(IRREGULAR[:1]), likelihood_of(IRREGULAR[1:2])
 
     def step(_, chains):
         arguments = chains.parameters, chains.randomness
-        first.units = repeated.units = chains.engine.units
+        first.units = repeated.units = chains.likelihood.units
         first._load(), repeated._load()
         draw_from(chains, first.draw(*arguments) + repeated.draw(*arguments) * 3)
 

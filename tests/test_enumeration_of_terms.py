@@ -8,7 +8,7 @@ from scipy.special import gammaln
 
 from benchmarks import naive
 from fastgmm.data.ties import CEILING, ColumnTies, Pile, Ties
-from fastgmm.engines.engine import Engine
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.posterior.diagnostics import diagnose
 from tests.joint import FIXED, above_floor, prior_covariances
 from tests.support import Z_LIMIT, family_of, matrices, short_run
@@ -31,7 +31,7 @@ def stated_model(monkeypatch):
     monkeypatch.setattr("fastgmm.model.preparation.find_ties", lambda *_: TIES)
     monkeypatch.setattr("fastgmm.data.background.EXPECTED_ROWS", FAR_WEIGHT * len(X))
     monkeypatch.setattr("fastgmm.model.preparation.LEAST_REACH", 0)
-    monkeypatch.setattr(Engine, "set_background", lambda *_: None)
+    monkeypatch.setattr(Likelihood, "set_background", lambda *_: None)
 
 
 def factors(full):

@@ -16,8 +16,8 @@ from scipy.stats import multivariate_normal
 import fastgmm
 from fastgmm.data.observations import Observations
 from fastgmm.data.units import Units
-from fastgmm.engines.engine import Engine
 from fastgmm.io.studies import as_study
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.passes.devices import backend_named
 from tests.support import Z_LIMIT, as_parameters, matrices, random_mixture, short_run
 from tests.test_faults import assert_same
@@ -61,10 +61,10 @@ def test_an_expect_pass_matches_extreme_deconvolution_written_out(seed, rows, fe
         second[row, k] = np.outer(first[row, k], first[row, k]) + own - gain @ own[seen]
     shares = np.exp(scores - logsumexp(scores, axis=1, keepdims=True))
 
-    engine = Engine(
+    likelihood = Likelihood(
         Observations(as_study(values, None, errors)), Units.plain(features), "auto", backend_named()
     )
-    sums = engine.expect(as_parameters(mixture))
+    sums = likelihood.expect(as_parameters(mixture))
     assert_allclose(sums.log_likelihood, logsumexp(scores, axis=1).sum())
     assert_allclose(sums.counts[0], shares.sum(axis=0), atol=1e-9)
     assert_allclose(sums.first[0], np.einsum("nk,nkd->kd", shares, first), atol=1e-8)

@@ -47,7 +47,7 @@ def test_a_new_move_keeps_the_posterior():
 def test_a_new_move_that_forgets_the_prior_is_caught():
     class Planted(RandomWalk):
         def log_density(self, chains, parameters):
-            return chains.engine.expect(parameters).log_likelihood
+            return chains.likelihood.expect(parameters).log_likelihood
 
     assert geweke(Planted(0.3).step, "full", count=3000) > Z_LIMIT
 

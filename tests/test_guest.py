@@ -100,7 +100,8 @@ def install(tmp_path):
 @pytest.mark.slow
 def test_with_nowhere_to_write(install, tmp_path):
     # A file in the place of each cache folder stops even the superuser.
-    (tmp_path / "fastgmm/kernels/__pycache__").touch()
+    for source in list(tmp_path.glob("fastgmm/**/__init__.py")):
+        source.with_name("__pycache__").touch()
     (tmp_path / "home").touch()
     homeless = install | dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "home"))
     assert (

@@ -95,7 +95,7 @@ def sweep_without_log_determinant(chains):
     parameters = chains.parameters
     log_determinant = np.log(np.einsum("nkii->nki", whole_choleskys(parameters))).sum(2)
     tilted = parameters.with_log_weights(parameters.log_weights - log_determinant)
-    draw_from(chains, chains.engine.draw(tilted, chains.randomness))
+    draw_from(chains, chains.likelihood.draw(tilted, chains.randomness))
 
 
 def sweep_with_wrong_shape(chains):
@@ -176,7 +176,7 @@ def test_with_missing_cells(covariance, move):
 
 def test_filling_gaps_without_their_noise_is_caught(covariance):
     def planted(chains):
-        draw_from(chains, chains.engine.expect(chains.parameters))
+        draw_from(chains, chains.likelihood.expect(chains.parameters))
 
     # With one component, an expect pass differs from a draw in nothing else.
     assert geweke(planted, covariance, count=10_000, hide=missing_at_random, sizes=1) > Z_LIMIT
@@ -190,9 +190,9 @@ def test_with_unknown_k(covariance, prior, floor):
 def test_a_blend_with_unknown_k(covariance):
     def blend(chains):
         def move(some):
-            some.engine.keys = some.keys
+            some.likelihood.keys = some.keys
             MustMove(collapsed_move(some, counts=(3.0, 0.0, 3.0))).step(some)
-            some.engine.keys = chains.keys
+            some.likelihood.keys = chains.keys
 
         chains.move_those_of_size(3, move)
         sweep(chains)
@@ -231,7 +231,7 @@ def test_with_piles_rounding_a_background_and_unknown_k(covariance):
 
 def without(term, move):
     def planted(chains):
-        chains.engine.terms = chains.engine.terms._replace(**{term: getattr(PLAIN_TERMS, term)})
+        chains.likelihood.terms = chains.likelihood.terms._replace(**{term: getattr(PLAIN_TERMS, term)})
         if term == "steps":
             chains.model = with_prior(chains.model, steps=PLAIN_TERMS.steps)
         move(chains)

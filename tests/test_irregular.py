@@ -22,8 +22,8 @@ from tests.support import (
     agreement,
     as_parameters,
     blobs,
-    engine_of,
     family_of,
+    likelihood_of,
     moments,
     naive_arguments,
     random_mixture,
@@ -67,7 +67,7 @@ def test_expectations_and_scores_match_linear_algebra(covariance, features, comp
     shares = shares * counts[:, None]
     second = np.einsum("nk,nkij->kij", shares, spreads + offsets[..., None] * offsets[..., None, :])
     second = second if family_of(covariance).correlated else np.einsum("kii->ki", second)
-    sums = engine_of(X, counts=counts).expect(as_parameters(mixture))
+    sums = likelihood_of(X, counts=counts).expect(as_parameters(mixture))
     expected = shares.sum(0), np.einsum("nk,nki->ki", shares, offsets), second
     for found, wanted in zip(moments(sums), expected, strict=True):
         assert_allclose(found.reshape(wanted.shape), wanted, atol=1e-8)
@@ -81,7 +81,7 @@ def test_labels_match_the_reference_on_the_same_uniforms(covariance, rng):
     random.fill_row_uniforms(keys[0], 3, irregular.TILE_OFFSET, uniforms)
     weights, means, covariances = naive_arguments(mixture)
     scores = naive.log_joint(X[:, ::2], weights, means[:, ::2], covariances[:, ::2, ::2])
-    sums = engine_of(X).draw(as_parameters(mixture), Randomness(keys, 3))
+    sums = likelihood_of(X).draw(as_parameters(mixture), Randomness(keys, 3))
     assert_array_equal(
         sums.counts[0], np.bincount(naive.draw_labels(scores, uniforms.ravel()[:5000]), minlength=11)
     )
@@ -95,11 +95,11 @@ def test_a_count_draws_sums_as_its_repeats_would(covariance, rng):
         rng.integers(2**64, size=20_000, dtype=np.uint64),
     )
     for row, count in zip(X[:, None], counts, strict=True):
-        counted = engine_of(row, counts=np.array([1.0 * count]))
+        counted = likelihood_of(row, counts=np.array([1.0 * count]))
         expected = counted.expect(batch.take([0])).packed.ravel()
         both = [
             e.draw(batch, Randomness(keys + np.uint64(n), 0)).packed.reshape(20_000, -1) - expected
-            for n, e in enumerate([counted, engine_of(row.repeat(count, axis=0))])
+            for n, e in enumerate([counted, likelihood_of(row.repeat(count, axis=0))])
         ]
         # Sums of components that are seldom drawn have too long a tail for a z-score.
         shares = expected.reshape(3, -1)[:, COUNT]

@@ -13,8 +13,8 @@ from tests.joint import LEARNT, all_terms, model_of
 from tests.support import (
     Z_LIMIT,
     as_parameters,
-    engine_with_terms,
     family_of,
+    likelihood_with_terms,
     naive_arguments,
     random_mixture,
 )
@@ -85,14 +85,14 @@ def test_a_hyperprior_is_integrated_out(rng):
 @pytest.mark.parametrize("terms", [PLAIN_TERMS, all_terms(3)], ids=["plain", "all terms"])
 def test_the_collapsed_gradient_is_that_of_the_density(covariance, terms, rng):
     mixture = random_mixture(rng, 3, 3, covariance)
-    engine = engine_with_terms(mixture.sample(200, rng)[0], rng.random((200, 3)), terms)
+    likelihood = likelihood_with_terms(mixture.sample(200, rng)[0], rng.random((200, 3)), terms)
     coordinates = Coordinates(
         model_of(LEARNT, covariance, 0.1, 3, terms), as_parameters(mixture), 200 * mixture.weights
     )
     point, steps = rng.normal(size=coordinates.size), 1e-5 * np.eye(coordinates.size)
     points = np.vstack([point, point + steps, point - steps])
     parameters = coordinates.write(points, coordinates.mode.repeat(len(points)))
-    values, gradients = coordinates.density(parameters, engine.expect(parameters))
+    values, gradients = coordinates.density(parameters, likelihood.expect(parameters))
     assert_allclose(coordinates.read(parameters), points, atol=1e-10)
     assert_allclose(gradients[0], np.subtract(*values[1:].reshape(2, -1)) / 2e-5, atol=1e-6)
 

@@ -9,9 +9,11 @@ from scipy.special import logsumexp
 import fastgmm
 from fastgmm.core.arrays import diagonals
 from fastgmm.inference.kernels.momentum import push_on
+from fastgmm.inference.problem import Target
 from fastgmm.inference.search import em
+from fastgmm.inference.work import Meter
 from tests.joint import FIXED, model_of
-from tests.support import as_parameters, engine_of, random_mixture
+from tests.support import as_parameters, likelihood_of, random_mixture
 
 
 @given(st.integers(0, 2**32), st.sampled_from(["full", "diag", "spherical", "tied"]), st.floats(0, 0.9))
@@ -48,7 +50,7 @@ def test_a_thin_component_keeps_its_direction_when_it_meets_the_floor():
 def test_where_clusters_overlap_it_climbs_further_than_plain_em_does_in_thrice_the_steps(rng, monkeypatch):
     X = np.r_[rng.normal(0, 1, 15_000), rng.normal(2, 1, 5000)][:, None]
     start = as_parameters(fastgmm.Mixture([0.3, 0.7], [[-0.5], [1]], [1, 1], "spherical"))
-    arguments = (engine_of(X), model_of(FIXED, "spherical", 0.0, features=1), start)
+    arguments = (Target(likelihood_of(X), model_of(FIXED, "spherical", 0.0, features=1), Meter()), start)
     with_momentum = em.run_em(*arguments, steps=30, tolerance=0.0)
     monkeypatch.setattr(em, "_MOST_MOMENTUM", 0.0)
     assert with_momentum.log_likelihood > em.run_em(*arguments, steps=90, tolerance=0.0).log_likelihood

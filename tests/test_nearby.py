@@ -8,19 +8,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
 from benchmarks import naive
+from fastgmm.core.arrays import UNCLEAR
 from fastgmm.core.terms import PLAIN_TERMS, Terms
 from fastgmm.data.rows import Rows
-from fastgmm.engines.engine import MOST_LEFT_OUT
+from fastgmm.inference.problem import Target
 from fastgmm.inference.search.optimise import Origin, find_map, gradients_at
 from fastgmm.inference.warmup.curvature import curvature_at, dense_laplace
+from fastgmm.inference.work import Meter
 from fastgmm.kernels import dense
+from fastgmm.likelihood.likelihood import MOST_LEFT_OUT
 from fastgmm.model.coordinates import Coordinates
 from fastgmm.passes.cpu.kernels.nearby.envelope import envelope_of
-from fastgmm.passes.cpu.kernels.nearby.screening import UNCLEAR
 from fastgmm.passes.devices import backend_named
 from fastgmm.passes.neighbourhood import Changes, Neighbourhood
 from tests.joint import model_of, whole_choleskys
-from tests.support import as_parameters, engine_of, engine_with_terms, naive_arguments, random_mixture
+from tests.support import as_parameters, likelihood_of, likelihood_with_terms, naive_arguments, random_mixture
 
 families = st.sampled_from(["full", "diag", "spherical", "tied"])
 
@@ -50,8 +52,8 @@ def test_a_tally_matches_an_expect_pass(covariance, features, components, rows, 
     coordinates, mixtures = about(mixture, rows, 70, rng, terms)
     reach = Changes.between(coordinates.mode, mixtures, terms).reach
     neighbourhood = Neighbourhood(coordinates.mode, np.quantile(reach, 0.98, axis=0))  # Some lie outside.
-    found = engine_with_terms(X, spreads, terms, "float32", counts).tally(mixtures, neighbourhood)
-    expected = engine_with_terms(X, spreads, terms, "float64", counts).expect(mixtures)
+    found = likelihood_with_terms(X, spreads, terms, "float32", counts).tally(mixtures, neighbourhood)
+    expected = likelihood_with_terms(X, spreads, terms, "float64", counts).expect(mixtures)
     assert_allclose(found.log_likelihood, expected.log_likelihood, atol=MOST_LEFT_OUT, rtol=1e-6)
     assert_allclose(found.counts, expected.counts, atol=2 * MOST_LEFT_OUT)
     assert_allclose(found.far, expected.far, atol=2 * MOST_LEFT_OUT)
@@ -77,9 +79,9 @@ def test_a_tally_of_ten_million_rows_is_within_a_twentieth_of_float64(rng):
     X = mixture.sample(10_000_000, rng)[0]
     coordinates, mixtures = about(mixture, len(X), 12, rng)
     reach = Changes.between(coordinates.mode, mixtures, PLAIN_TERMS).reach.max(axis=0)
-    found = engine_of(X, "float32").tally(mixtures, Neighbourhood(coordinates.mode, reach))
+    found = likelihood_of(X, "float32").tally(mixtures, Neighbourhood(coordinates.mode, reach))
     assert_allclose(
-        found.log_likelihood, engine_of(X, "float64").expect(mixtures).log_likelihood, atol=0.05, rtol=0
+        found.log_likelihood, likelihood_of(X, "float64").expect(mixtures).log_likelihood, atol=0.05, rtol=0
     )
 
 
@@ -88,7 +90,7 @@ def test_the_passes_give_the_same_on_any_number_of_threads(rng):
     X = mixture.sample(30_000, rng)[0]
     coordinates, mixtures = about(mixture, len(X), 5, rng)
     neighbourhood = Neighbourhood(coordinates.mode, np.ones((4, 3)))
-    one, two = (engine_of(X, "float32", threads=threads) for threads in (1, 2))
+    one, two = (likelihood_of(X, "float32", threads=threads) for threads in (1, 2))
     assert_array_equal(one.tally(mixtures, neighbourhood).packed, two.tally(mixtures, neighbourhood).packed)
     assert_array_equal(one.missing_information(coordinates.mode), two.missing_information(coordinates.mode))
 
@@ -98,21 +100,24 @@ def test_the_exact_curvature_matches_differences_of_the_gradient(covariance, fea
     mixture = random_mixture(rng, 3, features, covariance)
     X = mixture.sample(20_000, rng)[0]
     terms = PLAIN_TERMS if plain else some_terms(features)
-    engine = engine_with_terms(X, 0.3 * (rng.random(X.shape) < 0.1), terms, "float32")
+    likelihood = likelihood_with_terms(X, 0.3 * (rng.random(X.shape) < 0.1), terms, "float32")
     coordinates, _ = about(mixture, len(X), 1, rng, terms)
-    origin = Origin.at(engine, coordinates.model, coordinates.mode, coordinates.counts)
+    origin = Origin.at(likelihood, coordinates.model, coordinates.mode, coordinates.counts)
     steps = 0.2 * np.eye(coordinates.size)
-    before, after = (gradients_at(engine, origin.coordinates, *points) for points in (-steps, steps))
-    assert_allclose(curvature_at(engine, origin), (before - after) / 0.4, atol=2e-3)
+    before, after = (gradients_at(likelihood, origin.coordinates, *points) for points in (-steps, steps))
+    assert_allclose(curvature_at(likelihood, origin), (before - after) / 0.4, atol=2e-3)
 
 
 def test_the_dense_approximation_finds_the_slowest_direction(rng):
     mixture = fastgmm.Mixture([0.6, 0.4], [[0, 0], [2.5, 0]], [np.eye(2)] * 2)
-    engine = engine_of(mixture.sample(20_000, rng)[0], "float32")
+    likelihood = likelihood_of(mixture.sample(20_000, rng)[0], "float32")
     coordinates, _ = about(mixture, 20_000, 1, rng)
-    origin = find_map(engine, Origin.at(engine, coordinates.model, coordinates.mode, coordinates.counts))
-    curvature = curvature_at(engine, origin)
-    laplace = dense_laplace(engine, origin, rng)
+    origin = find_map(
+        Target(likelihood, coordinates.model, Meter()),
+        Origin.at(likelihood, coordinates.model, coordinates.mode, coordinates.counts),
+    )
+    curvature = curvature_at(likelihood, origin)
+    laplace = dense_laplace(likelihood, origin, rng)
     assert laplace.curvatures.min() == pytest.approx(np.linalg.eigvalsh(curvature)[0], rel=0.01)
     roots = laplace.colour(np.eye(len(curvature)))
     assert_allclose(roots @ curvature @ roots.T, np.eye(len(curvature)), atol=0.01)

@@ -14,8 +14,8 @@ from fastgmm.kernels.vector import has_fused_multiply_add
 from tests.support import (
     Z_LIMIT,
     as_parameters,
-    engine_of,
     family_of,
+    likelihood_of,
     moments,
     naive_arguments,
     random_mixture,
@@ -37,7 +37,7 @@ def set_up(covariance, precision, rows, features, components, seed):
     rng = np.random.default_rng(seed)
     mixture = random_mixture(rng, components, features, covariance)
     X = mixture.sample(rows, rng)[0].astype(precision).astype(float)
-    return mixture, X, engine_of(X, precision), as_parameters(mixture)
+    return mixture, X, likelihood_of(X, precision), as_parameters(mixture)
 
 
 def row_uniforms(rows, precision, sweep):
@@ -64,39 +64,39 @@ def check_sums(sums, X, mixture, shares, precision):
 def test_draw_pass_matches_the_reference_on_the_same_uniforms(
     covariance, precision, rows, features, components, seed
 ):
-    mixture, X, engine, parameters = set_up(covariance, precision, rows, features, components, seed)
+    mixture, X, likelihood, parameters = set_up(covariance, precision, rows, features, components, seed)
     scores = naive.log_joint(X, *naive_arguments(mixture))
     # Rounding decides a row whose uniform lies on a boundary, so take a sweep that has none.
     boundaries = naive.responsibilities(scores).cumsum(axis=1)
     sweep = next(s for s in range(99) if np.abs(boundaries.T - row_uniforms(rows, precision, s)).min() > 5e-6)
     labels = naive.draw_labels(scores, row_uniforms(rows, precision, sweep))
-    sums = engine.draw(parameters, Randomness(KEYS, sweep))
+    sums = likelihood.draw(parameters, Randomness(KEYS, sweep))
     assert_array_equal(sums.counts[0], naive.statistics(X, labels, mixture.means, False)[0])
     check_sums(sums, X, mixture, np.eye(components)[labels], precision)
 
 
 @cases
 def test_expect_pass_matches_the_reference(covariance, precision, rows, features, components, seed):
-    mixture, X, engine, parameters = set_up(covariance, precision, rows, features, components, seed)
+    mixture, X, likelihood, parameters = set_up(covariance, precision, rows, features, components, seed)
     shares = naive.responsibilities(naive.log_joint(X, *naive_arguments(mixture)))
-    check_sums(engine.expect(parameters), X, mixture, shares, precision)
+    check_sums(likelihood.expect(parameters), X, mixture, shares, precision)
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_a_negligible_component_is_never_drawn(precision, rng):
-    engine = engine_of(rng.normal(size=(2_000_000, 1)), precision)
+    likelihood = likelihood_of(rng.normal(size=(2_000_000, 1)), precision)
     mixture = fastgmm.Mixture([0.25] * 4, [[-40], [0], [30], [40]], [1] * 4, "spherical")
     for sweep in range(40):
-        counts = engine.draw(as_parameters(mixture), Randomness(KEYS, sweep)).counts[0]
+        counts = likelihood.draw(as_parameters(mixture), Randomness(KEYS, sweep)).counts[0]
         assert counts.tolist() == [0, 2_000_000, 0, 0]
 
 
 @pytest.mark.parametrize("place", range(3))
 def test_a_slight_component_is_drawn_at_its_rate(place):
-    engine, weights = engine_of(np.zeros((2_000_000, 1)), "float32"), np.roll([2e-8, 0.5, 0.5], place)
+    likelihood, weights = likelihood_of(np.zeros((2_000_000, 1)), "float32"), np.roll([2e-8, 0.5, 0.5], place)
     parameters = as_parameters(fastgmm.Mixture(weights, [[0]] * 3, [1] * 3, "spherical"))
     drawn = (
-        engine.draw(parameters.repeat(900), Randomness(np.arange(900, dtype=np.uint64), place))
+        likelihood.draw(parameters.repeat(900), Randomness(np.arange(900, dtype=np.uint64), place))
         .counts[:, place]
         .sum()
     )
@@ -106,7 +106,7 @@ def test_a_slight_component_is_drawn_at_its_rate(place):
 def test_sums_do_not_depend_on_threads_or_on_the_batch(rng):
     mixture = random_mixture(rng, 5, 3, "full")
     X, parameters = mixture.sample(1_100_000, rng)[0], as_parameters(mixture)
-    one, many = (engine_of(X, "float32", threads=threads) for threads in (1, 2))
+    one, many = (likelihood_of(X, "float32", threads=threads) for threads in (1, 2))
     together = many.draw(parameters.repeat(3), Randomness(np.array([1, KEYS[0], 3], np.uint64), 4))
     assert_array_equal(one.draw(parameters, Randomness(KEYS, 4)).packed[0], together.packed[1])
     assert_array_equal(one.expect(parameters).packed, many.expect(parameters).packed)
@@ -122,5 +122,5 @@ def test_float32_differences_of_log_likelihood_hold_at_ten_million_rows(covarian
     for values in nearby.arrays:
         values *= 1 + rng.normal(size=values.shape) * rows**-0.5
     nearby.log_weights[:] -= np.logaddexp.reduce(nearby.log_weights, axis=1, keepdims=True)
-    single, double = (engine_of(X, p).expect(nearby).log_likelihood for p in TOLERANCE)
+    single, double = (likelihood_of(X, p).expect(nearby).log_likelihood for p in TOLERANCE)
     assert np.abs(np.diff(single) - np.diff(double)).max() < 0.05

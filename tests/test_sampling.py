@@ -56,7 +56,11 @@ def test_a_seed_fixes_the_draws_on_any_number_of_threads(method):
 
 def test_a_new_size_compiles_nothing(rng):
     def compiled():
-        kernels = [module for name, module in sys.modules.items() if name.startswith("fastgmm.kernels.")]
+        kernels = [
+            module
+            for name, module in sys.modules.items()
+            if name.startswith("fastgmm.") and ".kernels." in name
+        ]
         return sum(
             len(getattr(value, "signatures", ())) for module in kernels for value in vars(module).values()
         )

@@ -16,11 +16,11 @@ from fastgmm.data.levels import Levels
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
-from fastgmm.engines.engine import MOST_LEFT_OUT, Engine
 from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.search.optimise import Origin, gradients_at
 from fastgmm.inference.warmup.curvature import curvature_at
+from fastgmm.likelihood.likelihood import MOST_LEFT_OUT, Likelihood
 from fastgmm.model.weights import by_level as level_weights
 from fastgmm.model.weights import probit
 from fastgmm.model.weights.by_level import LevelWeights
@@ -29,16 +29,16 @@ from fastgmm.passes.neighbourhood import Changes, Neighbourhood, Proposals
 from fastgmm.posterior.diagnostics import diagnose
 from tests import test_enumeration
 from tests.joint import FIXED, LEARNT, draw_from, geweke, model_of, sweep
-from tests.support import Z_LIMIT, as_parameters, engine_of, random_mixture, short_run, study
+from tests.support import Z_LIMIT, as_parameters, likelihood_of, random_mixture, short_run, study
 from tests.test_independent import independent_z
 from tests.test_invariance import MustMove, collapsed, collapsed_move, missing_at_random
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastgmm.DataWarning")
 
 
-def engine_by(X, by, precision="float64", counts=None):
+def likelihood_by(X, by, precision="float64", counts=None):
     table = ArrayTable(X).with_levels(Levels.of(by, len(X)))
-    return Engine(Observations(table, counts), Units.plain(X.shape[1]), precision, backend_named())
+    return Likelihood(Observations(table, counts), Units.plain(X.shape[1]), precision, backend_named())
 
 
 def tilted(mixture, levels, rng):
@@ -65,18 +65,18 @@ def test_a_pass_is_the_sum_of_each_level_s_plain_pass(
         counts += rng.random(rows) < 0.3
     _, by = np.unique(rng.integers(levels, size=rows), return_inverse=True)
     parameters = tilted(mixture, by.max() + 1, rng)
-    engine = engine_by(X, by, precision, counts)
+    likelihood = likelihood_by(X, by, precision, counts)
     plain = [
-        engine_of(X[by == level], counts=counts[by == level]).expect(parameters.of_level(level))
+        likelihood_of(X[by == level], counts=counts[by == level]).expect(parameters.of_level(level))
         for level in range(parameters.n_levels)
     ]
-    sums = engine.expect(parameters)
+    sums = likelihood.expect(parameters)
     tolerance = 1e-9 if precision == "float64" else 1e-2
     assert_allclose(sums.level_counts, np.stack([part.counts for part in plain], axis=2), atol=tolerance)
     assert_allclose(sums.log_likelihood, sum(part.log_likelihood for part in plain), atol=tolerance)
     assert_allclose(sums.second, sum(part.second for part in plain), atol=10 * tolerance)
 
-    drawn = engine.draw(parameters, Randomness(np.ones(1, np.uint64), 0))
+    drawn = likelihood.draw(parameters, Randomness(np.ones(1, np.uint64), 0))
     assert (drawn.level_counts.sum(axis=1) == np.bincount(by, counts)).all()
     assert (drawn.level_counts.sum(axis=2) == drawn.counts).all()
 
@@ -85,7 +85,7 @@ def test_float32_does_not_lose_the_same_digits_of_a_tilt_in_every_row(rng):
     X, by, _, _ = study(2, 1_000_000)
     mixture = fastgmm.Mixture([0.5, 0.5], [[0, 0], [3, 0]], [1, 1], "spherical")
     batch = as_parameters(mixture).repeat(8).with_tilts(0.1 * rng.normal(size=(8, 2, 2)))
-    rough, fine = (engine_by(X, by, precision).expect(batch) for precision in ("float32", "float64"))
+    rough, fine = (likelihood_by(X, by, precision).expect(batch) for precision in ("float32", "float64"))
     assert np.ptp(rough.log_likelihood - fine.log_likelihood) < MOST_LEFT_OUT
 
 
@@ -103,21 +103,23 @@ def test_probits_invert_and_have_their_slopes(log):
 def test_tallies_and_the_exact_curvature_match_plain_passes(rng):
     mixture = random_mixture(rng, 3, 2, "full")
     X, by = mixture.sample(2000, rng)[0], rng.integers(3, size=2000)
-    engine = engine_by(X, by)
+    likelihood = likelihood_by(X, by)
     model = dataclasses.replace(model_of(FIXED, "full", 0.0), weights=LevelWeights(1.5, np.bincount(by)))
-    origin = Origin.at(engine, model, tilted(mixture, 3, rng), 2000 * mixture.weights)
+    origin = Origin.at(likelihood, model, tilted(mixture, 3, rng), 2000 * mixture.weights)
     coordinates = origin.coordinates
 
     points = rng.normal(size=(20, coordinates.size))
     mixtures = coordinates.at(points)
     assert_allclose(coordinates.read(mixtures), points, atol=1e-9)
-    reach = Changes.between(coordinates.mode, mixtures, engine.terms).reach.max(axis=0)
-    tallies = engine.tally(mixtures, Neighbourhood(coordinates.mode, reach))
-    assert_allclose(tallies.log_likelihood, engine.expect(mixtures).log_likelihood, atol=MOST_LEFT_OUT)
+    reach = Changes.between(coordinates.mode, mixtures, likelihood.terms).reach.max(axis=0)
+    tallies = likelihood.tally(mixtures, Neighbourhood(coordinates.mode, reach))
+    assert_allclose(tallies.log_likelihood, likelihood.expect(mixtures).log_likelihood, atol=MOST_LEFT_OUT)
 
     steps = 1e-4 * np.eye(coordinates.size)
-    differences = gradients_at(engine, coordinates, *-steps) - gradients_at(engine, coordinates, *steps)
-    assert_allclose(curvature_at(engine, origin), differences / 2e-4, atol=0.05)
+    differences = gradients_at(likelihood, coordinates, *-steps) - gradients_at(
+        likelihood, coordinates, *steps
+    )
+    assert_allclose(curvature_at(likelihood, origin), differences / 2e-4, atol=0.05)
 
 
 @pytest.mark.parametrize("covariance", ["full", "diag"])
@@ -145,7 +147,7 @@ def test_geweke_of_the_independent_move():
 def test_geweke_catches_labels_that_are_drawn_with_pooled_weights():
     def pooled_labels(chains):
         untilted = chains.parameters.with_tilts(np.zeros_like(chains.parameters.tilts))
-        draw_from(chains, chains.engine.draw(untilted, chains.randomness))
+        draw_from(chains, chains.likelihood.draw(untilted, chains.randomness))
 
     assert geweke(pooled_labels, "full", count=3000, study=True) > Z_LIMIT
 

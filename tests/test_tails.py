@@ -13,7 +13,7 @@ from fastgmm.core.randomness import Randomness
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
-from fastgmm.engines.engine import Engine
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.kernels.student import Student
 from fastgmm.passes.devices import backend_named
 from tests.support import Z_LIMIT, agreement, as_parameters, misshapen, random_mixture, short_run
@@ -44,7 +44,7 @@ def test_a_student_t_is_fitted_scored_and_saved(rng, tmp_path):
 def test_the_scales_of_a_tile_are_gamma(degrees):
     """Rows at the mean have scales that are Gamma((degrees + 1) / 2) over degrees / 2."""
     rows, chains = 600, 4000
-    engine = Engine(
+    likelihood = Likelihood(
         Observations(ArrayTable(np.zeros((rows, 1)))),
         Units.plain(1),
         "float32",
@@ -52,7 +52,7 @@ def test_the_scales_of_a_tile_are_gamma(degrees):
         radial=Student(degrees),
     )
     parameters = as_parameters(fastgmm.Mixture([1], [[0]], [[[1]]])).repeat(chains)
-    totals = engine.draw(parameters, Randomness(np.arange(chains, dtype=np.uint64), 0)).scales[:, 0]
+    totals = likelihood.draw(parameters, Randomness(np.arange(chains, dtype=np.uint64), 0)).scales[:, 0]
     shape = rows * (degrees + 1) / 2
     z = (totals * degrees / 2 - shape) / np.sqrt(shape)
     assert abs(z.mean()) < Z_LIMIT / np.sqrt(chains)

@@ -11,13 +11,15 @@ from benchmarks import naive
 from fastgmm.core.randomness import Randomness
 from fastgmm.core.terms import Terms
 from fastgmm.data.rows import Rows
+from fastgmm.inference.problem import Target
 from fastgmm.inference.search.em import run_em
+from fastgmm.inference.work import Meter
 from tests.joint import FIXED, model_of
 from tests.support import (
     Z_LIMIT,
     as_parameters,
-    engine_with_terms,
     family_of,
+    likelihood_with_terms,
     moments,
     naive_arguments,
     random_mixture,
@@ -57,9 +59,9 @@ def test_expectations_and_scores(covariance, precision, features, components, ga
     second = second if family_of(covariance).correlated else np.einsum("kii->ki", second)
 
     tolerance = 3e-3 if precision == "float32" else 1e-8
-    engine = engine_with_terms(X, spreads, terms, precision, counts)
+    likelihood = likelihood_with_terms(X, spreads, terms, precision, counts)
     parameters = as_parameters(mixture)
-    sums = engine.expect(parameters)
+    sums = likelihood.expect(parameters)
     expected = np.sum(shares, axis=1), np.einsum("kn,nki->ki", shares, offsets), second
     for found, wanted in zip(moments(sums), expected, strict=True):
         assert_allclose(found.reshape(wanted.shape), wanted, atol=tolerance)
@@ -67,7 +69,7 @@ def test_expectations_and_scores(covariance, precision, features, components, ga
     assert sums.far[0] == pytest.approx(far.sum(), abs=tolerance)
     assert sums.log_likelihood[0] == pytest.approx(counts @ naive.logsumexp(with_far), abs=tolerance)
 
-    results = engine.scorer(parameters).score(Rows(X.T.copy(), spreads.T[terms.piled]), memberships=True)
+    results = likelihood.scorer(parameters).score(Rows(X.T.copy(), spreads.T[terms.piled]), memberships=True)
     assert_allclose(results.log_density, naive.logsumexp(scores), atol=tolerance)
     assert_allclose(results.memberships.T, naive.responsibilities(scores), atol=tolerance)
 
@@ -76,14 +78,14 @@ def test_expectations_and_scores(covariance, precision, features, components, ga
 @pytest.mark.parametrize("irregular", [False, True])
 def test_drawn_sums_average_to_the_expected_ones(covariance, components, features, irregular, rng):
     mixture, X, spreads, terms = random_case(rng, covariance, components, features, 300, 0.2 * irregular)
-    engine = engine_with_terms(X, spreads, terms, "float32", 1.0 + rng.poisson(irregular, len(X)))
+    likelihood = likelihood_with_terms(X, spreads, terms, "float32", 1.0 + rng.poisson(irregular, len(X)))
     parameters, keys = (
         as_parameters(mixture),
         rng.integers(2**64, size=2000, dtype=np.uint64),
     )
-    expected = engine.expect(parameters)
-    drawn = engine.draw(parameters.repeat(len(keys)), Randomness(keys, 0))
-    assert_allclose(drawn.far + drawn.counts.sum(axis=1), engine.n_rows)
+    expected = likelihood.expect(parameters)
+    drawn = likelihood.draw(parameters.repeat(len(keys)), Randomness(keys, 0))
+    assert_allclose(drawn.far + drawn.counts.sum(axis=1), likelihood.n_rows)
     assert expected.far[0] > 10
     often = expected.counts[0] > 1  # Rarer ones have too long a tail for a z-score.
     change = (drawn.packed - expected.packed)[:, often, 1:]
@@ -95,7 +97,7 @@ def test_em_finds_the_most_likely_gaussian_on_a_grid(rng):
     terms = Terms(steps=np.ones(2))
     model = model_of(FIXED, "diag", 1e-3, terms=terms)
     start = as_parameters(random_mixture(rng, 1, 2, "diag"))
-    mode = run_em(engine_with_terms(X, 0 * X, terms), model, start, 10)
+    mode = run_em(Target(likelihood_with_terms(X, 0 * X, terms), model, Meter()), start, 10)
 
     def loss(variance, column):
         grid_mass = naive.log_grid_masses(np.array([[variance]]), [1.0])[0]

@@ -182,7 +182,7 @@ def test_a_component_for_each_grid_value_has_less_evidence_than_the_blobs():
 
     def mode_from(means, weights, variance):
         start = fastgmm.Mixture(weights / weights.sum(), means, [variance * np.eye(2)] * len(means))
-        return run_em(problem.engine, problem.model, parameters_of(start, problem.engine.units), 30)
+        return run_em(problem.target, parameters_of(start, problem.likelihood.units), 30)
 
     values, counts = np.unique(X, axis=0, return_counts=True)
     heaviest = np.argsort(-counts)[:100]

@@ -151,7 +151,7 @@ class Gibbs:
         self._problem = problem
         self._covariance = covariance
         self._sweep = GibbsSweep()
-        self._chains = Chains(problem.engine, problem.model, parameters, keys, problem.sizes)
+        self._chains = Chains(problem.likelihood, problem.model, parameters, keys, problem.sizes)
         self._trace = problem.new_trace(1, parameters.n_components, _FIRST_ROOM)
 
     def update(self) -> Step:
@@ -199,5 +199,5 @@ class Gibbs:
         draws = self._trace.draws.at(slice(None), slice(warmup, None)).copy()
         run = self._problem.describe(self._sweep.name, warmup, self._report)
         return Posterior.of(
-            Assessment(draws, run.fixed_k), self._covariance, run, self._problem.engine.backend
+            Assessment(draws, run.fixed_k), self._covariance, run, self._problem.likelihood.backend
         )

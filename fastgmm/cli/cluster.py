@@ -15,7 +15,7 @@ from fastgmm.io.arrays import open_array
 from fastgmm.io.features import Reader
 from fastgmm.io.formats import Format, format_of, map_npy
 from fastgmm.io.parquet import parquet_batches
-from fastgmm.passes.cpu.shards import SHARD_ROWS
+from fastgmm.passes.backend import SHARD_ROWS
 
 _BATCH_ROWS = 1 << 15
 

@@ -16,8 +16,8 @@ from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.data.levels import factorise
 from fastgmm.data.observations import sample_rows
 from fastgmm.data.table import ArrayTable, Table
-from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import DataWarning
+from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.family import each_block
 from fastgmm.posterior.predictor import Predictor
 

@@ -47,7 +47,7 @@ def _hierarchy(problem: Problem, mode: Mode) -> Hierarchy:
         np.exp(parameters.log_weights[0]), parameters.means[0], factors @ factors.swapaxes(-1, -2)
     )
     return build_hierarchy(
-        Density(mixture, problem.model.component_type, problem.engine.backend), mode.counts
+        Density(mixture, problem.model.component_type, problem.likelihood.backend), mode.counts
     )
 
 
@@ -59,12 +59,12 @@ def _search(
     The best of those may show that another size is better, so that is done once more if it does. It returns
     the best few modes of the sample, with counts as of all rows.
     """
-    price = unit_price * parameters_each(problem.model.family, len(problem.engine.units.scale))
+    price = unit_price * parameters_each(problem.model.family, len(problem.likelihood.units.scale))
     sample = problem.sample_rows()
 
     def search_among(sizes: Sizes) -> Search:
-        evidence = Evidence(problem.model, sizes, problem.engine.n_rows, price, fewest)
-        return search_on_sample(problem.engine, sample, evidence, rng)
+        evidence = Evidence(problem.model, sizes, problem.likelihood.n_rows, price, fewest)
+        return search_on_sample(problem.target, sample, evidence, rng)
 
     any_size = search_among(Sizes.of(range(1, most + 1)))
     mode = any_size.improve(any_size.seed_any_size(min(most, len(sample))))
@@ -73,10 +73,10 @@ def _search(
         ends = [one_size.improve(one_size.settle(mode.parameters)), *run_starts(one_size)]
         best = one_size.modes[0]
         mode = any_size.improve(any_size.settle(best.parameters))
-        if mode.size == best.size or problem.engine.effort.spent:
+        if mode.size == best.size or problem.meter.spent:
             break
     report = StartReport(n_starts=len(ends), n_agreeing=starts_reaching(one_size, ends, best))
-    scaling = problem.engine.n_rows / len(one_size.rows)
+    scaling = problem.likelihood.n_rows / len(one_size.rows)
     close = [mode for mode in one_size.modes if mode.size == best.size][:_MODES_SETTLED]
     return [mode._replace(counts=mode.counts * scaling) for mode in close], report
 
@@ -86,7 +86,7 @@ def _with_rare_clusters(problem: Problem, candidates: list[Mode], rng: np.random
     size = candidates[0].size
     refiner = Refiner(replace(problem, sizes=Sizes.of(range(1, size + MOST_BIRTHS + 1))), rng)
     mode = refiner.settle_from_afar([candidate.parameters for candidate in candidates])
-    grown = mode if problem.engine.effort.out_of_time else refiner.with_rare_clusters(mode)
+    grown = mode if problem.meter.out_of_time else refiner.with_rare_clusters(mode)
     if grown.size == size:
         return mode
     hierarchy = _hierarchy(problem, grown)
@@ -108,12 +108,12 @@ def describe_density(
         budget.begin(SEARCH, replace(problem, sizes=Sizes.of(most)))
         modes, report = _search(problem, fewest, most, unit_price, rng)
         mode = modes[0]
-        cut_short = problem.engine.effort.spent
+        cut_short = problem.meter.spent
         weights = np.exp(mode.parameters.log_weights[0])
-        lacking = n_clusters - int((~are_stragglers(weights, problem.engine.n_rows)).sum())
-        if problem.engine.effort.out_of_time:
+        lacking = n_clusters - int((~are_stragglers(weights, problem.likelihood.n_rows)).sum())
+        if problem.meter.out_of_time:
             break
-        if lacking > 0 and mode.size + lacking <= problem.engine.n_rows:
+        if lacking > 0 and mode.size + lacking <= problem.likelihood.n_rows:
             fewest = mode.size + lacking
             most = max(most, fewest)
         elif (
@@ -126,7 +126,7 @@ def describe_density(
         else:
             break
     mode = _with_rare_clusters(problem, modes, rng)
-    cut_short |= problem.engine.effort.out_of_time
+    cut_short |= problem.meter.out_of_time
     # A component that has emptied would only wander.
     filled = np.flatnonzero(mode.counts >= min(HALF_A_ROW, mode.counts.max()))
     mode = mode._replace(parameters=mode.parameters.select(filled), counts=mode.counts[filled])

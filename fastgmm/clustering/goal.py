@@ -39,7 +39,7 @@ class ClusterGoal(Goal):
         if not self.choices.n_components:
             return problem
         most = most_components(
-            problem.model.family, len(problem.engine.units.scale), problem.engine.n_rows, 1
+            problem.model.family, len(problem.likelihood.units.scale), problem.likelihood.n_rows, 1
         )
         return replace(problem, sizes=Sizes.of(range(1, most + 1)))
 
@@ -47,7 +47,7 @@ class ClusterGoal(Goal):
         self, problem: Problem, rng: np.random.Generator, budget: Budget
     ) -> tuple[Problem, Start | None]:
         problem = replace(problem, choices=self.choices)
-        n_rows = problem.engine.n_rows
+        n_rows = problem.likelihood.n_rows
         fewest = self.n_clusters or 1
         if fewest > n_rows:
             raise ValueError(
@@ -55,7 +55,7 @@ class ClusterGoal(Goal):
             )
         if not self.choices.n_components:
             return problem, None
-        most = most_components(problem.model.family, len(problem.engine.units.scale), n_rows, fewest)
+        most = most_components(problem.model.family, len(problem.likelihood.units.scale), n_rows, fewest)
         return describe_density(problem, fewest, most, rng, budget)
 
     def judge(self, assessment: Assessment, sampler: Sampler) -> Verdict:
@@ -100,7 +100,11 @@ def _fit_so_far(assessment: Assessment, sampler: Sampler) -> Fit:
     reorder(aligned, assessment.order)
     chains = sampler.chains
     return Fit(
-        aligned, assessment.whole, chains.model.component_type.name, sampler.first_run, chains.engine.backend
+        aligned,
+        assessment.whole,
+        chains.model.component_type.name,
+        sampler.first_run,
+        chains.likelihood.backend,
     )
 
 

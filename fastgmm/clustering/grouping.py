@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from fastgmm.core.arrays import Array
 from fastgmm.data.rows import Details
-from fastgmm.engines.scorer import Scorer
+from fastgmm.likelihood.scorer import Scorer
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from fastgmm.clustering.grouping import Grouping
 from fastgmm.core.arrays import Array
 from fastgmm.data.rows import Details
 from fastgmm.data.table import Table
-from fastgmm.engines.scorer import Scorer
+from fastgmm.likelihood.scorer import Scorer
 from fastgmm.posterior.predictor import PREDICTION_DRAWS, Predictor
 from fastgmm.posterior.run import Run
 

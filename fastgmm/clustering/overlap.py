@@ -12,8 +12,8 @@ from fastgmm.advice import Advice
 from fastgmm.core.arrays import Array
 from fastgmm.data.encoding import PLAIN
 from fastgmm.data.table import ArrayTable
-from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_fits_in_memory
+from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.prediction import Values, make_scorer
 from fastgmm.passes.backend import Backend

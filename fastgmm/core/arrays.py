@@ -11,3 +11,6 @@ Array = NDArray[Any]
 def diagonals(blocks: Array) -> Array:
     """A view of each block's diagonal, shaped (..., blocks, width)."""
     return np.einsum("...ii->...i", blocks)
+
+
+UNCLEAR = -1  # In an array of labels: one that is yet to be found.

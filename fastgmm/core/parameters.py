@@ -89,6 +89,11 @@ class Parameters:
         """Of a block."""
         return self.precision_cholesky.shape[4]
 
+    @property
+    def values_each(self) -> float:
+        """How many sums, or parameters, a component has."""
+        return 1 + self.n_features * (self.width + 3) / 2
+
     def each_cholesky(self) -> Array:
         """A read-only view of W for every component and block, whether shared or not."""
         shape = (self.batch, self.n_components, self.n_features // self.width, self.width, self.width)

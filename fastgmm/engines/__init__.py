@@ -1,1 +1,1 @@
-"""Engines hold the rows, in memory, on disk or on a cluster, and run passes over them. They see no prior."""
+"""Engines place shards, in memory, on disk or on a Dask cluster, and run a job on each."""

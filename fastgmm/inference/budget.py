@@ -47,16 +47,16 @@ class Budget:
 
     def work(self, stage: Stage, problem: Problem) -> float:
         sizes = problem.sizes
-        rows = problem.engine.observations.n_kept
+        rows = problem.likelihood.observations.n_kept
         components = min(sizes.most, rows) if sizes.fixed else min(sizes.most, _USUAL_COMPONENTS)
-        features = len(problem.engine.units.scale)
+        features = len(problem.likelihood.units.scale)
         constant, linear, quadratic = _WITH_MATRICES if problem.model.family.correlated else _WITH_VARIANCES
         iteration = rows * components * (constant + linear * features + quadratic * features**2)
         factor = max(self.least_work_factor, _STUDY_FACTOR if len(problem.level_rows) else 1)
         work = max(factor * stage.least_work, stage.fits * _ITERATIONS_PER_FIT * iteration)
-        return work * _ERRORS_FACTOR if problem.engine.has_errors and stage is SAMPLING else work
+        return work * _ERRORS_FACTOR if problem.likelihood.has_errors and stage is SAMPLING else work
 
     def begin(self, stage: Stage, problem: Problem) -> None:
         # A search that is cut short cannot converge, so the user must have a way to let it go on.
         work = math.inf if stage is SEARCH and self.timeout < math.inf else self.work(stage, problem)
-        problem.engine.effort.allow(work, self.began + stage.timeout_share * self.timeout)
+        problem.meter.allow(work, self.began + stage.timeout_share * self.timeout)

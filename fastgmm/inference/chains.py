@@ -8,7 +8,7 @@ from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.randomness import Randomness
 from fastgmm.core.sums import Sums
-from fastgmm.engines.engine import Engine
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.model import Model
 from fastgmm.model.sizes import Sizes
 
@@ -22,14 +22,14 @@ class Chains:
 
     def __init__(
         self,
-        engine: Engine,
+        likelihood: Likelihood,
         model: Model,
         parameters: Parameters,
         keys: Array,
         sizes: Sizes | None = None,
         clock: int = 0,
     ) -> None:
-        self.engine = engine
+        self.likelihood = likelihood
         self.model = model
         self.parameters = parameters
         self.keys = keys
@@ -37,7 +37,7 @@ class Chains:
         self.clock = clock  # Counts moves, so that no two share their random numbers.
         self._counted: Sums | None = None
         self._expected: Sums | None = None
-        self._expected_dtype = engine.dtype
+        self._expected_dtype = likelihood.dtype
 
     @property
     def randomness(self) -> Randomness:
@@ -61,13 +61,13 @@ class Chains:
         self.clock += ticks
         self._counted = counted
         self._expected = expected
-        self._expected_dtype = self.engine.dtype
+        self._expected_dtype = self.likelihood.dtype
 
     def expected(self) -> Sums:
         """The sums of an expect pass at the current state. It is made only if the last move had none."""
-        if self._expected is None or self._expected_dtype != self.engine.dtype:
-            self._expected = self.engine.expect(self.parameters)
-            self._expected_dtype = self.engine.dtype
+        if self._expected is None or self._expected_dtype != self.likelihood.dtype:
+            self._expected = self.likelihood.expect(self.parameters)
+            self._expected_dtype = self.likelihood.dtype
         return self._expected
 
     def latest_sums(self) -> Sums:
@@ -83,7 +83,7 @@ class Chains:
         chosen = [chain for chain, mixture in enumerate(mixtures) if mixture.n_components == size]
         if chosen:
             batch = Parameters.stack([mixtures[chain] for chain in chosen])
-            some = Chains(self.engine, self.model, batch, self.keys[chosen], clock=self.clock)
+            some = Chains(self.likelihood, self.model, batch, self.keys[chosen], clock=self.clock)
             move(some)
             for place, chain in enumerate(chosen):
                 mixtures[chain] = some.parameters.take([place])

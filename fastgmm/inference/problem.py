@@ -1,8 +1,8 @@
-"""A checked job: rows in an engine, and a model in the same units."""
+"""A checked job: the likelihood of the rows, and a model in the same units."""
 
 import dataclasses
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from fastgmm.data.encoding import Encoding
 from fastgmm.data.projection import Projection
 from fastgmm.data.rows import Rows
 from fastgmm.data.table import Table
-from fastgmm.engines.choice import engine_type
-from fastgmm.engines.engine import PRECISIONS, Engine
 from fastgmm.errors import check_choice, check_fits_in_memory
+from fastgmm.inference.progress import Progress
+from fastgmm.inference.work import Meter
+from fastgmm.likelihood.likelihood import PRECISIONS, Likelihood
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.family import Family
 from fastgmm.model.mixture import Mixture, values_of
@@ -35,10 +36,23 @@ EMPTY_LOG_WEIGHT = -1e3
 _COPIES_OF_LEVELS = 4
 
 
+class Target(NamedTuple):
+    """A posterior to climb, and the meter that says when to stop."""
+
+    likelihood: Likelihood
+    model: Model
+    meter: Meter
+
+    def over(self, rows: Rows, precision: str = "auto") -> "Target":
+        """That of a sample of standardised rows."""
+        return self._replace(likelihood=self.likelihood.over(rows, precision))
+
+
 @dataclass(frozen=True)
 class Problem:
     data: Prepared
-    engine: Engine
+    likelihood: Likelihood
+    meter: Meter
     sizes: Sizes
     init: Parameters | None  # The user's start, standardised.
     given_init: Mixture | None
@@ -49,11 +63,15 @@ class Problem:
         return self.data.model
 
     @property
+    def target(self) -> Target:
+        return Target(self.likelihood, self.model, self.meter)
+
+    @property
     def encoding(self) -> Encoding:
-        """Over all the user's columns. The engine's has only those that are fitted."""
+        """Over all the user's columns. The likelihood's has only those that are fitted."""
         idle = self.data.idle
         has_tails = self.data.model.component_type.tails is not None
-        fitted = self.engine.encoding if idle is None else idle.widen(self.engine.encoding, has_tails)
+        fitted = self.likelihood.encoding if idle is None else idle.widen(self.likelihood.encoding, has_tails)
         return dataclasses.replace(
             fitted,
             columns=self.data.given.table.columns,
@@ -65,17 +83,17 @@ class Problem:
     @property
     def reads(self) -> int:
         """How many times all rows have been read, to prepare them or for a pass."""
-        return self.engine.reads + sum(each.reads for each in {self.data.given, self.data.observations})
+        return self.likelihood.reads + sum(each.reads for each in {self.data.given, self.data.observations})
 
     @property
     def level_rows(self) -> Array:
         """Of each level. It is empty unless this is a study."""
-        return self.engine.observations.level_rows
+        return self.likelihood.observations.level_rows
 
     @property
     def search_is_simpler(self) -> bool:
         """Whether the search's model is not the whole: it pools a study, or fixes the background's weight."""
-        return len(self.level_rows) > 0 or self.engine.learns_background
+        return len(self.level_rows) > 0 or self.likelihood.learns_background
 
     def in_full(self, n_components: int) -> "Problem":
         """With the whole model of the weights. If that is more than the search's, K is the search's too."""
@@ -84,8 +102,8 @@ class Problem:
         weights = self.model.weights
         if len(self.level_rows):
             weights = LevelWeights(weights.concentration, self.level_rows)
-        if self.engine.learns_background:
-            weights = ClutteredWeights(weights.concentration, weights, self.engine.terms.background[0])
+        if self.likelihood.learns_background:
+            weights = ClutteredWeights(weights.concentration, weights, self.likelihood.terms.background[0])
         model = replace(self.model, weights=weights)
         choices = self.choices if self.sizes.fixed else replace(self.choices or Choices(), n_components=True)
         return replace(
@@ -94,13 +112,20 @@ class Problem:
 
     def sample_rows(self) -> Rows:
         """The survey's sample, standardised."""
-        return self.engine.rows_at(self.data.survey.sample.copy(), self.data.survey.places)
+        return self.likelihood.rows_at(self.data.survey.sample.copy(), self.data.survey.places)
 
     def new_trace(self, chains: int, components: int, room: int) -> Trace:
         levels = len(self.level_rows)
-        reference = self.engine.terms.background[0] if self.engine.learns_background else None
+        reference = self.likelihood.terms.background[0] if self.likelihood.learns_background else None
         return Trace(
-            self.model.family, self.engine.units, chains, components, levels, room, self.data.idle, reference
+            self.model.family,
+            self.likelihood.units,
+            chains,
+            components,
+            levels,
+            room,
+            self.data.idle,
+            reference,
         )
 
     def describe(self, method: str, warmup: int, start: StartReport) -> Run:
@@ -110,16 +135,16 @@ class Problem:
         shortfall = [self.data.shortfall.cause] if self.data.shortfall else []
         return Run(
             n_rows=given.table.n_rows,
-            n_observations=self.engine.n_rows,
+            n_observations=self.likelihood.n_rows,
             n_incomplete=given.n_incomplete,
             missing=given.missing.tolist(),
             n_components=self.sizes.name,
             limit=None if self.sizes.fixed else self.sizes.most,
             prior=fields_given(self.data.prior),
             method=method,
-            precision=self.engine.dtype,
+            precision=self.likelihood.dtype,
             warmup=warmup,
-            passes=self.engine.passes,
+            passes=self.likelihood.passes,
             reads=self.reads,
             floor=self._floor().tolist(),
             encoding=self.encoding,
@@ -140,7 +165,7 @@ class Problem:
     def _floor(self) -> Array:
         """In fitted units, for all the user's columns."""
         found = self.data.survey
-        fitted = self.model.prior.floor.ravel() * self.engine.units.scale**2
+        fitted = self.model.prior.floor.ravel() * self.likelihood.units.scale**2
         floor = np.zeros(self.data.given.table.n_features)
         columns = slice(None) if self.data.idle is None else self.data.idle.active
         floor[columns] = np.where(found.constant | found.dependent, 0, fitted)
@@ -189,21 +214,23 @@ def set_up(
     precision: str = "auto",
     projection: Projection | None = None,
     plain_ranges: bool = False,
+    progress: Progress | None = None,
 ) -> Problem:
-    """The keywords, but for the last two, are the options of `sample`, not yet checked."""
+    """The keywords, but for the last three, are the options of `sample`, not yet checked."""
     check_choice("precision", precision, PRECISIONS)
     backend = backend_named(device, threads)
     if init is not None:
         _check_init(init, table, component_type, sizes)
     data = prepare(table, counts, component_type, prior, transform, ties, outliers, projection, plain_ranges)
     data = replace(data, model=replace(data.model, threads=backend.threads))
-    kind = engine_type(data.observations, data.encoding, precision)
-    engine = kind(data.observations, data.units, precision, backend, data.encoding, component_type.radial)
+    meter = Meter(progress)
+    terms = data.encoding.terms(data.units, component_type.radial)
+    likelihood = Likelihood(data.observations, data.units, precision, backend, data.encoding, terms, meter)
     start = None
     if init is not None:
         start = _standardised_init(init, data)
-        engine.ensure_precision(start.coarseness().max())
-    return Problem(data, engine, sizes, start, init)
+        likelihood.ensure_precision(start.coarseness().max())
+    return Problem(data, likelihood, meter, sizes, start, init)
 
 
 def chain_keys(rng: np.random.Generator, chains: int) -> Array:

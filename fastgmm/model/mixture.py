@@ -10,10 +10,10 @@ from fastgmm.core.parameters import Parameters
 from fastgmm.data.encoding import PLAIN, Encoding
 from fastgmm.data.table import Table
 from fastgmm.data.units import Units
-from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import as_generator, check_count, finite_array
 from fastgmm.io.inputs import as_fitted_table
 from fastgmm.io.studies import as_study
+from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.components import component_type_named
 from fastgmm.model.components.base import ComponentType, check_takes_errors
 from fastgmm.model.prediction import Values, as_recorded, make_scorer, simulate

@@ -10,8 +10,8 @@ from fastgmm.core.parameters import Parameters
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.rows import Rows
 from fastgmm.data.units import Units
-from fastgmm.engines.engine import COARSEST
-from fastgmm.engines.scorer import Scorer
+from fastgmm.likelihood.likelihood import COARSEST
+from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.family import variances_of
 from fastgmm.passes.backend import Backend

@@ -2,19 +2,72 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgmm.core.arrays import Array
+from fastgmm.core.arrays import UNCLEAR, Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.randomness import Randomness
 from fastgmm.core.sums import Sums
 from fastgmm.core.terms import Terms
+from fastgmm.data.encoding import Encoding
+from fastgmm.data.observations import Observations
 from fastgmm.data.rows import Rows
-from fastgmm.passes.cpu.kernels.nearby.screening import UNCLEAR
-from fastgmm.passes.cpu.shards import Shard
+from fastgmm.data.units import Units
 from fastgmm.passes.neighbourhood import Proposals
+
+# A shard is so many consecutive rows, whatever the back end. A row's place fixes its random numbers.
+SHARD_ROWS = 1 << 20
+# These are the back end's own. Nothing else looks inside them.
+Packed = Any  # A shard in this process's memory, or in a scratch file.
+Shard = Any  # One that is where the passes run.
+
+
+class RowMix(NamedTuple):
+    """How many rows there are of each kind. Irregular ones are incomplete, counted or noisy."""
+
+    regular: int
+    irregular: int
+
+
+class Crowding(NamedTuple):
+    """How many components compete for a row, on average. Passes about a centre cost in proportion."""
+
+    entries: float  # Those that a tally must score. A row that only one can hold has none.
+    unsettled: float  # The share of the rows that have entries.
+    pairs: float  # Those that the information pass must gather.
+
+
+class PassCosts(ABC):
+    """What passes cost for one mixture, in the time that a CPU takes for one multiplication.
+
+    They are never timed, since the choice of moves, and so the draws, would then follow the machine's load.
+    """
+
+    @abstractmethod
+    def workload(self, rows: RowMix) -> int:
+        """How many regular rows would take as long."""
+
+    @abstractmethod
+    def draw(self, mixture: Parameters, rows: RowMix) -> float:
+        """Of a draw pass."""
+
+    @abstractmethod
+    def expect(self, mixture: Parameters, rows: RowMix) -> float:
+        """Of an expect pass."""
+
+    @abstractmethod
+    def crowding(self, shares: Array, allowance: float) -> Crowding:
+        """From a sample's shares, shaped (K, rows). `allowance` is that of `Proposals`."""
+
+    @abstractmethod
+    def tally(self, mixture: Parameters, terms: Terms, rows: RowMix, crowding: Crowding, batch: int) -> float:
+        """Of each of so many mixtures in a tally."""
+
+    @abstractmethod
+    def information(self, mixture: Parameters, terms: Terms, rows: RowMix, crowding: Crowding) -> float:
+        """Of the information pass."""
 
 
 class Scores(NamedTuple):
@@ -44,13 +97,41 @@ class RowScorer(ABC):
 
 @dataclass(frozen=True)
 class Backend(ABC):
-    """It travels to Dask workers, so it must pickle."""
+    """It owns its shards, how many of them fit, and what a pass costs. It must pickle, for Dask's workers."""
 
     threads: int | None = None  # Of the CPU; None is Numba's setting.
 
-    def place(self, shard: Shard) -> Shard:
-        """The shard as `sums` wants it, such as on a device. A streamed one is placed for each pass."""
-        return shard
+    @property
+    @abstractmethod
+    def costs(self) -> PassCosts:
+        """Those of its passes."""
+
+    @abstractmethod
+    def holds(self, observations: Observations, encoding: Encoding, dtype: str) -> bool:
+        """Whether all these rows can stay placed. If not, they are streamed from a scratch file."""
+
+    @abstractmethod
+    def pack(
+        self,
+        observations: Observations,
+        encoding: Encoding,
+        units: Units,
+        dtype: str,
+        first_shard: int = 0,
+        on_disk: bool = False,
+    ) -> list[Packed]:
+        """Standardise rows, and cut them into shards, which are numbered from `first_shard`."""
+
+    def page_in(self, packed: Packed) -> None:  # noqa: B027
+        """Bring one from its scratch file into memory. Another thread calls this, before it is placed."""
+
+    def place(self, packed: Packed) -> Shard:
+        """Put one where the passes run, such as on a device. A streamed one is placed for each pass."""
+        return packed
+
+    @abstractmethod
+    def digest(self, shard: Shard) -> bytes:
+        """It identifies the shard's rows to a checkpoint."""
 
     @abstractmethod
     def sums(self, shard: Shard, parameters: Parameters, terms: Terms, randomness: Randomness | None) -> Sums:
@@ -65,7 +146,7 @@ class Backend(ABC):
 
     @abstractmethod
     def missing_information(self, shard: Shard, centre: Parameters, terms: Terms) -> Array:
-        """Of the shard's tiles, under one Gaussian mixture. The CPU's `information` kernel defines it.
+        """Of the shard's regular rows, under one Gaussian mixture. The CPU's `information` kernel defines it.
 
         It is a square matrix, with a line for each statistic of each component. In a study, a line for
         each tilt follows.

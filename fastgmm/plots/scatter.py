@@ -132,7 +132,7 @@ def _rows_to_show(
     """The rows, and the places of any columns that the user chose."""
     if features is None:
         return Labelled.of(clustering, X, counts), None
-    posterior = clustering.posterior
+    posterior: Posterior = clustering.posterior
     chosen = find_features(*posterior.run.encoding.given_columns(posterior.n_features), features)
     return Labelled.in_given_columns(clustering, X, counts), chosen
 

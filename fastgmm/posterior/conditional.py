@@ -15,8 +15,8 @@ from fastgmm.data.rows import Details
 from fastgmm.data.stretches import Stretches
 from fastgmm.data.table import Table
 from fastgmm.data.transform import apply_transform, of_column, untransformed
-from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import as_generator, check_count
+from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.family import each_block
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.predictor import Predictor

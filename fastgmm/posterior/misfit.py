@@ -7,8 +7,8 @@ import numpy as np
 
 from fastgmm.core.arrays import Array
 from fastgmm.data.table import Table
-from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import DataWarning
+from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.prediction import Values
 from fastgmm.posterior.draws import Draws

@@ -12,12 +12,11 @@ import numpy as np
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.randomness import FOR_PARAMETERS, Randomness
-from fastgmm.data.encoding import PLAIN, Encoding
+from fastgmm.data.encoding import Encoding
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import Table
 from fastgmm.data.units import Units
-from fastgmm.engines.choice import engine_type
-from fastgmm.engines.engine import Engine
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.prediction import Values, for_scoring
 from fastgmm.model.weights.by_level import LevelWeights
@@ -33,9 +32,9 @@ _BURN_IN = (10, 100)
 
 @dataclass(frozen=True)
 class NewSamples:
-    """Rows in an engine, under a batch of fitted components."""
+    """The likelihood of some rows, under a batch of fitted components."""
 
-    engine: Engine
+    likelihood: Likelihood
     weights: LevelWeights
     components: Parameters
 
@@ -54,30 +53,30 @@ class NewSamples:
         """`table` has levels, and is in fitted units."""
         components, units = for_scoring(component_type, encoding, draws)
         if table.errors is None:
-            # The engine is given finished lines, since an encoding may make gaps that it would not expect.
+            # The lines are finished here, since an encoding may make gaps that a shard would not expect.
             names = tuple(map(str, range(table.n_features + len(encoding.piled))))
             table = table.remade(functools.partial(_lines, encoding, units), names)
         observations = Observations(table, repeats)
         if not observations.total:
             raise ValueError("a new sample's weights need some row with something observed")
         own_units = Units.plain(table.n_features) if table.errors is None else units
-        engine = engine_type(observations, PLAIN, "auto")(observations, own_units, "auto", backend)
-        engine.terms = encoding.terms(units, component_type.radial)
+        terms = encoding.terms(units, component_type.radial)
         if encoding.background is not None and encoding.background.is_learnt:
-            engine.terms.background[0] -= np.log1p(-np.exp(encoding.background.log_weight))
-        engine.ensure_precision(components.coarseness().max())
-        return cls(engine, LevelWeights(concentration, observations.level_rows), components)
+            terms.background[0] -= np.log1p(-np.exp(encoding.background.log_weight))
+        likelihood = Likelihood(observations, own_units, "auto", backend, terms=terms)
+        likelihood.ensure_precision(components.coarseness().max())
+        return cls(likelihood, LevelWeights(concentration, observations.level_rows), components)
 
     def _start(self) -> tuple[Array, int]:
         """The levels' log weights at their mode under the first draw, and the burn-in that chains need."""
         first = self.components.take([0])
         parameters = first.with_tilts(np.zeros((*first.log_weights.shape, len(self.weights.rows))))
         # A component that the fit left empty may have a weight of exactly 0.
-        parameters.log_weights[:] = np.maximum(parameters.log_weights, -np.log(self.engine.n_rows + 1))
+        parameters.log_weights[:] = np.maximum(parameters.log_weights, -np.log(self.likelihood.n_rows + 1))
         counts = np.zeros_like(parameters.level_log_weights)
         moves = []
         for step in range(1, _EM_STEPS[1] + 1):
-            sums = self.engine.expect(parameters)
+            sums = self.likelihood.expect(parameters)
             assert sums.level_counts is not None
             self.weights.estimate(parameters, sums)
             moves.append(np.abs((sums.level_counts - counts) / np.sqrt(sums.level_counts + 1)).max())
@@ -99,7 +98,7 @@ class NewSamples:
         kept = []
         for clock in range(burn_in + length):
             randomness = Randomness(keys, clock)
-            sums = self.engine.draw(parameters, randomness)
+            sums = self.likelihood.draw(parameters, randomness)
             self.weights.draw(parameters, sums, randomness.streams(FOR_PARAMETERS))
             if clock >= burn_in:
                 kept.append(np.exp(parameters.level_log_weights))

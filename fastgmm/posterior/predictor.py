@@ -15,10 +15,10 @@ from fastgmm.data.encoding import Encoding
 from fastgmm.data.levels import Levels
 from fastgmm.data.rows import Details, Rows
 from fastgmm.data.table import ArrayTable, Table
-from fastgmm.engines.scorer import Scorer
 from fastgmm.errors import check_count, check_fits_in_memory
 from fastgmm.io.inputs import as_fitted_table
 from fastgmm.io.studies import as_in_fit, as_study
+from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.components.base import ComponentType, check_takes_errors
 from fastgmm.model.prediction import Values, as_recorded, draw_labels, make_scorer, simulate
 from fastgmm.model.prior import CONCENTRATION

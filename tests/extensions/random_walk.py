@@ -17,7 +17,7 @@ class RandomWalk(Move):
 
     @classmethod
     def offer(cls, pilot, required):
-        move = cls(scale=1 / math.sqrt(pilot.problem.engine.n_rows * pilot.coordinates.size))
+        move = cls(scale=1 / math.sqrt(pilot.problem.likelihood.n_rows * pilot.coordinates.size))
         schedule = Schedule((move, GibbsSweep()))
         work = pilot.iterations_per_draw(schedule.iterate) * schedule.work(pilot.costs)
         return Offer(schedule, work_per_effective_draw=work, burn_in=50)
@@ -34,7 +34,7 @@ class RandomWalk(Move):
 
     def log_density(self, chains, parameters):
         log_prior = chains.model.prior.means.log_prob(parameters.means).sum(axis=1)
-        return chains.engine.expect(parameters).log_likelihood + log_prior
+        return chains.likelihood.expect(parameters).log_likelihood + log_prior
 
     def work(self, costs, alone):
         return 2 * costs.gradient

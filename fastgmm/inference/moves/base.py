@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
-from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.warmup.pilot import Pilot
+from fastgmm.inference.work import Costs
 from fastgmm.model.model import Model
 
 

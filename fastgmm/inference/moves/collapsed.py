@@ -15,12 +15,12 @@ import numpy as np
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.sums import Sums
-from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.warmup.pilot import Pilot
 from fastgmm.inference.warmup.whitening import Whitening
+from fastgmm.inference.work import COLOURING_A_CELL, Costs
 from fastgmm.model.model import Model
 
 # On a Gaussian, a trajectory turns in phase space, and a quarter turn forgets where it began.
@@ -34,7 +34,6 @@ _MOST_HALVINGS = 6
 _ACCEPTANCE = 0.65
 _TRIALS = 32  # Over all chains. That gives the rate to within 0.08.
 _TRIALS_TO_GIVE_UP = 12  # If the rate is below half the target by then.
-_COLOURING = 40  # For each cell of the approximation. Its products are bound by memory.
 _SETTLING_SWEEPS = 5
 _BURN_IN = 5  # Tuning has already spread the chains, and each iteration is nearly a fresh draw.
 # At the target acceptance an effective draw takes two trajectories, and tuning adds about a quarter.
@@ -72,7 +71,7 @@ class Collapsed(Move):
             for _ in range(self.steps):
                 position, momentum = _rotate(position, momentum + kick, turn)
                 proposal = whitening.parameters_at(position, start)
-                sums = chains.engine.expect(proposal)
+                sums = chains.likelihood.expect(proposal)
                 kick = turn / 2 * self._remaining_force(position, proposal, sums)
                 momentum = momentum + kick
             log_density = whitening.log_density(position, proposal, sums)
@@ -92,7 +91,7 @@ class Collapsed(Move):
     def work(self, costs: Costs, alone: bool) -> float:
         # After another move, it must first find the gradient where it stands.
         return (self.steps if alone else self.steps + 1) * (
-            costs.gradient + _COLOURING * self.whitening.laplace.cells
+            costs.gradient + COLOURING_A_CELL * self.whitening.laplace.cells
         )
 
     def settings(self) -> dict[str, Any]:
@@ -161,7 +160,7 @@ def _acceptance(pilot: Pilot, move: Collapsed, thin: bool, trials: int = _TRIALS
         pilot.run(iterate, 1)
         if np.size(rates) >= _TRIALS_TO_GIVE_UP and np.mean(rates) < _ACCEPTANCE / 2:
             break
-        if pilot.problem.engine.effort.out_of_time:
+        if pilot.problem.meter.out_of_time:
             break
     return float(np.mean(rates))
 

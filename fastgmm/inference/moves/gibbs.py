@@ -1,11 +1,11 @@
 """The Gibbs sweep: every row's label given the parameters, and then the parameters given the labels."""
 
-from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.telescope import telescoping_sweep
 from fastgmm.inference.moves.thinned import ThinnedSweeps
 from fastgmm.inference.warmup.pilot import Pilot
+from fastgmm.inference.work import Costs
 
 # Chains forget their start after a few sweeps, plus a few times the sweeps that one effective draw takes.
 _LEAST_BURN_IN = 10
@@ -29,10 +29,10 @@ class GibbsSweep(Move):
             telescoping_sweep(chains, chains.sizes)
             return
         # The labels live only inside this pass. Their sums are all that the parameters' conditionals need.
-        sums = chains.engine.draw(chains.parameters, chains.randomness)
+        sums = chains.likelihood.draw(chains.parameters, chains.randomness)
         coarseness = chains.model.draw_in_place(chains.parameters, sums, chains.randomness)
         # A component may have become too narrow for rows in float32.
-        chains.engine.ensure_precision(coarseness)
+        chains.likelihood.ensure_precision(coarseness)
         chains.move_to(chains.parameters, counted=sums)
 
     def work(self, costs: Costs, alone: bool) -> float:

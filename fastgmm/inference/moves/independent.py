@@ -6,7 +6,7 @@ from a random point. Picking that point is iterated importance resampling, and t
 it uniform, so every step leaves the posterior invariant. A Metropolis test of each proposal in turn would be
 as exact, but would repeat states more often.
 
-A poor approximation costs repeats, never exactness. The weights are those of `Engine.tally`, whose log
+A poor approximation costs repeats, never exactness. The weights are those of `Likelihood.tally`, whose log
 likelihoods are within 0.02 of the true ones.
 """
 
@@ -20,14 +20,13 @@ from scipy.special import softmax
 
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
-from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Move, Offer, Schedule
 from fastgmm.inference.moves.gibbs import GibbsSweep
-from fastgmm.inference.warmup.crowding import PROPOSALS_PER_READ
 from fastgmm.inference.warmup.pilot import Pilot
 from fastgmm.inference.warmup.proposal import Proposal, Scored
 from fastgmm.inference.warmup.whitening import Whitening
+from fastgmm.inference.work import PROPOSALS_PER_READ, Costs
 from fastgmm.model.model import Model
 from fastgmm.posterior.diagnostics import TARGET_ESS
 
@@ -111,7 +110,7 @@ class Independent(Move):
             positions[firsts] = self.proposal.whitening.position_of(anchor.parameters)
         for target, array in zip(mixtures.state, anchor.parameters.state, strict=True):
             target[firsts] = array
-        pools = self.proposal.score(chains.engine, mixtures, positions)
+        pools = self.proposal.score(chains.likelihood, mixtures, positions)
         return Lap(pools, firsts + visit_evenly(pools.log_ratios.reshape(-1, size), self.steps, rng))
 
     @property
@@ -195,7 +194,7 @@ def _trusted_iterations(pilot: Pilot, proposal: Proposal, trials: Scored, requir
     iterations = _iterations_per_draw(trials)
     if iterations > _MOST_ITERATIONS or not pilot.ridge_is_covered:
         return math.inf
-    tail_excess = proposal.tail_excess(pilot.problem.engine)
+    tail_excess = proposal.tail_excess(pilot.problem.likelihood)
     iterations += tail_excess
     sweeps_will_do = not required and pilot.sweeping_work * TARGET_ESS < _LITTLE_WORK
     if not tail_excess <= _MOST_TAIL_EXCESS or (sweeps_will_do and iterations > _NEARLY_PERFECT):
@@ -205,13 +204,13 @@ def _trusted_iterations(pilot: Pilot, proposal: Proposal, trials: Scored, requir
 
 def _tune(pilot: Pilot) -> tuple[Proposal, Scored]:
     """The better of the proposals about the top and about the mass, and some of its draws."""
-    engine = pilot.problem.engine
+    likelihood = pilot.problem.likelihood
     seed = pilot.rng.integers(2**63)  # The same noise for both, so that they differ by little else.
-    candidates = [Proposal.at_mode(pilot.whitening).tried(engine, _TRIALS, np.random.default_rng(seed))]
+    candidates = [Proposal.at_mode(pilot.whitening).tried(likelihood, _TRIALS, np.random.default_rng(seed))]
     at_mode, trials = candidates[0]
     if _WORTH_RECENTRING[0] < _iterations_per_draw(trials) < _WORTH_RECENTRING[1]:
         candidates.append(
-            at_mode.recentred(engine, pilot.rng).tried(engine, _TRIALS, np.random.default_rng(seed))
+            at_mode.recentred(likelihood, pilot.rng).tried(likelihood, _TRIALS, np.random.default_rng(seed))
         )
     return min(candidates, key=lambda candidate: _iterations_per_draw(candidate[1]))
 
@@ -219,5 +218,5 @@ def _tune(pilot: Pilot) -> tuple[Proposal, Scored]:
 def _may_win(pilot: Pilot) -> bool:
     """Whether proposals, at their best, would beat sweeps. It costs no pass where sweeps are dear."""
     work = _FEWEST_ITERATIONS * pilot.proposal_cost + pilot.curvature_cost / TARGET_ESS
-    affordable = pilot.curvature_cost < pilot.problem.engine.effort.remaining
+    affordable = pilot.curvature_cost < pilot.problem.meter.remaining
     return affordable and (work < pilot.costs.sweep or work < pilot.work_to_beat)

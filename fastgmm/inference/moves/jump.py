@@ -16,13 +16,13 @@ import numpy as np
 
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
-from fastgmm.engines.effort import Costs
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Move
 from fastgmm.inference.search.em import distances_between
 from fastgmm.inference.warmup.pilot import Pilot
 from fastgmm.inference.warmup.proposal import Proposal
 from fastgmm.inference.warmup.whitening import Whitening
+from fastgmm.inference.work import Costs
 from fastgmm.model.model import Model
 
 _STEP = 1e-5  # Of a finite difference, in sds.
@@ -137,7 +137,7 @@ class Jump(Move):
                 log_ratios[members] = site.log_ratios(in_order) + chains.sizes.log_prior_of(
                     site.mode.n_components
                 )
-        return log_ratios + chains.engine.expect(Parameters.stack(mixtures)).log_likelihood
+        return log_ratios + chains.likelihood.expect(Parameters.stack(mixtures)).log_likelihood
 
     def work(self, costs: Costs, alone: bool) -> float:
         return _GRADIENTS_PER_STEP * costs.gradient

@@ -24,7 +24,7 @@ def _resize(
     own = drawn[chain : chain + 1]
     sums = own[:, : mixture.n_components]
     filled = np.flatnonzero(sums.counts[0])
-    rows_in_components = chains.engine.n_rows - round(float(own.far[0]))
+    rows_in_components = chains.likelihood.n_rows - round(float(own.far[0]))
     size = sizes.draw(len(filled), rows_in_components, model.weights.concentration, rng)
     if size == len(filled) == mixture.n_components:
         return mixture, sums
@@ -43,12 +43,12 @@ def _resize(
 
 
 def telescoping_sweep(chains: Chains, sizes: Sizes) -> None:
-    drawn = chains.engine.draw(chains.parameters, chains.randomness)
+    drawn = chains.likelihood.draw(chains.parameters, chains.randomness)
     rng = chains.generator()
     resized = [_resize(chains, sizes, chain, drawn, rng) for chain in range(len(chains.keys))]
     for chain, (mixture, sums) in enumerate(resized):
         coarseness = chains.model.draw_in_place(mixture, sums, chains.randomness.of_chain(chain))
-        chains.engine.ensure_precision(coarseness)
+        chains.likelihood.ensure_precision(coarseness)
 
     parameters = Parameters.stack([mixture for mixture, _ in resized])
     kept = Sums.zeros(parameters)

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from fastgmm.core.parameters import Parameters
-from fastgmm.engines.engine import Engine
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves import HELPERS, MOVES
 from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.run.sampler import Sampler
 from fastgmm.io.writing import PathLike, WriteError, check_writable, remove_partials, replacing
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.prior import fields_given
 from fastgmm.posterior import storage
 
@@ -35,7 +35,7 @@ def fingerprint(*arrays: Any) -> str:
 def _settings_of(problem: Problem) -> dict[str, Any]:
     """The keys are the words that a refusal uses."""
     table = problem.data.given.table
-    repeats = problem.engine.observations.repeats
+    repeats = problem.likelihood.observations.repeats
     idle = problem.data.idle
     return {
         "n_components": problem.sizes.name,
@@ -101,28 +101,28 @@ class Checkpoint(Saver):
         assert stored.whole is not None
         assert stored.resume is not None
         saved = stored.resume
-        engine = problem.engine
+        likelihood = problem.likelihood
 
         self._refuse_if_different(saved["settings"], self._settings)
         self._refuse_if_different(
             {"transform": stored.run.encoding.transform}, {"transform": problem.data.transform}
         )
         if stored.run.precision == "float64":
-            engine.use_float64()
-        self._refuse_if_different(saved, {"data": self._digest(engine)})
+            likelihood.use_float64()
+        self._refuse_if_different(saved, {"data": self._digest(likelihood)})
         remove_partials(self._path)
 
-        engine.passes = stored.run.passes
+        likelihood.count(passes=stored.run.passes, reads=0)
         background = stored.run.encoding.background
         if background is None:
-            engine.set_background(None)
+            likelihood.set_background(None)
         else:
-            engine.weigh_background(background.log_weight)
+            likelihood.weigh_background(background.log_weight)
         state = stored.state
         parameters = Parameters.of_named(state, "chains", problem.model.family.tied)
         problem = problem.in_full(parameters.n_components)
         model = problem.model
-        chains = Chains(engine, model, parameters, state["keys"], problem.sizes, saved["clock"])
+        chains = Chains(likelihood, model, parameters, state["keys"], problem.sizes, saved["clock"])
         kinds = MOVES | HELPERS
         moves = (kinds[move["name"]].restored(model, move["settings"], state) for move in saved["moves"])
         n_chains, length, components = stored.whole.weights.shape
@@ -137,7 +137,7 @@ class Checkpoint(Saver):
             state |= move.arrays()
         resume = {
             "settings": self._settings,
-            "data": self._digest(chains.engine),
+            "data": self._digest(chains.likelihood),
             "clock": chains.clock,
             "cap": sampler.cap,
             "moves": [{"name": move.name, "settings": move.settings()} for move in sampler.schedule.moves],
@@ -165,10 +165,10 @@ class Checkpoint(Saver):
                 f"{error.strerror}; the checkpoint lacks the latest draws", RuntimeWarning, stacklevel=5
             )
 
-    def _digest(self, engine: Engine) -> str:
-        if engine.dtype not in self._digests:
-            self._digests[engine.dtype] = engine.digest()
-        return self._digests[engine.dtype]
+    def _digest(self, likelihood: Likelihood) -> str:
+        if likelihood.dtype not in self._digests:
+            self._digests[likelihood.dtype] = likelihood.digest()
+        return self._digests[likelihood.dtype]
 
     def _refuse_if_different(self, theirs: dict[str, Any], ours: dict[str, Any]) -> None:
         differences = [

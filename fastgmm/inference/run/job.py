@@ -22,6 +22,7 @@ from fastgmm.inference.run.stopping import first_length, next_length, trial_leng
 from fastgmm.inference.run.warm import warm_up
 from fastgmm.inference.search.modes import Start
 from fastgmm.inference.search.whole_model import weigh_background
+from fastgmm.inference.work import Meter
 from fastgmm.io.studies import as_study
 from fastgmm.io.writing import PathLike
 from fastgmm.model.components.base import ComponentType
@@ -103,9 +104,10 @@ class Job:
 
         with progress_for(self.progress) as bar:
             bar.stage("finding the mode")
-            problem = set_up(self.table, sizes, component_type, projection=projection, **options)
+            problem = set_up(
+                self.table, sizes, component_type, projection=projection, progress=bar, **options
+            )
             problem.data.warn(_USERS_STACK_LEVEL)
-            problem.engine.on_pass = bar.advance
             keys = chain_keys(self.rng, self.chains)
             sampler = saver.resume(problem, self._settings(keys, options))
             if sampler is None:
@@ -144,7 +146,9 @@ class Job:
         self, problem: Problem, start: Start | None, keys: Array, rng: np.random.Generator, bar: Progress
     ) -> Sampler:
         if start is not None:  # The goal has chosen the size of the model, so check it before the warm-up.
-            self._check_trace_fits(problem.model.family, start.modes[0].size, len(problem.engine.units.scale))
+            self._check_trace_fits(
+                problem.model.family, start.modes[0].size, len(problem.likelihood.units.scale)
+            )
         warm = warm_up(problem, start, self.method, self.warmup, keys, rng, bar, self.budget)
         return Sampler.after(warm, problem, self.draws, self.budget)
 
@@ -153,13 +157,15 @@ class Job:
     ) -> Result:
         """Keep draws, and see to it that Ctrl-C loses none."""
         covariance = problem.model.component_type.name
-        backend = problem.engine.backend
+        backend = problem.likelihood.backend
         try:
             while True:
                 self.budget.begin(SAMPLING, problem)
                 simpler = None
                 if self.draws is None and goal.may_choose_again(sampler):
-                    assessment, fell_short = _draw_until_done(sampler, None, goal, saver, bar, on_trial=True)
+                    assessment, fell_short = _draw_until_done(
+                        sampler, None, goal, saver, bar, problem.meter, on_trial=True
+                    )
                     if not fell_short:
                         break
                     # What follows rests on the chains' state alone, so a resumed run does the same.
@@ -167,7 +173,9 @@ class Job:
                     bar.stage("finding the mode")
                     simpler = goal.choose_again(problem, assessment, sampler, rng, self.budget)
                 if simpler is None:
-                    assessment, _ = _draw_until_done(sampler, self.draws, goal, saver, bar, on_trial=False)
+                    assessment, _ = _draw_until_done(
+                        sampler, self.draws, goal, saver, bar, problem.meter, on_trial=False
+                    )
                     break
                 sampler = self._sampler(*simpler, chain_keys(rng, self.chains), rng, bar)
         except KeyboardInterrupt:
@@ -186,7 +194,7 @@ class Job:
 
 
 def _draw_until_done(
-    sampler: Sampler, draws: int | None, goal: Goal, saver: Saver, bar: Progress, on_trial: bool
+    sampler: Sampler, draws: int | None, goal: Goal, saver: Saver, bar: Progress, meter: Meter, on_trial: bool
 ) -> _Outcome:
     """A resumed run is judged at the same lengths as an unbroken one, so it stops at the same draw.
 
@@ -197,13 +205,12 @@ def _draw_until_done(
     saver.note(sampler)
     bar.advance(chains * sampler.trace.length - bar.draws)
     stride = sampler.schedule.stride
-    effort = sampler.chains.engine.effort
     first, cap = trial_lengths(chains, sampler.cap) if on_trial else (first_length(chains), sampler.cap)
     length = draws or max(1, round(min(first, cap) / stride)) * stride
     while True:
         bar.stage("sampling", chains * length)
         while sampler.trace.length < length:
-            if effort.out_of_time and sampler.trace.length and sampler.trace.length % stride == 0:
+            if meter.out_of_time and sampler.trace.length and sampler.trace.length % stride == 0:
                 return _Outcome(Assessment(sampler.trace.draws, fixed_k), fell_short=False)
             sampler.advance()
             saver.note(sampler)
@@ -213,6 +220,6 @@ def _draw_until_done(
             return _Outcome(assessment, fell_short=False)
         verdict = goal.judge(assessment, sampler)
         longer = next_length(verdict, length, cap)
-        if longer is None or (effort.out_of_time and length == sampler.trace.length):
-            return _Outcome(assessment, fell_short=not (verdict.converged or effort.out_of_time))
+        if longer is None or (meter.out_of_time and length == sampler.trace.length):
+            return _Outcome(assessment, fell_short=not (verdict.converged or meter.out_of_time))
         length = math.ceil(longer / stride) * stride

@@ -6,8 +6,9 @@ from fastgmm.inference.budget import SAMPLING, Budget
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves.base import Schedule
 from fastgmm.inference.problem import Problem, check_trace_fits, working_bytes
-from fastgmm.inference.run.stopping import draw_cap, first_length, judging_work
+from fastgmm.inference.run.stopping import draw_cap, first_length
 from fastgmm.inference.run.warm import Warm
+from fastgmm.inference.work import Costs, judging_work
 from fastgmm.memory import free_memory
 from fastgmm.posterior.run import Run
 from fastgmm.posterior.trace import Trace, draw_bytes
@@ -22,7 +23,7 @@ class Sampler:
     first_run: Run  # The record as sampling began.
 
     def __post_init__(self) -> None:
-        self._first_reads = self.chains.engine.reads
+        self._first_reads = self.chains.likelihood.reads
 
     @classmethod
     def after(cls, warm: Warm, problem: Problem, draws: int | None, budget: Budget) -> "Sampler":
@@ -35,8 +36,8 @@ class Sampler:
             parameters.n_levels,
         )
         check_trace_fits(*shape, parameters.batch, draws or first_length(parameters.batch))
-        work = warm.schedule.work(problem.engine.costs(parameters)) + judging_work(
-            parameters, problem.engine.n_rows
+        work = warm.schedule.work(Costs.of(problem.likelihood, parameters)) + judging_work(
+            parameters, problem.likelihood.n_rows
         )
         cap = draw_cap(parameters.batch, work, draw_bytes(*shape), budget.work(SAMPLING, problem))
         room = free_memory() // (parameters.batch * working_bytes(*shape))
@@ -53,8 +54,12 @@ class Sampler:
 
     def describe(self, complete: bool) -> Run:
         """The record as it stands now."""
-        engine = self.chains.engine
-        reads = (self.first_run.reads or 0) + engine.reads - self._first_reads
+        likelihood = self.chains.likelihood
+        reads = (self.first_run.reads or 0) + likelihood.reads - self._first_reads
         return replace(
-            self.first_run, precision=engine.dtype, passes=engine.passes, reads=reads, complete=complete
+            self.first_run,
+            precision=likelihood.dtype,
+            passes=likelihood.passes,
+            reads=reads,
+            complete=complete,
         )

@@ -2,19 +2,13 @@
 
 import math
 
-from fastgmm.core.parameters import Parameters
-from fastgmm.posterior.convergence import MOST_JUDGED_LEVELS, Verdict
+from fastgmm.posterior.convergence import Verdict
 from fastgmm.posterior.diagnostics import TARGET_ESS
 
 _SHORTEST = 100  # Draws a chain. Fewer give no useful R-hat.
 _HIGHEST_CAP = 100_000  # Draws a chain.
 _LOWEST_CAP = 20  # Enough to predict from.
 _TRACE_BUDGET = 2e9  # In bytes.
-# What a draw costs to keep and to judge, each time that it is judged: for each value, and for each pair of
-# components times a covariance's entries. All the verdicts of a run cost about so many of its last.
-_JUDGING_A_VALUE = 3e4
-_MATCHING_AN_ENTRY = 300
-_VERDICTS = 2
 # From this length on, or this share of the cap, the ESS is known well enough to give up if so many times the
 # cap would not do.
 _LENGTH_TO_GIVE_UP = 1000
@@ -35,16 +29,6 @@ def trial_lengths(chains: int, cap: int) -> tuple[int, int]:
     """The first length and the cap of a run whose model can still be exchanged for a simpler one."""
     cap = min(cap, max(_LOWEST_CAP, round(_TRIAL_SHARE * cap)))
     return min(first_length(chains), math.ceil(_SHARE_TO_GIVE_UP * cap)), cap
-
-
-def judging_work(parameters: Parameters, n_rows: int) -> float:
-    """For each draw that is kept."""
-    filled = min(parameters.n_components, n_rows)
-    entries = parameters.n_features * (parameters.width + 1) / 2
-    values = filled * (1 + 2 * parameters.n_features + min(parameters.n_levels, MOST_JUDGED_LEVELS))
-    return _VERDICTS * (
-        _JUDGING_A_VALUE * values + _MATCHING_AN_ENTRY * filled * parameters.n_components * entries
-    )
 
 
 def draw_cap(chains: int, work_per_draw: float, bytes_per_draw: int, budget: float) -> int:

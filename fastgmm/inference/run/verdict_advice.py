@@ -15,7 +15,7 @@ def why_not_converged(posterior: Fit, verdict: Verdict, problem: Problem, job: J
     method, draws, timeout = job.method, job.draws, job.budget.timeout
     failure = f"Not converged: {failure_of(verdict, posterior.run)}"
     length = f"{several(posterior.whole.sizes.shape[1], 'draw')} a chain"
-    if problem.engine.effort.out_of_time:
+    if problem.meter.out_of_time:
         return Message(f"{failure}. The timeout stopped it at {length}", Advice.LONGER_TIMEOUT)
     if posterior.run.start.cut_short and timeout < math.inf:
         return Message(f"{failure}. The search had spent its share of the timeout", Advice.LONGER_TIMEOUT)

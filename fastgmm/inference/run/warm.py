@@ -6,7 +6,6 @@ import numpy as np
 
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
-from fastgmm.engines.effort import UNNOTICED_WORK
 from fastgmm.inference.budget import SEARCH, WARM_UP, Budget
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.moves import MOVES
@@ -27,6 +26,7 @@ from fastgmm.inference.search.modes import (
 )
 from fastgmm.inference.search.whole_model import start_in_full, untilted
 from fastgmm.inference.warmup.pilot import Pilot
+from fastgmm.inference.work import UNNOTICED_WORK, Meter
 from fastgmm.posterior.run import Run
 
 # Sweeps from the user's own start have no estimate of their mixing to go by.
@@ -50,10 +50,10 @@ def _best_offer(pilot: Pilot, method: str) -> Offer:
     return min(offers, key=lambda offer: offer.work_per_effective_draw)
 
 
-def _burn_in(chains: Chains, schedule: Schedule, iterations: int) -> int:
+def _burn_in(chains: Chains, schedule: Schedule, iterations: int, meter: Meter) -> int:
     """Returns how many there was time for."""
     for made in range(iterations):
-        if chains.engine.effort.out_of_time:
+        if meter.out_of_time:
             return made
         schedule.iterate(chains)
     return iterations
@@ -99,14 +99,16 @@ def _from_modes(
         if others and (jump := Jump.between([pilot, *others])):
             schedule = Schedule((jump, *schedule.moves))
     parameters = Parameters.stack(mixtures)
-    chains = Chains(problem.engine, problem.model, parameters, keys, problem.sizes, pilot.chains.clock + 1)
+    chains = Chains(
+        problem.likelihood, problem.model, parameters, keys, problem.sizes, pilot.chains.clock + 1
+    )
 
     if burn_in is None:
         work = schedule.work(pilot.costs)
         affordable = budget.work(WARM_UP, problem) / (len(keys) * work)
         burn_in = int(min(_MOST_BURN_IN, affordable, max(offer.burn_in, UNNOTICED_WORK / work)))
         burn_in -= burn_in % schedule.stride
-    burn_in = _burn_in(chains, schedule, burn_in)
+    burn_in = _burn_in(chains, schedule, burn_in, problem.meter)
     return Warm(chains, schedule, problem.describe(schedule.name, pilot.iterations + burn_in, start.report))
 
 
@@ -115,10 +117,10 @@ def _sweeps_from_init(problem: Problem, init: Parameters, burn_in: int | None, k
     report = choose_background(problem, init)
     problem = problem.in_full(init.n_components)
     chains = Chains(
-        problem.engine, problem.model, untilted(problem, init).repeat(len(keys)), keys, problem.sizes
+        problem.likelihood, problem.model, untilted(problem, init).repeat(len(keys)), keys, problem.sizes
     )
     schedule = Schedule((GibbsSweep(),))
-    burn_in = _burn_in(chains, schedule, _BURN_IN_FROM_INIT if burn_in is None else burn_in)
+    burn_in = _burn_in(chains, schedule, _BURN_IN_FROM_INIT if burn_in is None else burn_in, problem.meter)
     return Warm(chains, schedule, problem.describe(schedule.name, burn_in, report))
 
 

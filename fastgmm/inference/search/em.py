@@ -7,8 +7,8 @@ import numpy as np
 from fastgmm.core.arrays import Array, diagonals
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.sums import Sums
-from fastgmm.engines.engine import Engine
 from fastgmm.inference.kernels.momentum import push_on
+from fastgmm.inference.problem import Target
 from fastgmm.model.model import Model
 
 # In nats. A step that gains less is lost in the rounding of float32, however few the rows.
@@ -119,8 +119,7 @@ class _Momentum:
 
 
 def run_em(
-    engine: Engine,
-    model: Model,
+    target: Target,
     start: Parameters,
     steps: int,
     tolerance: float = 6e-5,
@@ -130,25 +129,26 @@ def run_em(
 
     It gives up once none would pass the evidence `to_beat`, were every step to gain as much as the last.
     """
+    likelihood, model, meter = target
     parameters = start.copy().normalised()
     # A component too fine for float32 would lose its rows to the background in the first step.
-    engine.ensure_precision(parameters.coarseness().max())
+    likelihood.ensure_precision(parameters.coarseness().max())
     previous = np.full(len(parameters.means), -np.inf)
     momentum = _Momentum(model, parameters)
-    dtype = engine.dtype
+    dtype = likelihood.dtype
     for step in range(1, steps + 1):
-        sums = engine.expect(parameters)
-        if step == 1 and sums.far.min() > engine.n_rows / 2 and not engine.learns_background:
+        sums = likelihood.expect(parameters)
+        if step == 1 and sums.far.min() > likelihood.n_rows / 2 and not likelihood.learns_background:
             # A guess can be too narrow for most rows. Left to the background, they would never widen it.
-            sums = engine.without_background().expect(parameters)
+            sums = likelihood.without_background().expect(parameters)
         current = sums.log_likelihood
-        engine.ensure_precision(model.estimate(parameters, sums))
-        if engine.dtype != dtype:  # Rounding may have spoilt the steps so far.
-            return run_em(engine, model, start, steps, tolerance, to_beat)
+        likelihood.ensure_precision(model.estimate(parameters, sums))
+        if likelihood.dtype != dtype:  # Rounding may have spoilt the steps so far.
+            return run_em(target, start, steps, tolerance, to_beat)
         gains = current - previous
-        if np.abs(gains).max() < max(_LEAST_GAIN, tolerance * engine.n_rows):
+        if np.abs(gains).max() < max(_LEAST_GAIN, tolerance * likelihood.n_rows):
             break
-        if step == steps or engine.effort.out_of_time:
+        if step == steps or meter.out_of_time:
             break
         if to_beat > -np.inf and step % _STEPS_BETWEEN_CHECKS == 0:
             at_best = current + np.abs(gains) * (steps - step) + model.occam_factor(parameters, sums.counts)

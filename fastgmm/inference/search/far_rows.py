@@ -8,8 +8,8 @@ from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.data.rows import Details
 from fastgmm.data.table import ArrayTable
-from fastgmm.engines.engine import Engine
-from fastgmm.engines.scorer import Scorer
+from fastgmm.likelihood.likelihood import Likelihood
+from fastgmm.likelihood.scorer import Scorer
 
 _MOST_NAMED = 10
 
@@ -31,11 +31,16 @@ def _far_in(
     return total, named
 
 
-def far_rows(engine: Engine, mode: Parameters) -> tuple[int, tuple[int, ...]]:
+def far_rows(likelihood: Likelihood, mode: Parameters) -> tuple[int, tuple[int, ...]]:
     """How many rows are more likely in the background than not, and the numbers of the first few."""
-    scorer = Scorer(engine.scorer(mode), engine.units, engine.encoding, np.exp(mode.log_weights[0]))
-    parts = engine.observations.map_parts(
-        functools.partial(_far_in, scorer, engine.observations.table.errors)
+    scorer = Scorer(
+        likelihood.backend.scorer(mode, likelihood.terms, likelihood.dtype),
+        likelihood.units,
+        likelihood.encoding,
+        np.exp(mode.log_weights[0]),
+    )
+    parts = likelihood.observations.map_parts(
+        functools.partial(_far_in, scorer, likelihood.observations.table.errors)
     )
     named = [row for _, rows in parts for row in rows]
     return sum(total for total, _ in parts), tuple(named[:_MOST_NAMED])

@@ -6,12 +6,12 @@ from scipy.special import xlogy
 from fastgmm.core.arrays import Array, diagonals
 from fastgmm.core.parameters import Parameters
 from fastgmm.data.rows import Rows
-from fastgmm.engines.engine import Engine
 from fastgmm.inference.kernels.entropy import merged_entropies
 from fastgmm.inference.search.em import Mode
 from fastgmm.inference.search.repairs import Repair, shares_of
 from fastgmm.kernels.linalg import precision_cholesky_of
 from fastgmm.kernels.tiles import as_tiles
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.model import Model
 
 _NEIGHBOURS = 3  # Of each component. A merge with one further away loses more.
@@ -29,7 +29,7 @@ def _neighbouring_pairs(means: Array, precision_cholesky: Array) -> list[tuple[i
     return sorted(pairs)
 
 
-def rank_merges(model: Model, engine: Engine, rows: Rows, mode: Mode) -> list[Repair]:
+def rank_merges(model: Model, likelihood: Likelihood, rows: Rows, mode: Mode) -> list[Repair]:
     """Merges that keep the pair's mean and covariance, with EM's bound on what each loses; the best first.
 
     `mode.counts` must be those of `rows`.
@@ -58,7 +58,7 @@ def rank_merges(model: Model, engine: Engine, rows: Rows, mode: Mode) -> list[Re
     per_row = widening - xlogy(shares, shares).sum(axis=1)
     # They are not known, so the entropy of that choice was never paid.
     few = rows[: _MEMBERSHIP_CELLS // mode.size]
-    shares_of_few = as_tiles(shares_of(engine, mode.parameters, few), "float32")
+    shares_of_few = as_tiles(shares_of(likelihood, mode.parameters, few), "float32")
     entropies = merged_entropies(shares_of_few, pairs) * len(rows) / len(few)
     gains = mode.counts[pairs].sum(axis=1) * per_row - entropies
 

@@ -9,8 +9,7 @@ import numpy as np
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.data.rows import Rows
-from fastgmm.engines.engine import Engine
-from fastgmm.inference.problem import EMPTY_LOG_WEIGHT, Problem
+from fastgmm.inference.problem import EMPTY_LOG_WEIGHT, Problem, Target
 from fastgmm.inference.search.em import Mode, run_em, same_mode
 from fastgmm.inference.search.evidence import Evidence
 from fastgmm.inference.search.far_rows import far_rows
@@ -62,7 +61,7 @@ def _independent_starts(search: Search) -> list[Mode]:
     most = min(sizes.most, len(search.rows))
     ends: list[Mode] = []
     repaired = False
-    most_effort = search.engine.effort.total + _SEARCH_WORK
+    most_work = search.target.meter.total + _SEARCH_WORK
     modes_matter = most > 1 and len(search.rows) >= _ROWS_TO_FIX_MODE * sizes.least_for(1)
     for turn in range(_MOST_STARTS if modes_matter else 1):
         if not sizes.fixed:
@@ -79,20 +78,20 @@ def _independent_starts(search: Search) -> list[Mode]:
         if (
             easy
             or agreeing >= _AGREEING_STARTS
-            or search.engine.effort.total > most_effort
-            or search.engine.effort.spent
+            or search.target.meter.total > most_work
+            or search.target.meter.spent
         ):
             break
     return ends
 
 
-def search_on_sample(engine: Engine, sample: Rows, evidence: Evidence, rng: np.random.Generator) -> Search:
+def search_on_sample(target: Target, sample: Rows, evidence: Evidence, rng: np.random.Generator) -> Search:
     """On as much of the survey's sample as the number of components needs."""
     sizes = evidence.sizes
     features = len(sample.values)
     components = sizes.most if sizes.fixed else min(sizes.most, _EXPECTED_MOST)
     size = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * components, _ROWS_PER_MEAN * components * features)
-    return Search(engine, sample[:size], evidence, rng)
+    return Search(target, sample[:size], evidence, rng)
 
 
 def run_starts(search: Search) -> list[Mode]:
@@ -106,12 +105,12 @@ def run_starts(search: Search) -> list[Mode]:
 
 def finish_start(problem: Problem, modes: list[Mode], report: StartReport) -> Start:
     """Keep the background only if some row needs it, so that clean data gets the plain model."""
-    if problem.engine.learns_background:
+    if problem.likelihood.learns_background:
         return Start(modes, report)
     if modes[0].far < HALF_A_ROW:
-        problem.engine.set_background(None)
+        problem.likelihood.set_background(None)
     else:
-        n_far, named = far_rows(problem.engine, modes[0].parameters)
+        n_far, named = far_rows(problem.likelihood, modes[0].parameters)
         report = dataclasses.replace(report, n_far=n_far, far_rows=named)
     return Start(modes, report)
 
@@ -120,8 +119,8 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
     """Search for the best mode, and note its rivals."""
     refiner = Refiner(problem, rng)
     evidence = refiner.evidence
-    effort = problem.engine.effort
-    search = search_on_sample(problem.engine, refiner.sample, evidence, rng)
+    meter = problem.meter
+    search = search_on_sample(problem.target, refiner.sample, evidence, rng)
     ends = run_starts(search)
 
     sample_gaps = [search.evidence(search.modes[0]) - search.evidence(mode) for mode in search.modes]
@@ -136,7 +135,7 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
     )
 
     best = settled[leader]
-    if problem.engine.n_rows > len(search.rows) and problem.sizes.most > 1 and not effort.out_of_time:
+    if problem.likelihood.n_rows > len(search.rows) and problem.sizes.most > 1 and not meter.out_of_time:
         others = sorted(settled, key=evidence, reverse=True)[1:] if refiner.is_cheap else []
         best = refiner.with_rare_clusters(refiner.second_look(best, others))
         if problem.sizes.fixed:
@@ -147,7 +146,7 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
 
     rivals = [(evidence(best) - evidence(mode), mode) for mode in settled]
     # The others were fitted to the sample alone, so their gaps are scaled up.
-    scaling = problem.engine.n_rows / len(search.rows)
+    scaling = problem.likelihood.n_rows / len(search.rows)
     for gap, mode in zip(sample_gaps[close:], search.modes[close:], strict=True):
         rivals.append((rivals[leader][0] + gap * scaling, mode))
     rivals += [(gap, mode) for mode in next_door if (gap := evidence(best) - evidence(mode)) < POSSIBLE_GAP]
@@ -162,30 +161,33 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
         n_agreeing=agreeing,
         rival_gaps=tuple(gaps),
         next_door=tuple((mode.size, evidence(mode) - evidence(best)) for mode in next_door),
-        cut_short=effort.spent,
+        cut_short=meter.spent,
     )
     return finish_start(problem, modes, report)
 
 
 def mode_from_init(problem: Problem, init: Parameters) -> Start:
     """The mode to which the user's mixture leads."""
-    engine = problem.engine
-    model = problem.model
-    mode = run_em(engine, model, init, _STEPS_FROM_INIT)
-    if mode.far >= HALF_A_ROW and not engine.learns_background:
+    likelihood = problem.likelihood
+    mode = run_em(problem.target, init, _STEPS_FROM_INIT)
+    if mode.far >= HALF_A_ROW and not likelihood.learns_background:
         # The background may have taken a cluster that the components had yet to reach.
-        reaching = run_em(engine.without_background(), model, init, _STEPS_FROM_INIT)
-        other = run_em(engine, model, reaching.parameters, _STEPS_FROM_INIT)
+        reaching = run_em(
+            problem.target._replace(likelihood=likelihood.without_background()), init, _STEPS_FROM_INIT
+        )
+        other = run_em(problem.target, reaching.parameters, _STEPS_FROM_INIT)
         mode = max(mode, other, key=lambda found: found.evidence)
     return finish_start(problem, [mode], StartReport())
 
 
 def choose_background(problem: Problem, init: Parameters) -> StartReport:
     """Settle whether there is a background, for chains that begin at the user's mixture itself."""
-    engine = problem.engine
-    if engine.learns_background or (engine.terms.has_background and engine.expect(init).far[0] >= HALF_A_ROW):
+    likelihood = problem.likelihood
+    if likelihood.learns_background or (
+        likelihood.terms.has_background and likelihood.expect(init).far[0] >= HALF_A_ROW
+    ):
         return mode_from_init(problem, init).report
-    engine.set_background(None)
+    likelihood.set_background(None)
     return StartReport()
 
 

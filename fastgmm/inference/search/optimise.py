@@ -7,7 +7,8 @@ import numpy as np
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.sums import Sums
-from fastgmm.engines.engine import Engine
+from fastgmm.inference.problem import Target
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.coordinates import Coordinates
 from fastgmm.model.model import Model
 
@@ -39,11 +40,11 @@ class Origin(NamedTuple):
     sums: Sums
 
     @classmethod
-    def at(cls, engine: Engine, model: Model, parameters: Parameters, counts: Array) -> "Origin":
+    def at(cls, likelihood: Likelihood, model: Model, parameters: Parameters, counts: Array) -> "Origin":
         # On the variance floor, the coordinates' origin lies just above the mixture.
         near = Coordinates(model, parameters, counts)
         origin = near.at(np.zeros((1, near.size)))
-        return cls(Coordinates(model, origin, counts), engine.expect(origin))
+        return cls(Coordinates(model, origin, counts), likelihood.expect(origin))
 
 
 class _Probe(NamedTuple):
@@ -59,17 +60,17 @@ def dot(a: Array, b: Array) -> float:
     return float(np.einsum("p,p->", a, b))
 
 
-def _probes(engine: Engine, coordinates: Coordinates, points: Array) -> list[_Probe]:
+def _probes(likelihood: Likelihood, coordinates: Coordinates, points: Array) -> list[_Probe]:
     with np.errstate(all="ignore"):
         parameters = coordinates.at(points)
-        sums = engine.expect(parameters)
+        sums = likelihood.expect(parameters)
         log_densities, gradients = coordinates.density(parameters, sums)
     return [_Probe(points[n], log_densities[n], gradients[n], sums[n : n + 1]) for n in range(len(points))]
 
 
-def gradients_at(engine: Engine, coordinates: Coordinates, *points: Array) -> Array:
+def gradients_at(likelihood: Likelihood, coordinates: Coordinates, *points: Array) -> Array:
     """From one pass. Where the density overflows they are 0."""
-    gradients = [probe.gradient for probe in _probes(engine, coordinates, np.array(points))]
+    gradients = [probe.gradient for probe in _probes(likelihood, coordinates, np.array(points))]
     return np.nan_to_num(gradients, posinf=0, neginf=0)
 
 
@@ -87,7 +88,7 @@ def _ascent(gradient: Array, history: list[tuple[Array, Array]], guide: Guide | 
     return direction
 
 
-def find_map(engine: Engine, start: Origin, guide: Guide | None = None) -> Origin:
+def find_map(target: Target, start: Origin, guide: Guide | None = None) -> Origin:
     """The top of the mode. Without a guide to its curvature, the first step is EM's."""
     coordinates, sums = start
     log_density, gradient = coordinates.density(coordinates.mode, sums)
@@ -102,9 +103,9 @@ def find_map(engine: Engine, start: Origin, guide: Guide | None = None) -> Origi
         quiet_steps = quiet_steps + 1 if promise < _LEAST_PROMISE else 0
         if quiet_steps >= enough_quiet_steps or not np.isfinite(promise) or length < _SHORTEST_STEP:
             break
-        if engine.effort.spent:
+        if target.meter.spent:
             break
-        (there,) = _probes(engine, coordinates, (here.point + length * direction)[None])
+        (there,) = _probes(target.likelihood, coordinates, (here.point + length * direction)[None])
         if not there.log_density > here.log_density + _SUFFICIENT_RISE * length * promise - _ROUNDING:
             length /= 4
             continue

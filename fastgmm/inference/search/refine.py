@@ -7,7 +7,6 @@ import numpy as np
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.randomness import Randomness
 from fastgmm.data.rows import Rows
-from fastgmm.engines.engine import Engine
 from fastgmm.inference.problem import Problem, chain_keys
 from fastgmm.inference.search.births import best_birth
 from fastgmm.inference.search.em import Mode, run_em
@@ -17,6 +16,7 @@ from fastgmm.inference.search.optimise import Origin, find_map
 from fastgmm.inference.search.repairs import Repair, apply_repairs
 from fastgmm.inference.search.search import Search
 from fastgmm.inference.search.splits import rank_splits, split_lengthwise
+from fastgmm.likelihood.likelihood import Likelihood
 
 # EM on all rows gets about this many rows' worth of steps, within these bounds.
 _EM_ROWS = 2_000_000
@@ -41,14 +41,21 @@ class Refiner:
     """Each method takes and returns modes of all rows."""
 
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
-        self._engine = problem.engine
+        self._target = problem.target
+        self._likelihood = problem.likelihood
         self._model = problem.model
         self._most = problem.sizes.most
         self._rng = rng
-        self.evidence = Evidence(problem.model, problem.sizes, problem.engine.n_rows)
+        self.evidence = Evidence(problem.model, problem.sizes, problem.likelihood.n_rows)
         self.sample = problem.sample_rows()
         self._second_look_rows = max(_SECOND_LOOK_CELLS // max(4, len(self.sample.values)), len(self.sample))
-        self._steps = int(np.clip(_EM_ROWS // self._engine.workload, _FEWEST_STEPS, _MOST_STEPS))
+        self._steps = int(
+            np.clip(
+                _EM_ROWS // self._likelihood.backend.costs.workload(self._likelihood.row_mix),
+                _FEWEST_STEPS,
+                _MOST_STEPS,
+            )
+        )
 
     @property
     def is_cheap(self) -> bool:
@@ -56,7 +63,7 @@ class Refiner:
         return self._steps > _FEWEST_STEPS
 
     def settle(self, parameters: Parameters) -> Mode:
-        return run_em(self._engine, self._model, parameters, self._steps, _EM_TOLERANCE)
+        return run_em(self._target, parameters, self._steps, _EM_TOLERANCE)
 
     def settle_from_afar(self, candidates: list[Parameters]) -> Mode:
         """The best of a sample's modes, whose many components overlap. A larger sample leads the way.
@@ -64,30 +71,30 @@ class Refiner:
         More rows can leave such a mode shallow, beside a far better one. Chains would find that one by
         one, so sweeps look for it first.
         """
-        larger = self._engine.over(self._larger_sample())
+        larger = self._target.over(self._larger_sample())
 
         def climb(parameters: Parameters) -> Mode:
-            return run_em(larger, self._model, parameters, _STEPS_FROM_AFAR, _EM_TOLERANCE)
+            return run_em(larger, parameters, _STEPS_FROM_AFAR, _EM_TOLERANCE)
 
         mode = max(map(climb, candidates), key=self.evidence)
         for _ in range(_MOST_SHAKES):
-            if larger.effort.out_of_time:
+            if larger.meter.out_of_time:
                 break
-            shaken = climb(run_em(larger, self._model, self._swept(larger, mode), _FEWEST_STEPS).parameters)
+            shaken = climb(run_em(larger, self._swept(larger.likelihood, mode), _FEWEST_STEPS).parameters)
             gain = self.evidence(shaken) - self.evidence(mode)
             mode = shaken if gain > 0 else mode
             if gain < _NEW_MODE_GAIN:
                 break
         return self.settle(mode.parameters)
 
-    def _swept(self, engine: Engine, mode: Mode) -> Parameters:
+    def _swept(self, likelihood: Likelihood, mode: Mode) -> Parameters:
         """Where a few chains of Gibbs sweeps get to from a mode."""
         parameters = mode.parameters.repeat(_SHAKEN_CHAINS)
         keys = chain_keys(self._rng, _SHAKEN_CHAINS)
         for clock in range(_SHAKING_SWEEPS):
             randomness = Randomness(keys, clock)
-            sums = engine.draw(parameters, randomness)
-            engine.ensure_precision(self._model.draw_in_place(parameters, sums, randomness))
+            sums = likelihood.draw(parameters, randomness)
+            likelihood.ensure_precision(self._model.draw_in_place(parameters, sums, randomness))
         return parameters
 
     def second_look(self, mode: Mode, rivals: list[Mode]) -> Mode:
@@ -95,9 +102,9 @@ class Refiner:
 
         So may the worth of a component that one of the `rivals` has.
         """
-        if self._engine.effort.spent:
+        if self._target.meter.spent:
             return mode
-        search = Search(self._engine, self._larger_sample(), self.evidence, self._rng)
+        search = Search(self._target, self._larger_sample(), self.evidence, self._rng)
         settled = search.settle(mode.parameters)
         found = search.improve(search.borrow(settled, rivals), long_shots=False)
         if found is settled:
@@ -111,7 +118,7 @@ class Refiner:
             if found is None:
                 break
             mode = found
-            if self._engine.effort.out_of_time:
+            if self._target.meter.out_of_time:
                 break
         return mode
 
@@ -122,14 +129,12 @@ class Refiner:
         """
         while (
             mode.size < self._most
-            and self._engine.n_rows > self._second_look_rows
-            and not self._engine.effort.spent
+            and self._likelihood.n_rows > self._second_look_rows
+            and not self._target.meter.spent
         ):
             top = self._at_top(mode)
             # A sample may show which way to cut. If it does not, the longest axis is the best guess.
-            splits = rank_splits(
-                self._model, self._engine, self._larger_sample(), top, _MOST_STEPS, self._rng
-            )
+            splits = rank_splits(self._target, self._larger_sample(), top, _MOST_STEPS, self._rng)
             heaviest = np.argsort(-top.counts, kind="stable")[:_SPLITS_TRIED]
             splits = splits[:_SPLITS_TRIED] + [split_lengthwise(top.parameters, k) for k in heaviest]
             # EM stalls on such splits, so each is taken to its top before it is judged.
@@ -148,7 +153,7 @@ class Refiner:
         mode = self._at_top(mode)
         by_size = {mode.size: mode}
         explored = set()
-        while mode.size not in explored and not self._engine.effort.spent:
+        while mode.size not in explored and not self._target.meter.spent:
             explored.add(mode.size)
             for propose in (self._one_fewer, self._one_more):
                 if (found := propose(mode)) is not None:
@@ -157,26 +162,26 @@ class Refiner:
         return mode, [by_size[size] for size in (mode.size - 1, mode.size + 1) if size in by_size]
 
     def _larger_sample(self) -> Rows:
-        return self._engine.rows_at(
-            *self._engine.observations.sample_and_places(self._second_look_rows, self._rng)
+        return self._likelihood.rows_at(
+            *self._likelihood.observations.sample_and_places(self._second_look_rows, self._rng)
         )
 
     def _on_sample(self, mode: Mode) -> Mode:
-        return mode._replace(counts=mode.counts * len(self.sample) / self._engine.n_rows)
+        return mode._replace(counts=mode.counts * len(self.sample) / self._likelihood.n_rows)
 
     def _merges(self, mode: Mode) -> list[Repair]:
-        return rank_merges(self._model, self._engine, self.sample, self._on_sample(mode))
+        return rank_merges(self._model, self._likelihood, self.sample, self._on_sample(mode))
 
     def _with(self, mode: Mode, repairs: list[Repair]) -> Mode:
         return self.settle(apply_repairs(mode.parameters, repairs))
 
     def _at_top(self, mode: Mode) -> Mode:
         """Where clusters overlap EM stalls, and a needless component can pass for progress."""
-        top = find_map(self._engine, Origin.at(self._engine, self._model, mode.parameters, mode.counts))
-        return run_em(self._engine, self._model, top.coordinates.mode, 1)
+        top = find_map(self._target, Origin.at(self._likelihood, self._model, mode.parameters, mode.counts))
+        return run_em(self._target, top.coordinates.mode, 1)
 
     def _with_birth(self, mode: Mode) -> Mode | None:
-        birth = best_birth(self._engine, self._model, mode, self._rng)
+        birth = best_birth(self._likelihood, self._model, mode, self._rng)
         repairs = [birth]
         # EM will widen it to the rest of its cluster, so half of each cost is enough.
         cost = mode.component_cost / 2
@@ -185,7 +190,7 @@ class Refiner:
             repairs.append(merge)
             # A sample's estimate of the loss is noisy, so give the birth three sds of benefit.
             noise = 3 * math.sqrt(self._on_sample(mode).counts[list(merge.removes)].sum())
-            cost = max(cost, (-merge.gain - noise) / 2 * self._engine.n_rows / len(self.sample))
+            cost = max(cost, (-merge.gain - noise) / 2 * self._likelihood.n_rows / len(self.sample))
         if birth.gain < cost:
             return None
         trial = self._with(mode, repairs)
@@ -206,7 +211,7 @@ class Refiner:
     def _one_more(self, mode: Mode) -> Mode | None:
         if mode.size == self._most:
             return None
-        splits = rank_splits(self._model, self._engine, self.sample, mode, _MOST_STEPS, self._rng)
+        splits = rank_splits(self._target, self.sample, mode, _MOST_STEPS, self._rng)
         if not splits:
             return None
         trial = self._with(mode, splits[:1])
@@ -217,4 +222,4 @@ class Refiner:
         copies = mode.parameters.select([k, k])
         copies.log_weights[:] -= math.log(2)
         doubled = apply_repairs(mode.parameters, [Repair(0.0, (k,), copies)])
-        return max(trial, run_em(self._engine, self._model, doubled, 1), key=self.evidence)
+        return max(trial, run_em(self._target, doubled, 1), key=self.evidence)

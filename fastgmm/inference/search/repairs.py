@@ -7,7 +7,7 @@ from scipy.special import expit
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.data.rows import Rows
-from fastgmm.engines.engine import Engine
+from fastgmm.likelihood.likelihood import Likelihood
 
 
 class Repair(NamedTuple):
@@ -37,8 +37,8 @@ def disjoint(repairs: list[Repair], count: int) -> list[Repair]:
     return chosen
 
 
-def shares_of(engine: Engine, parameters: Parameters, rows: Rows) -> Array:
+def shares_of(likelihood: Likelihood, parameters: Parameters, rows: Rows) -> Array:
     """Each row's share in each component, shaped (K, rows). What they leave of 1 is the background's."""
-    scores = engine.scorer(parameters).score(rows, memberships=True)
-    in_components = expit(scores.log_density - engine.far_scores(rows))
+    scores = likelihood.scorer(parameters).score(rows, memberships=True)
+    in_components = expit(scores.log_density - likelihood.far_scores(rows))
     return scores.memberships * in_components

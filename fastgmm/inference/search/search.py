@@ -10,7 +10,7 @@ import numpy as np
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.data.rows import Rows
-from fastgmm.engines.engine import Engine
+from fastgmm.inference.problem import Target
 from fastgmm.inference.search.births import best_birth
 from fastgmm.inference.search.em import Mode, from_partition, lacking, run_em, same_mode
 from fastgmm.inference.search.evidence import Evidence
@@ -43,14 +43,15 @@ _SPARE_ROUNDS = 20  # Of repairs, beyond one for each component. They only guard
 class Search:
     """Works on `rows`. Its modes hold filled components only, and no more than the largest K."""
 
-    def __init__(self, engine: Engine, rows: Rows, evidence: Evidence, rng: np.random.Generator) -> None:
-        self.engine = engine.over(rows)
+    def __init__(self, target: Target, rows: Rows, evidence: Evidence, rng: np.random.Generator) -> None:
+        self.target = target.over(rows)
+        self.likelihood = self.target.likelihood
         self.rows = rows
         self.evidence = dataclasses.replace(evidence, rows=len(rows))
         self.modes: list[Mode] = []  # The best that it has seen, distinct and in order.
         self._model = evidence.model
         self._most = evidence.sizes.most
-        self._scale = engine.units.scale
+        self._scale = target.likelihood.units.scale
         self._rng = rng
         self._known_splits: KnownSplits = []  # Within one call of `improve`.
         self._dead_ends: list[Mode] = []  # Where every repair has failed. A start that gets there ends.
@@ -61,7 +62,7 @@ class Search:
         EM ends early if it cannot beat `rival`, which has as many components.
         """
         to_beat = -math.inf if rival is None else rival.evidence
-        mode = run_em(self.engine, self._model, parameters, steps, to_beat=to_beat)
+        mode = run_em(self.target, parameters, steps, to_beat=to_beat)
         if (mode.counts < HALF_A_ROW).any() and mode.size > 1:
             kept = np.flatnonzero(mode.counts >= min(HALF_A_ROW, mode.counts.max()))
             return self.settle(mode.parameters.select(kept[: mode.size - 1]), steps)
@@ -75,8 +76,8 @@ class Search:
     def seed(self, size: int, steps: int = _EM_STEPS) -> Mode:
         """The best mode that k-means leads to, over several ideas of distance."""
         rows = self.rows[: max(_SEEDING_ROWS, _SEEDING_ROWS_PER_COMPONENT * size)]
-        values = sketch(rows, self.engine.terms, self._rng)
-        if self.engine.terms.has_background:
+        values = sketch(rows, self.likelihood.terms, self._rng)
+        if self.likelihood.terms.has_background:
             values = without_strays(values)
         modes = []
         for view in views(values, self._scale) if size > 1 else [values]:
@@ -92,7 +93,7 @@ class Search:
         """Double the number of components until the best mode has half as many or fewer."""
         size = 1
         best = self.seed(size)
-        while size < min(most, max(_SMALLEST_OVERSHOOT, 2 * best.size)) and not self.engine.effort.spent:
+        while size < min(most, max(_SMALLEST_OVERSHOOT, 2 * best.size)) and not self.target.meter.spent:
             size = min(most, 2 * size)
             best = max(best, self.seed(size), key=self.evidence)
         return best
@@ -117,14 +118,14 @@ class Search:
     def _climb(self, mode: Mode, trials: Callable[[Mode], Iterator[Mode]]) -> Mode:
         """Go to the first of a mode's trials that is better, until none is, or the budget is spent."""
         for _ in range(_SPARE_ROUNDS + self._most if self._most > 1 else 0):
-            if self.engine.effort.spent:
+            if self.target.meter.spent:
                 break
             for trial in trials(mode):
                 needed = self._slack(mode) if trial.size == mode.size else 0
                 if self.evidence(trial) > self.evidence(mode) + needed:
                     mode = trial
                     break
-                if self.engine.effort.spent:
+                if self.target.meter.spent:
                     return mode
             else:
                 break
@@ -137,10 +138,10 @@ class Search:
         return abs(self.evidence(mode) - self.evidence(other)) < self._slack(mode) and same_mode(mode, other)
 
     def merges(self, mode: Mode) -> list[Repair]:
-        return rank_merges(self._model, self.engine, self.rows, mode)
+        return rank_merges(self._model, self.likelihood, self.rows, mode)
 
     def splits(self, mode: Mode, steps: int = _EM_STEPS) -> list[Repair]:
-        return rank_splits(self._model, self.engine, self.rows, mode, steps, self._rng, self._known_splits)
+        return rank_splits(self.target, self.rows, mode, steps, self._rng, self._known_splits)
 
     def _with(self, mode: Mode, repairs: list[Repair], steps: int = _EM_STEPS) -> Mode:
         return self.settle(apply_repairs(mode.parameters, repairs), steps)
@@ -155,7 +156,7 @@ class Search:
                 mode = self._with(mode, disjoint(merges, mode.size - self._most - 1), _ADJUSTING_STEPS)
                 continue
             trials = [apply_repairs(mode.parameters, [merge]) for merge in merges[:_MERGES_SCREENED]]
-            best = run_em(self.engine, self._model, Parameters.stack(trials), _SCREENING_STEPS)
+            best = run_em(self.target, Parameters.stack(trials), _SCREENING_STEPS)
             mode = self.settle(best.parameters, rival=rival)
         return mode
 
@@ -205,7 +206,7 @@ class Search:
             yield self._exchange(mode, [split])
 
     def _births(self, mode: Mode) -> Iterator[Mode]:
-        birth = best_birth(self.engine, self._model, mode, self._rng)
+        birth = best_birth(self.likelihood, self._model, mode, self._rng)
         # EM will widen it to the rest of its cluster, so half the usual cost is enough.
         if birth.gain > mode.component_cost / 2:
             yield self._exchange(mode, [birth])

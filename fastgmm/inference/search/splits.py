@@ -6,11 +6,12 @@ from scipy.linalg import block_diag
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.data.rows import Rows
-from fastgmm.engines.engine import Engine
+from fastgmm.inference.problem import Target
 from fastgmm.inference.search.crowds import densest_crowd
 from fastgmm.inference.search.em import Mode, distances_between, from_partition, run_em
 from fastgmm.inference.search.repairs import Repair, shares_of
 from fastgmm.inference.search.seeding import principal_components, sketch, standardise
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.model import Model
 
 # A first cut needs only this many rows, or this many for each feature if that is more.
@@ -57,32 +58,31 @@ def _with_crowd(model: Model, values: Array, whole: Parameters, rng: np.random.G
     return [whole.join(born)]
 
 
-def _best_split(
-    model: Model, engine: Engine, rows: Rows, steps: int, rng: np.random.Generator
-) -> tuple[float, Parameters]:
+def _best_split(target: Target, rows: Rows, steps: int, rng: np.random.Generator) -> tuple[float, Parameters]:
     """Two components for these rows, and their log evidence over that of one."""
-    local = engine.over(rows, "float64" if engine.dtype == "float64" else "auto")
-    values = sketch(rows, engine.terms, rng)
+    likelihood, model, _ = target
+    local = target.over(rows, "float64" if likelihood.dtype == "float64" else "auto")
+    values = sketch(rows, likelihood.terms, rng)
     few = values[:, : max(_ROWS_TO_CUT, _ROWS_PER_FEATURE * len(values))]
     # EM needs more than one step for one component only where cells are missing.
     single = from_partition(model, few, np.zeros(few.shape[1], int), 1)
-    whole = run_em(local, model, single, steps, tolerance=0.0)
+    whole = run_em(local, single, steps, tolerance=0.0)
 
     halved = from_partition(model, few, np.array(_halvings(few, rng)), 2)
     cuts = [halved.member(n) for n in range(halved.batch)]
     cuts += _with_crowd(model, values, whole.parameters, rng)
-    best_cut = run_em(local, model, Parameters.stack(cuts), _SCREENING_STEPS)
-    pair = run_em(local, model, best_cut.parameters, steps, tolerance=0.0)
+    best_cut = run_em(local, Parameters.stack(cuts), _SCREENING_STEPS)
+    pair = run_em(local, best_cut.parameters, steps, tolerance=0.0)
     # The Dirichlet's normaliser, which `Mode.evidence` leaves out, is the same for both.
     return pair.evidence - whole.evidence, pair.parameters
 
 
-def _draw_labels(engine: Engine, mode: Mode, rows: Rows, rng: np.random.Generator) -> Array:
+def _draw_labels(likelihood: Likelihood, mode: Mode, rows: Rows, rng: np.random.Generator) -> Array:
     """A component for each row; K for the background."""
     size = max(256, _CHUNK_CELLS // mode.size)
     labels = []
     for start in range(0, len(rows), size):
-        running = shares_of(engine, mode.parameters, rows[start : start + size]).cumsum(axis=0)
+        running = shares_of(likelihood, mode.parameters, rows[start : start + size]).cumsum(axis=0)
         labels.append(np.count_nonzero(running < 1 - rng.random(running.shape[1]), axis=0))
     return np.concatenate(labels)
 
@@ -108,8 +108,7 @@ def _still_known(parameters: Parameters, known: KnownSplits) -> dict[int, Repair
 
 
 def rank_splits(
-    model: Model,
-    engine: Engine,
+    target: Target,
     rows: Rows,
     mode: Mode,
     steps: int,
@@ -122,10 +121,10 @@ def rank_splits(
     """
     known = [] if known is None else known
     splits = _still_known(mode.parameters, known)
-    labels = _draw_labels(engine, mode, rows, rng)
+    labels = _draw_labels(target.likelihood, mode, rows, rng)
     for k in np.flatnonzero(np.bincount(labels)[: mode.size] >= 2).tolist():
-        if k not in splits and not engine.effort.out_of_time:
-            gain, pair = _best_split(model, engine, rows[np.flatnonzero(labels == k)], steps, rng)
+        if k not in splits and not target.meter.out_of_time:
+            gain, pair = _best_split(target, rows[np.flatnonzero(labels == k)], steps, rng)
             pair.log_weights[:] += mode.parameters.log_weights[0, k]
             splits[k] = Repair(gain, (k,), pair)
             known.append((mode.parameters.select([k]), splits[k]))

@@ -27,15 +27,15 @@ def weigh_background(problem: Problem, rng: np.random.Generator, budget: Budget)
 
     A first search lets it have half the rows. With less, components would take the clutter.
     """
-    engine = problem.engine
-    if not engine.learns_background:
+    likelihood = problem.likelihood
+    if not likelihood.learns_background:
         return
-    engine.weigh_background(0.0)
+    likelihood.weigh_background(0.0)
     budget.begin(SEARCH, problem)
     first = problem.init or find_modes(problem, rng).modes[0].parameters
-    model = problem.in_full(first.n_components).model
-    mode = run_em(engine, model, untilted(problem, first), _EM_STEPS, _EM_TOLERANCE)
-    engine.weigh_background(float(np.log((mode.far + 1) / (mode.counts.sum() + 1))))
+    target = problem.in_full(first.n_components).target
+    mode = run_em(target, untilted(problem, first), _EM_STEPS, _EM_TOLERANCE)
+    likelihood.weigh_background(float(np.log((mode.far + 1) / (mode.counts.sum() + 1))))
 
 
 def start_in_full(problem: Problem, start: Start) -> tuple[Problem, Start]:
@@ -46,7 +46,7 @@ def start_in_full(problem: Problem, start: Start) -> tuple[Problem, Start]:
     size = candidates[0].n_components
     problem = problem.in_full(size)
     modes = [
-        run_em(problem.engine, problem.model, untilted(problem, pooled), _EM_STEPS, _EM_TOLERANCE)
+        run_em(problem.target, untilted(problem, pooled), _EM_STEPS, _EM_TOLERANCE)
         for pooled in candidates
         if pooled.n_components == size
     ]

@@ -10,12 +10,12 @@ import numpy as np
 
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
-from fastgmm.engines.engine import Engine
 from fastgmm.inference.search.optimise import Origin
 from fastgmm.inference.warmup.lanczos import orthonormal_to
 from fastgmm.inference.warmup.laplace import DenseLaplace, least_curvature
 from fastgmm.kernels.dense import cholesky_or_none, product
 from fastgmm.kernels.recentring import moved
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.passes.neighbourhood import Changes, statistics_size
 
 # Of a finite difference, in sds. No row is read for it, so it has all the digits of float64.
@@ -30,20 +30,20 @@ _MOST_IRREGULAR_SHARE = 0.05
 _MOST_STATISTICS = 3000  # Each of a few matrices then takes 72 MB.
 
 
-def has_exact_curvature(engine: Engine, mode: Parameters) -> bool:
-    mostly_regular = engine.n_regular >= (1 - _MOST_IRREGULAR_SHARE) * engine.n_rows
-    statistics = mode.n_components * (statistics_size(mode, engine.terms) + mode.n_levels)
-    return engine.terms.radial is None and mostly_regular and statistics <= _MOST_STATISTICS
+def has_exact_curvature(likelihood: Likelihood, mode: Parameters) -> bool:
+    mostly_regular = likelihood.row_mix.regular >= (1 - _MOST_IRREGULAR_SHARE) * likelihood.n_rows
+    statistics = mode.n_components * (statistics_size(mode, likelihood.terms) + mode.n_levels)
+    return likelihood.terms.radial is None and mostly_regular and statistics <= _MOST_STATISTICS
 
 
-def curvature_at(engine: Engine, origin: Origin) -> Array:
+def curvature_at(likelihood: Likelihood, origin: Origin) -> Array:
     coordinates, sums = origin
     mode = coordinates.mode
 
     def gradients_and_changes(points: Array) -> tuple[Array, Array]:
         parameters = coordinates.at(points)
         gradients = coordinates.gradient(parameters, moved(sums, parameters.means - mode.means))
-        changes = Changes.between(mode, parameters, engine.terms).coefficients
+        changes = Changes.between(mode, parameters, likelihood.terms).coefficients
         parts = [changes] if parameters.tilts is None else [changes, parameters.tilts]
         return gradients, np.hstack([part.reshape(len(points), -1) for part in parts])
 
@@ -54,14 +54,14 @@ def curvature_at(engine: Engine, origin: Origin) -> Array:
     gradients, changes = map(np.concatenate, zip(*map(gradients_and_changes, steps), strict=True))
     complete = (gradient - gradients) / _STEP
     jacobian = (changes - no_change) / _STEP
-    missing = product(jacobian, product(jacobian, engine.missing_information(mode)).T)
+    missing = product(jacobian, product(jacobian, likelihood.missing_information(mode)).T)
     return (complete + complete.T) / 2 - missing
 
 
-def dense_laplace(engine: Engine, origin: Origin, rng: np.random.Generator) -> DenseLaplace:
+def dense_laplace(likelihood: Likelihood, origin: Origin, rng: np.random.Generator) -> DenseLaplace:
     """Where the origin is no true top, every direction gets as much more curvature as the worst needs."""
     coordinates = origin.coordinates
-    curvature = np.nan_to_num(curvature_at(engine, origin))
+    curvature = np.nan_to_num(curvature_at(likelihood, origin))
     damping = least_curvature(coordinates.counts)
     factor = cholesky_or_none(curvature, damping)
     while factor is None:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from fastgmm.core.arrays import Array
-from fastgmm.engines.engine import Engine
+from fastgmm.inference.problem import Target
 from fastgmm.inference.search.optimise import dot, gradients_at
 from fastgmm.inference.warmup.laplace import LowRankLaplace, least_curvature
 from fastgmm.model.coordinates import Coordinates
@@ -36,7 +36,7 @@ def orthonormal_to(basis: Array, vector: Array, rng: np.random.Generator) -> Arr
 
 
 def _lanczos(
-    engine: Engine, coordinates: Coordinates, rank: int, rng: np.random.Generator
+    target: Target, coordinates: Coordinates, rank: int, rng: np.random.Generator
 ) -> tuple[Array, Array, Array]:
     """An orthonormal basis in which the curvature is tridiagonal, its diagonal, and its off-diagonal."""
     size = coordinates.size
@@ -44,13 +44,13 @@ def _lanczos(
     diagonal = np.zeros(len(basis))
     beside = np.zeros(len(basis))
     image = rng.standard_normal(size)  # From here on, the curvature times the last direction.
-    (slope,) = gradients_at(engine, coordinates, np.zeros(size))
+    (slope,) = gradients_at(target.likelihood, coordinates, np.zeros(size))
     for j in range(len(basis)):
         basis[j] = orthonormal_to(basis[:j], image, rng)
         beside[j] = dot(basis[j], image)
-        image = (slope - gradients_at(engine, coordinates, _STEP * basis[j])[0]) / _STEP
+        image = (slope - gradients_at(target.likelihood, coordinates, _STEP * basis[j])[0]) / _STEP
         diagonal[j] = dot(basis[j], image)
-        if engine.effort.spent and j > 0:
+        if target.meter.spent and j > 0:
             break
         if j >= _LATEST:
             latest_error = np.abs(1 - diagonal[j + 1 - _LATEST : j + 1]).max()
@@ -60,18 +60,21 @@ def _lanczos(
 
 
 def low_rank_laplace(
-    engine: Engine, coordinates: Coordinates, rank: int, rng: np.random.Generator
+    target: Target, coordinates: Coordinates, rank: int, rng: np.random.Generator
 ) -> LowRankLaplace:
     """Find up to `rank` directions whose curvature is furthest from 1, at a pass each."""
-    basis, diagonal, beside = _lanczos(engine, coordinates, rank, rng)
+    basis, diagonal, beside = _lanczos(target, coordinates, rank, rng)
     curvatures, rotation = eigh_tridiagonal(diagonal, beside, lapack_driver="stev")
     directions = np.einsum("jr,jp->rp", rotation, basis)
     least = least_curvature(coordinates.counts)
 
     slow = np.flatnonzero(curvatures < _SLOW)[:_MOST_SLOW]
-    if len(slow) and not engine.effort.spent:
+    if len(slow) and not target.meter.spent:
         steps = _STEP / np.sqrt(np.maximum(np.abs(curvatures[slow]), max(least, _SLOWEST_STEPPED)))
-        ends = [gradients_at(engine, coordinates, -end, end) for end in directions[slow] * steps[:, None]]
+        ends = [
+            gradients_at(target.likelihood, coordinates, -end, end)
+            for end in directions[slow] * steps[:, None]
+        ]
         images = np.array([before - after for before, after in ends]) / (2 * steps[:, None])
         local = np.einsum("rp,sp->rs", directions[slow], images)
         curvatures[slow], rotation = np.linalg.eigh((local + local.T) / 2)

@@ -10,20 +10,20 @@ import numpy as np
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.sums import HALF_A_ROW
-from fastgmm.engines.effort import UNNOTICED_WORK
 from fastgmm.inference.chains import Chains
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.search.optimise import Origin, find_map
 from fastgmm.inference.search.repairs import shares_of
 from fastgmm.inference.warmup.crest import Crest, trace_crest
-from fastgmm.inference.warmup.crowding import Crowding
 from fastgmm.inference.warmup.curvature import dense_laplace, has_exact_curvature
 from fastgmm.inference.warmup.lanczos import low_rank_laplace
 from fastgmm.inference.warmup.laplace import Laplace
 from fastgmm.inference.warmup.ridge import trace_ridge
 from fastgmm.inference.warmup.whitening import Whitening
+from fastgmm.inference.work import UNNOTICED_WORK, Costs, curvature_work, proposal_work
 from fastgmm.kernels.vector import has_fused_multiply_add
 from fastgmm.model.coordinates import Coordinates
+from fastgmm.passes.backend import Crowding
 
 # Directions of curvature, at a pass each. A few give the slowest, and so how fast sweeps mix.
 _FIRST_RANK = 8
@@ -56,13 +56,13 @@ class Pilot:
         self, problem: Problem, mode: Parameters, counts: Array, keys: Array, rng: np.random.Generator
     ) -> None:
         self.problem = problem
-        self.costs = problem.engine.costs(mode)
+        self.costs = Costs.of(problem.likelihood, mode)
         self.iterations = 0
         self.best_work = math.inf  # For each effective draw, among the offers so far.
         self.rng = rng
         self.n_chains = len(keys)
         self._keys = keys
-        self._origin = Origin.at(problem.engine, problem.model, mode, counts)
+        self._origin = Origin.at(problem.likelihood, problem.model, mode, counts)
         self._laplace: Laplace | None = None
         self._chains: Chains | None = None
         self._refined = False
@@ -75,21 +75,23 @@ class Pilot:
     def laplace(self) -> Laplace:
         """A rough one, until `refine` replaces it. Asking for it takes the coordinates to the top."""
         if self._laplace is None:
-            self._origin = find_map(self.problem.engine, self._origin)
-            self._laplace = low_rank_laplace(self.problem.engine, self.coordinates, _FIRST_RANK, self.rng)
+            self._origin = find_map(self.problem.target, self._origin)
+            self._laplace = low_rank_laplace(self.problem.target, self.coordinates, _FIRST_RANK, self.rng)
         return self._laplace
 
     @property
     def chains(self) -> Chains:
         """They begin scattered about the mode, with parameters that are drawn as if from fewer rows."""
         if self._chains is None:
-            engine = self.problem.engine
+            likelihood = self.problem.likelihood
             parameters = self.coordinates.mode.repeat(self.n_chains)
-            chains = Chains(engine, self.problem.model, parameters, self._keys)
+            chains = Chains(likelihood, self.problem.model, parameters, self._keys)
             sums = self._origin.sums[[0] * self.n_chains]
             thinnest = sums.counts[sums.counts >= HALF_A_ROW].min(initial=np.inf)
             share = np.clip(_DISPERSING_ROWS * parameters.n_features / thinnest, _DISPERSING_SHARE, 1)
-            engine.ensure_precision(chains.model.draw_in_place(parameters, sums * share, chains.randomness))
+            likelihood.ensure_precision(
+                chains.model.draw_in_place(parameters, sums * share, chains.randomness)
+            )
             chains.move_to(parameters)
             self._chains = chains
         return self._chains
@@ -97,7 +99,7 @@ class Pilot:
     @functools.cached_property
     def sheared(self) -> Whitening:
         self.refine()
-        ridge = trace_ridge(self.problem.engine, self.coordinates, self.laplace)
+        ridge = trace_ridge(self.problem.likelihood, self.coordinates, self.laplace)
         return Whitening(self.coordinates, self.laplace, ridge)
 
     @property
@@ -115,25 +117,27 @@ class Pilot:
         if self.spent:
             return None, False
         return trace_crest(
-            functools.partial(self.sheared.densities_at, self.problem.engine), self.laplace.slowest(1)[0]
+            functools.partial(self.sheared.densities_at, self.problem.likelihood), self.laplace.slowest(1)[0]
         )
 
     @functools.cached_property
     def _crowding(self) -> Crowding:
-        engine = self.problem.engine
+        likelihood = self.problem.likelihood
         rows = self.problem.sample_rows()[:_CROWDING_ROWS]
-        return Crowding.of(shares_of(engine, self.coordinates.mode.pooled(), rows), engine.n_rows)
+        return likelihood.backend.costs.crowding(
+            shares_of(likelihood, self.coordinates.mode.pooled(), rows), likelihood.allowance
+        )
 
     @property
     def proposal_cost(self) -> float:
-        return self._crowding.proposal_cost(self.coordinates.mode, self.problem.engine)
+        return proposal_work(self.problem.likelihood, self.coordinates.mode, self._crowding)
 
     @property
     def curvature_cost(self) -> float:
         """Of the exact curvature; infinite if that cannot be had."""
-        if not has_exact_curvature(self.problem.engine, self.coordinates.mode):
+        if not has_exact_curvature(self.problem.likelihood, self.coordinates.mode):
             return math.inf
-        return self._crowding.curvature_cost(self.coordinates.mode, self.problem.engine)
+        return curvature_work(self.problem.likelihood, self.coordinates.mode, self._crowding)
 
     @property
     def curvature_is_cheap(self) -> bool:
@@ -158,7 +162,7 @@ class Pilot:
     @property
     def spent(self) -> bool:
         """Whether tuning must make do with what it has."""
-        return self.problem.engine.effort.spent
+        return self.problem.meter.spent
 
     @property
     def work_to_beat(self) -> float:
@@ -181,7 +185,7 @@ class Pilot:
             return False
         filled = len(self.coordinates.moving)
         chances = problem.sizes.given_partition(
-            filled, problem.engine.n_rows, problem.model.weights.concentration
+            filled, problem.likelihood.n_rows, problem.model.weights.concentration
         )
         return bool(chances.max() < _SETTLED_SIZE)
 
@@ -209,16 +213,16 @@ class Pilot:
         if self._refined:
             return
         self._refined = True
-        engine = self.problem.engine
+        likelihood = self.problem.likelihood
         approximate = self._way_to_approximate()
         if self._rounding_error() > _TOLERABLE_ERROR:
-            engine.use_float64()
-            self._origin = self._origin._replace(sums=engine.expect(self.coordinates.mode))
+            likelihood.use_float64()
+            self._origin = self._origin._replace(sums=likelihood.expect(self.coordinates.mode))
         # Better curvature finds the top more exactly, and a new top has another curvature.
         for _ in range(_MOST_REFINEMENTS):
             before = self.coordinates
             self._laplace = approximate(self._origin)
-            top = find_map(engine, self._origin, self._laplace)
+            top = find_map(self.problem.target, self._origin, self._laplace)
             if not np.array_equal(top.coordinates.moving, before.moving):
                 break
             self._origin = top
@@ -230,7 +234,6 @@ class Pilot:
 
     def _way_to_approximate(self) -> Callable[[Origin], Laplace]:
         """The exact curvature if it is cheap, or if it costs no more than Lanczos's method would."""
-        engine = self.problem.engine
         if self.curvature_is_cheap or self.curvature_cost <= self._curvature_budget():
             return self._dense_laplace
         most = min(
@@ -240,34 +243,36 @@ class Pilot:
         )
         rank = int(max(_FIRST_RANK, most))
         guide = self.laplace
-        self._origin = find_map(engine, self._origin, guide)  # So that so many passes are seldom made twice.
-        return lambda origin: low_rank_laplace(engine, origin.coordinates, rank, self.rng)
+        self._origin = find_map(
+            self.problem.target, self._origin, guide
+        )  # So that so many passes are seldom made twice.
+        return lambda origin: low_rank_laplace(self.problem.target, origin.coordinates, rank, self.rng)
 
     def _dense_laplace(self, origin: Origin) -> Laplace:
-        self.problem.engine.effort.total += self.curvature_cost
-        return dense_laplace(self.problem.engine, origin, self.rng)
+        self.problem.meter.total += self.curvature_cost
+        return dense_laplace(self.problem.likelihood, origin, self.rng)
 
     def _curvature_budget(self) -> float:
         wanted = _DRAWS_SPENT_ON_CURVATURE * self.sweeping_work
-        return max(min(wanted, self.problem.engine.effort.remaining / 2), UNNOTICED_WORK)
+        return max(min(wanted, self.problem.meter.remaining / 2), UNNOTICED_WORK)
 
     def _rounding_error(self) -> float:
         """Roughly what float32 would add to a difference of log likelihoods, beyond errors that cancel."""
-        engine = self.problem.engine
+        likelihood = self.problem.likelihood
         moving = self.coordinates.moving
         coarseness = self.coordinates.mode.select(moving).coarseness()
         # A rounded mean moves all its rows alike. Their pulls on it cancel but for the root of their number.
         from_means = (coarseness * np.sqrt(self.coordinates.counts[moving])).max()
         # Copies of one row all round alike. Without a fused multiply-add, all rows do: a constant that is
         # added to an already rounded product loses the same digits every time.
-        rounding_alike = self._copies() if has_fused_multiply_add() else engine.n_rows
+        rounding_alike = self._copies() if has_fused_multiply_add() else likelihood.n_rows
         return _FLOAT32_ERROR * float(max(from_means, coarseness.max() * rounding_alike))
 
     def _copies(self) -> float:
         """The root of the number of pairs of equal rows, estimated from the survey's sample."""
-        engine = self.problem.engine
+        likelihood = self.problem.likelihood
         sample = np.nan_to_num(self.problem.data.survey.sample)
         # Along a direction with irrational slopes, only equal rows coincide.
-        direction = 1 / engine.units.scale * np.sqrt(np.arange(2, len(sample) + 2))
+        direction = 1 / likelihood.units.scale * np.sqrt(np.arange(2, len(sample) + 2))
         _, copies = np.unique(np.einsum("dn,d->n", sample, direction), return_counts=True)
-        return math.sqrt((copies * (copies - 1.0)).sum()) * engine.n_rows / sample.shape[1]
+        return math.sqrt((copies * (copies - 1.0)).sum()) * likelihood.n_rows / sample.shape[1]

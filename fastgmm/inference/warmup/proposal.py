@@ -11,9 +11,9 @@ import numpy as np
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.sums import Sums
-from fastgmm.engines.engine import Engine
 from fastgmm.inference.warmup.crest import probe
 from fastgmm.inference.warmup.whitening import Whitening
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.passes.neighbourhood import Changes, Neighbourhood
 
 # Each coordinate of a proposal is Student-t, so its tails are heavier than the posterior's. With this many
@@ -58,33 +58,35 @@ class Proposal:
         squares = np.square(positions - self.centre)
         return (normaliser - (half + 0.5) * np.log1p(squares / self._degrees)).sum(axis=1)
 
-    def score(self, engine: Engine, mixtures: Parameters, positions: Array) -> Scored:
+    def score(self, likelihood: Likelihood, mixtures: Parameters, positions: Array) -> Scored:
         """In one read."""
         with np.errstate(all="ignore"):
-            tallies = engine.tally(mixtures, Neighbourhood(self.whitening.coordinates.mode, self.reach))
+            tallies = likelihood.tally(mixtures, Neighbourhood(self.whitening.coordinates.mode, self.reach))
             log_ratios = self.whitening.log_density(positions, mixtures, tallies) - self.log_density(
                 positions
             )
         return Scored(mixtures, tallies, log_ratios)
 
-    def tried(self, engine: Engine, count: int, rng: np.random.Generator) -> tuple["Proposal", Scored]:
+    def tried(
+        self, likelihood: Likelihood, count: int, rng: np.random.Generator
+    ) -> tuple["Proposal", Scored]:
         """With a reach that holds so many draws, and their scores."""
         positions = self.draw(count, rng)
         with np.errstate(all="ignore"):
             mixtures = self.whitening.parameters_at(positions)
-            reach = Changes.between(self.whitening.coordinates.mode, mixtures, engine.terms).reach
+            reach = Changes.between(self.whitening.coordinates.mode, mixtures, likelihood.terms).reach
         proposal = dataclasses.replace(self, reach=_REACH_MARGIN * np.nan_to_num(reach, posinf=0).max(axis=0))
-        return proposal, proposal.score(engine, mixtures, positions)
+        return proposal, proposal.score(likelihood, mixtures, positions)
 
-    def recentred(self, engine: Engine, rng: np.random.Generator) -> "Proposal":
+    def recentred(self, likelihood: Likelihood, rng: np.random.Generator) -> "Proposal":
         """A skewed posterior's mass lies beside its top. Move to where the mean gradient is 0."""
         offsets = rng.standard_normal((_CENTRING_PAIRS, len(self.centre)))
-        _, gradients = self.whitening.densities_at(engine, self.centre + np.r_[offsets, -offsets])
+        _, gradients = self.whitening.densities_at(likelihood, self.centre + np.r_[offsets, -offsets])
         return dataclasses.replace(
             self, centre=self.centre + np.nan_to_num(gradients, posinf=0, neginf=0).mean(axis=0)
         )
 
-    def tail_excess(self, engine: Engine) -> float:
+    def tail_excess(self, likelihood: Likelihood) -> float:
         """Roughly what the far ends of the slowest directions add to the mean square of the weights.
 
         Overlapping components can trade rows along a long, curved ridge, which no short trial would visit.
@@ -92,6 +94,6 @@ class Proposal:
         directions = self.whitening.laplace.slowest(_PROBED_DIRECTIONS)
         with np.errstate(all="ignore"):
             excess, aside = probe(
-                functools.partial(self.whitening.densities_at, engine), self.centre, directions
+                functools.partial(self.whitening.densities_at, likelihood), self.centre, directions
             )
             return float(_PROBED_MASS * np.exp(2 * excess + aside).sum())

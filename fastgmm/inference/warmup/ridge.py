@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgmm.core.arrays import Array
-from fastgmm.engines.engine import Engine
 from fastgmm.inference.search.optimise import gradients_at
 from fastgmm.inference.warmup.laplace import Laplace
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.coordinates import Coordinates
 
 _MOST_DIRECTIONS = 3  # Each pair of them costs two gradients.
@@ -44,7 +44,7 @@ class Ridge(NamedTuple):
         return gradients + np.einsum("na,ap->np", slopes, self.slow)
 
 
-def trace_ridge(engine: Engine, coordinates: Coordinates, laplace: Laplace) -> Ridge:
+def trace_ridge(likelihood: Likelihood, coordinates: Coordinates, laplace: Laplace) -> Ridge:
     """From second differences of the gradient, in one read."""
     count = min(_MOST_DIRECTIONS, coordinates.size // 2, int((laplace.curvatures < _SLOW).sum()))
     if not count:
@@ -53,7 +53,7 @@ def trace_ridge(engine: Engine, coordinates: Coordinates, laplace: Laplace) -> R
 
     pairs = list(itertools.combinations(range(len(slow)), 2))
     ends = laplace.colour(_STEP * np.array([*slow, *(slow[a] + slow[b] for a, b in pairs)]))
-    centre, *gradients = gradients_at(engine, coordinates, np.zeros(coordinates.size), *ends, *-ends)
+    centre, *gradients = gradients_at(likelihood, coordinates, np.zeros(coordinates.size), *ends, *-ends)
     differences = np.reshape(gradients, (2, *ends.shape)).mean(axis=0) - centre
     along = laplace.pull_back(differences) / _STEP**2
 

@@ -8,10 +8,10 @@ import numpy as np
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.sums import Sums
-from fastgmm.engines.engine import Engine
 from fastgmm.inference.warmup.crest import Crest
 from fastgmm.inference.warmup.laplace import DenseLaplace, Laplace, LowRankLaplace
 from fastgmm.inference.warmup.ridge import Ridge
+from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.coordinates import Coordinates
 from fastgmm.model.model import Model
 
@@ -47,11 +47,11 @@ class Whitening:
         sheared = self.ridge.pull_back(self._sheared(positions), white)
         return sheared if self.crest is None else self.crest.pull_back(positions, sheared)
 
-    def densities_at(self, engine: Engine, positions: Array) -> tuple[Array, Array]:
+    def densities_at(self, likelihood: Likelihood, positions: Array) -> tuple[Array, Array]:
         """The log densities and their gradients, in one read."""
         with np.errstate(all="ignore"):
             parameters = self.parameters_at(positions)
-            sums = engine.expect(parameters)
+            sums = likelihood.expect(parameters)
             return self.log_density(positions, parameters, sums), self.gradient(positions, parameters, sums)
 
     def _sheared(self, positions: Array) -> Array:

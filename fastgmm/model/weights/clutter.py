@@ -2,7 +2,7 @@
 
 Kernels know the background by a fixed weight b. So the components' weights are given the total
 T = b (1 - e) / e, which leaves every row's shares as they should be. A row's density is then too great by the
-factor b + T, which the engine takes off.
+factor b + T, which the likelihood takes off.
 """
 
 from dataclasses import dataclass

@@ -5,6 +5,7 @@ are added in order within a shard, and then shards in order.
 """
 
 import math
+import mmap
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -15,18 +16,24 @@ from fastgmm.core.parameters import Parameters
 from fastgmm.core.randomness import Randomness
 from fastgmm.core.sums import LOG_LIKELIHOOD, Sums, sums_shape
 from fastgmm.core.terms import Terms
+from fastgmm.data import scratch
+from fastgmm.data.encoding import Encoding
+from fastgmm.data.observations import Observations
 from fastgmm.data.rows import lowest
+from fastgmm.data.units import Units
 from fastgmm.kernels.driver import run_shares
 from fastgmm.kernels.rounding import discounted
 from fastgmm.kernels.threads import team
 from fastgmm.kernels.tiles import TILE
-from fastgmm.passes.backend import Backend, RowScorer
+from fastgmm.memory import free_memory
+from fastgmm.passes.backend import Backend, PassCosts, RowScorer
+from fastgmm.passes.cpu.costs import IRREGULAR_COST, CpuCosts
 from fastgmm.passes.cpu.kernels.irregular import irregular, noisy
 from fastgmm.passes.cpu.kernels.tiled import passes
 from fastgmm.passes.cpu.kernels.tiled.levels import NO_RUNS, NO_TILTS, Runs, add_up_runs, rounded_tilts
 from fastgmm.passes.cpu.nearby import inform_levels, inform_tiles, tally_levels, tally_tiles
 from fastgmm.passes.cpu.scorer import PARALLEL_FROM, CpuScorer
-from fastgmm.passes.cpu.shards import IRREGULAR_COST, Shard
+from fastgmm.passes.cpu.shards import Shard, build_shards, shard_bytes
 from fastgmm.passes.neighbourhood import Proposals
 
 _UNUSED_RANDOMNESS = Randomness(np.empty(0, np.uint64), 0)
@@ -80,6 +87,33 @@ def _lowest_places(values: Array, count: int) -> Array:
 
 
 class CpuBackend(Backend):
+    @property
+    def costs(self) -> PassCosts:
+        return CpuCosts()
+
+    def holds(self, observations: Observations, encoding: Encoding, dtype: str) -> bool:
+        size = shard_bytes(observations, encoding, dtype)
+        # Rows from a file may well be too many for memory, so a large copy of them is always streamed.
+        return size <= scratch.IN_MEMORY_BYTES or (observations.table.in_memory and 2 * size <= free_memory())
+
+    def pack(
+        self,
+        observations: Observations,
+        encoding: Encoding,
+        units: Units,
+        dtype: str,
+        first_shard: int = 0,
+        on_disk: bool = False,
+    ) -> list[Shard]:
+        return build_shards(observations, encoding, units, dtype, first_shard, on_disk)
+
+    def page_in(self, packed: Shard) -> None:
+        for array in (packed.tiles, packed.irregular):
+            array.reshape(-1)[:: mmap.PAGESIZE // array.itemsize].copy()
+
+    def digest(self, shard: Shard) -> bytes:
+        return shard.digest()
+
     def sums(self, shard: Shard, parameters: Parameters, terms: Terms, randomness: Randomness | None) -> Sums:
         drawing = randomness is not None
         # The kernels' arguments from `log_weights` to `clock`. Each part lists its fields in their order.

@@ -15,11 +15,10 @@ from fastgmm.data.rows import Details
 from fastgmm.data.scratch import scratch_array
 from fastgmm.data.units import Units
 from fastgmm.kernels.tiles import TILE, as_tiles, empty_tiles, tile_count, write_tiles
+from fastgmm.passes.backend import SHARD_ROWS
 from fastgmm.passes.cpu.kernels.tiled.levels import LEVEL, NO_RUNS, START, Runs
 
-SHARD_TILES = 4096
-SHARD_ROWS = SHARD_TILES * TILE
-IRREGULAR_COST = 16  # Of an incomplete or repeated row in a pass, in ordinary ones.
+SHARD_TILES = SHARD_ROWS // TILE
 
 
 class Shard(NamedTuple):

@@ -7,7 +7,7 @@ Jensen's inequality and Bennett's, the draws' mean probabilities then put A abov
     m[A] - m[B] > the sum over k of m[k] v[k] (exp(u[k]) - 1 - u[k]).
 """
 
-from fastgmm.core.arrays import Array
+from fastgmm.core.arrays import UNCLEAR, Array
 from fastgmm.kernels.elementary import LN2, exp2
 from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.scratch import zeros
@@ -17,7 +17,6 @@ from fastgmm.passes.cpu.kernels.nearby.centre import Centre, most_change, score_
 from fastgmm.passes.cpu.kernels.tiled.assignment import CUTOFF
 from fastgmm.passes.cpu.kernels.tiled.scoring import LABEL, LINES, TOP
 
-UNCLEAR = -1
 # A lead must also exceed this share of the greatest mass, and the top score this, which covers all rounding.
 _LEAST_LEAD = 0.01
 _LOWEST_TOP = -500.0

@@ -19,8 +19,7 @@ from fastgmm.data.table import ArrayTable, Result
 from fastgmm.data.units import Units
 from fastgmm.engines.engine import Engine, ShardJob
 from fastgmm.errors import import_extra
-from fastgmm.passes.backend import Backend
-from fastgmm.passes.cpu.shards import SHARD_ROWS, Shard, build_shards
+from fastgmm.passes.backend import SHARD_ROWS, Backend, Shard
 
 
 def current_client() -> Any:
@@ -42,14 +41,14 @@ def _build(
     place: int,
     rows: Array,
 ) -> Shard:
-    (shard,) = build_shards(Observations(detail(make_part(rows)), repeats), encoding, units, dtype, place)
-    return backend.place(shard)
+    (packed,) = backend.pack(Observations(detail(make_part(rows)), repeats), encoding, units, dtype, place)
+    return backend.place(packed)
 
 
-class ClusterEngine(Engine):
-    def _load(self) -> None:
+class DaskEngine(Engine):
+    def load(self, dtype: str) -> None:
         self._client = current_client()
-        observations = self.observations
+        observations = self._observations
         table: Any = observations.table
         shard_starts = observations.places(np.arange(SHARD_ROWS, observations.n_kept, SHARD_ROWS))
         edges = [0, *shard_starts, table.n_rows]
@@ -63,14 +62,14 @@ class ClusterEngine(Engine):
             repeats = observations.repeats_between(edges[place], edges[place + 1])
             detail = table.detailer(slice(edges[place], edges[place + 1]))
             build = functools.partial(
-                _build, make_part, repeats, detail, self.encoding, self.units, self.dtype, self.backend, place
+                _build, make_part, repeats, detail, self._encoding, self._units, dtype, self._backend, place
             )
             task = import_extra("dask", "dask").delayed(build, name=f"build-{name}-{place}")
             tasks.append(task(partition, dask_key_name=(f"shard-{name}", place)))
         self._futures = self._client.compute(tasks)
 
-    def _each(self, job: ShardJob[Result]) -> Iterator[Result]:
+    def run(self, job: ShardJob[Result]) -> Iterator[Result]:
         # A worker runs as many tasks as it has threads, so each task takes one.
-        work = functools.partial(job, dataclasses.replace(self.backend, threads=1))
+        work = functools.partial(job, dataclasses.replace(self._backend, threads=1))
         futures = self._client.map(work, self._futures, key="fastgmm-pass", pure=False)
         return iter(self._client.gather(futures))

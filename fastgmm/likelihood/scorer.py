@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from fastgmm.core.arrays import Array
+from fastgmm.core.arrays import UNCLEAR, Array
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.rows import NO_DETAILS, Details, Rows
 from fastgmm.data.table import Table
 from fastgmm.data.units import Units
 from fastgmm.passes.backend import RowScorer, Scores
-from fastgmm.passes.cpu.kernels.nearby.screening import UNCLEAR
 
 
 class Scorer:

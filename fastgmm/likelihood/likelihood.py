@@ -1,0 +1,244 @@
+"""The likelihood of all rows, as the small sums that passes return."""
+
+import copy
+import dataclasses
+import functools
+import hashlib
+import operator
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.core.randomness import Randomness
+from fastgmm.core.sums import LOG_LIKELIHOOD, Sums
+from fastgmm.core.terms import Terms
+from fastgmm.data.background import Background
+from fastgmm.data.encoding import PLAIN, Encoding
+from fastgmm.data.observations import Observations
+from fastgmm.data.rows import Rows, lowest
+from fastgmm.data.table import ArrayTable, Result
+from fastgmm.data.units import Units
+from fastgmm.engines.choice import engine_type
+from fastgmm.engines.engine import ShardJob
+from fastgmm.kernels.tiles import as_tiles
+from fastgmm.passes.backend import Backend, RowMix, RowScorer, Shard
+from fastgmm.passes.cpu.backend import CpuBackend
+from fastgmm.passes.neighbourhood import Changes, Neighbourhood, Proposals
+
+PRECISIONS = ("auto", "float32", "float64")
+# At this `Parameters.coarseness`, float32 moves a row by 6e-5 standard deviations.
+COARSEST = 1024.0
+# float32 resolves a probability to 2 ** -24. On this many rows, that matters for a log weight below this.
+_MANY_ROWS = 100_000
+_SLIGHT_LOG_WEIGHT = -10.0
+# All that a tally leaves out changes a log likelihood by less than this.
+MOST_LEFT_OUT = 0.02
+
+
+def _sums(
+    parameters: Parameters, terms: Terms, randomness: Randomness | None, backend: Backend, shard: Shard
+) -> Sums:
+    return backend.sums(shard, parameters, terms, randomness)
+
+
+def _tallies(near: Proposals, others: Parameters, terms: Terms, backend: Backend, shard: Shard) -> Sums:
+    parts = [backend.tallies(shard, near, terms)] if near.mixtures.batch else []
+    if others.batch:
+        parts.append(backend.sums(shard, others, terms, None).tallies())
+    return Sums(np.concatenate([part.packed for part in parts]), 0)
+
+
+def _missing_information(centre: Parameters, terms: Terms, backend: Backend, shard: Shard) -> Array:
+    return backend.missing_information(shard, centre, terms)
+
+
+def _least_likely(
+    parameters: Parameters, terms: Terms, count: int, backend: Backend, shard: Shard
+) -> tuple[Array, Array]:
+    return backend.least_likely(shard, parameters, terms, count)
+
+
+def _digest(backend: Backend, shard: Shard) -> bytes:
+    return backend.digest(shard)
+
+
+class Observer:
+    """Told of the passes as they are made. This base class does nothing."""
+
+    def on_read(self) -> None:
+        """The rows are about to be read."""
+
+    def on_expect(self, likelihood: "Likelihood", parameters: Parameters) -> None:
+        """An expect pass is about to be made."""
+
+
+class Likelihood:
+    """Makes passes for a batch of mixtures, and counts them. It holds the terms and the precision."""
+
+    def __init__(
+        self,
+        observations: Observations,
+        units: Units,
+        precision: str,
+        backend: Backend,
+        encoding: Encoding = PLAIN,
+        terms: Terms | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        """By default the `terms` are the encoding's. Rows that are encoded already need their own."""
+        self.observations = observations
+        self.units = units
+        self.backend = backend
+        self.encoding = encoding
+        self.terms = encoding.terms(units) if terms is None else terms
+        self.n_rows = observations.total  # With repeats, and without rows that have nothing observed.
+        self.row_mix = RowMix(observations.n_kept - observations.n_irregular, observations.n_irregular)
+        self.has_errors = observations.table.errors is not None
+        self.passes = 0  # One for each mixture of a batch.
+        self.reads = 1  # One for each batch, and for each time that the shards are made.
+        self.dtype = "float64" if precision == "float64" else "float32"
+        self._observer = observer or Observer()
+        self._local_tiles = np.empty(0, int)
+        self._may_use_float64 = precision == "auto"
+        self.engine = engine_type(observations, encoding, backend, self.dtype)(
+            observations, encoding, units, backend
+        )
+        self.engine.load(self.dtype)
+
+    @property
+    def learns_background(self) -> bool:
+        return self.encoding.background is not None and self.encoding.background.is_learnt
+
+    @property
+    def allowance(self) -> float:
+        """By how much a tally may lower a row's log density, on average."""
+        return MOST_LEFT_OUT / self.n_rows
+
+    def count(self, passes: int, reads: int) -> None:
+        """Add those that were made elsewhere: on `local_tiles`, or before a checkpoint."""
+        self.passes += passes
+        self.reads += reads
+
+    def use_float64(self) -> None:
+        """Move to float64 for good, if the user left the choice open."""
+        if self._may_use_float64:
+            self.dtype = "float64"
+            self._may_use_float64 = False
+            self.reads += 1
+            self.engine.load(self.dtype)
+
+    def ensure_precision(self, coarseness: float) -> None:
+        """Move to float64 if a component with this `Parameters.coarseness` needs it."""
+        if coarseness > COARSEST:
+            self.use_float64()
+
+    def draw(self, parameters: Parameters, randomness: Randomness) -> Sums:
+        """Draw every row's component, and return the sums of those assignments."""
+        if self.n_rows <= _MANY_ROWS or parameters.log_weights.min() >= _SLIGHT_LOG_WEIGHT:
+            return self._pass(parameters, randomness)
+        # float32 resolves a tiny probability only at the start of a running sum, so the lightest go first.
+        ascending = parameters.log_weights.argsort(axis=1, kind="stable")
+        sums = self._pass(parameters.select(ascending), randomness)
+        return sums[np.arange(parameters.batch)[:, None], ascending.argsort(axis=1)]
+
+    def expect(self, parameters: Parameters) -> Sums:
+        """The sums with every row shared among the components, by its responsibilities."""
+        self._observer.on_expect(self, parameters)
+        return self._pass(parameters, None)
+
+    def _pass(self, parameters: Parameters, randomness: Randomness | None) -> Sums:
+        by_shard = self._read(functools.partial(_sums, parameters, self.terms, randomness), parameters.batch)
+        return self._normalised(functools.reduce(operator.add, by_shard), parameters)
+
+    def _normalised(self, sums: Sums, parameters: Parameters) -> Sums:
+        """With a learnt background, the weights do not add up to 1. See `model.weights.clutter`."""
+        if self.learns_background:
+            log_totals = np.logaddexp.reduce(parameters.log_weights, axis=1, initial=self.terms.background[0])
+            sums.packed[:, 0, LOG_LIKELIHOOD] -= self.n_rows * log_totals
+        return sums
+
+    def tally(self, mixtures: Parameters, neighbourhood: Neighbourhood) -> Sums:
+        """The counts and log likelihoods of many mixtures. It is quick for those in the neighbourhood."""
+        changes = Changes.between(neighbourhood.centre, mixtures, self.terms)
+        inside = neighbourhood.holds(changes)
+        near = Proposals(mixtures.take(inside), changes.coefficients[inside], neighbourhood, self.allowance)
+        job = functools.partial(_tallies, near, mixtures.take(~inside), self.terms)
+        tallies = functools.reduce(operator.add, self._read(job, mixtures.batch))
+        return self._normalised(tallies[np.argsort(~inside, kind="stable").argsort()], mixtures)
+
+    def missing_information(self, centre: Parameters) -> Array:
+        """See `Backend.missing_information`. Irregular rows are taken to be like the others."""
+        by_shard = self._read(functools.partial(_missing_information, centre, self.terms), 1)
+        return functools.reduce(operator.add, by_shard) * (self.n_rows / self.row_mix.regular)
+
+    def _read(self, job: ShardJob[Result], mixtures: int) -> Iterator[Result]:
+        """The job's result for each shard, counted as a read by so many mixtures."""
+        self.count(mixtures, 1)
+        self._observer.on_read()
+        return self.engine.run(job)
+
+    def least_likely(self, parameters: Parameters, count: int) -> Rows:
+        """The standardised rows that the components explain worst; worst first."""
+        by_shard = self._read(functools.partial(_least_likely, parameters, self.terms, count), 1)
+        rows, _ = functools.reduce(lambda worst, part: lowest([worst, part], count), by_shard)
+        return Rows.of_lines(np.ascontiguousarray(rows.T), parameters.n_features, self.has_errors)
+
+    def scorer(self, parameters: Parameters, dtype: str | None = None) -> RowScorer:
+        """Scores a few other standardised rows as the passes would, on the CPU."""
+        return CpuBackend(self.backend.threads).scorer(parameters, self.terms, dtype or self.dtype)
+
+    def far_scores(self, rows: Rows) -> Array:
+        """The background's log weight plus its log density, at standardised rows from among its own."""
+        if not self.terms.has_background:
+            return np.full(len(rows), -np.inf)
+        log_weight = self.terms.background[0]
+        return log_weight + np.einsum("d,dn->n", self.terms.background[1:], ~np.isnan(rows.values))
+
+    def over(self, rows: Rows, precision: str = "auto") -> "Likelihood":
+        """The same for a sample of standardised rows. So few stay on the CPU, whatever the device."""
+        errors = rows.details.errors
+        lines = rows.lines if errors is None else rows.values
+        return Likelihood(
+            Observations(ArrayTable(lines.T).with_errors(errors)),
+            Units.plain(len(lines)),
+            precision,
+            CpuBackend(self.backend.threads),
+            Encoding(background=self.encoding.background),
+            self.terms,
+            self._observer,
+        )
+
+    def rows_at(self, values: Array, places: Array) -> Rows:
+        """Standardised and pooled, from the values at these places in its table. They are overwritten."""
+        details = self.observations.table.details_of(places)._replace(levels=None)
+        return self.encoding.rows(values, self.units, details)
+
+    def local_tiles(self) -> Array:
+        """All of a few complete rows, repeats written out, in this process. It has a leading axis of 1."""
+        if self._local_tiles.dtype != self.dtype:
+            values = self.observations.sample(self.n_rows, np.random.default_rng(0))
+            self._local_tiles = as_tiles(self.encoding.rows(values, self.units).lines, self.dtype)[None]
+        return self._local_tiles
+
+    def set_background(self, background: Background | None) -> None:
+        """With None, every row belongs to a component from now on."""
+        self.encoding = dataclasses.replace(self.encoding, background=background)
+        self.terms = self.encoding.terms(self.units, self.terms.radial)
+
+    def without_background(self) -> "Likelihood":
+        """A view of the same rows, in which each must belong to a component."""
+        view = copy.copy(self)
+        view.terms = self.terms._replace(background=self.terms.background[:0])
+        return view
+
+    def weigh_background(self, log_weight: float) -> None:
+        assert self.encoding.background is not None
+        self.set_background(dataclasses.replace(self.encoding.background, log_weight=log_weight))
+
+    def digest(self) -> str:
+        """Identifies the rows, as the passes see them."""
+        return hashlib.sha256(
+            b"".join([np.array(self.units).tobytes(), *self.engine.run(_digest)])
+        ).hexdigest()
