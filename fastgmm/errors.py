@@ -1,9 +1,10 @@
 """Warnings, and checks on options, shared by every layer."""
 
+import contextlib
 import functools
 import importlib
 import numbers
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -111,3 +112,14 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"this needs {error.name}: in your clone of fastgmm, run pip install '.[{extra}]'",
             name=error.name,
         ) from None
+
+
+@contextlib.contextmanager
+def blaming(path: object) -> Iterator[None]:
+    """Name the file in any error; each format's library has its own kinds."""
+    try:
+        yield
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:
+        raise ValueError(Message.of(error).about(path)) from error

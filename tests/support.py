@@ -14,7 +14,7 @@ import fastgmm
 from fastgmm.data.observations import Observations
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.units import Units
-from fastgmm.io.studies import as_study
+from fastgmm.io.input import Input
 from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.components import COMPONENT_TYPES
 from fastgmm.model.mixture import parameters_of
@@ -62,9 +62,13 @@ def wide_rows():
     return pd.DataFrame(centres[labels] + rng.normal(size=(600, 60)), columns=names), labels, centres
 
 
+def table_of(X, **options):
+    return Input(X).table(**options)
+
+
 def cells_of(X):
     """The rows that a fit would read, before any transform."""
-    return as_study(X, None, None).per_row(np.transpose)
+    return table_of(X).per_row(np.transpose)
 
 
 def agreement(posterior, X, labels):

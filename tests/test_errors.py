@@ -16,7 +16,7 @@ from scipy.stats import multivariate_normal
 import fastgmm
 from fastgmm.data.observations import Observations
 from fastgmm.data.units import Units
-from fastgmm.io.studies import as_study
+from fastgmm.io.input import Input
 from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.passes.devices import backend_named
 from tests.support import Z_LIMIT, as_parameters, matrices, random_mixture, short_run
@@ -62,7 +62,7 @@ def test_an_expect_pass_matches_extreme_deconvolution_written_out(seed, rows, fe
     shares = np.exp(scores - logsumexp(scores, axis=1, keepdims=True))
 
     likelihood = Likelihood(
-        Observations(as_study(values, None, errors)), Units.plain(features), "auto", backend_named()
+        Observations(Input(values).table(errors=errors)), Units.plain(features), "auto", backend_named()
     )
     sums = likelihood.expect(as_parameters(mixture))
     assert_allclose(sums.log_likelihood, logsumexp(scores, axis=1).sum())

@@ -15,8 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastgmm
 from fastgmm.cli.main import main
 from fastgmm.data.transform import as_transform
-from fastgmm.io.inputs import as_table
-from tests.support import blobs, cells_of, short_run
+from tests.support import blobs, cells_of, short_run, table_of
 
 BLOBS = blobs(150)[0]
 # A clock, scatter and two dyes.
@@ -81,7 +80,7 @@ def test_by_default_it_drops_the_clock_compensates_and_takes_arcsinh_of_the_dyes
 
 def test_mass_cytometry_has_its_own_cofactor_and_channels_of_the_event(saved):
     channels = ["Event_length", "Center", "Nd142Di", "beadDist"]
-    table = as_table(saved(fcs(channels=channels, keywords={})))
+    table = table_of(saved(fcs(channels=channels, keywords={})))
     assert (table.columns, as_transform(None, table)) == (("Nd142Di",), fastgmm.Transform("arcsinh", 5))
     flow = saved(fcs(channels=["Time", "Center", "FL1", "Offset"], keywords={"P3S": "Nd142Di"}), "flow.fcs")
     with pytest.raises(ValueError, match="differ in the transform that suits them"):
@@ -161,7 +160,7 @@ READABLE = {
 @pytest.mark.parametrize("fault", READABLE)
 def test_a_harmless_fault_changes_nothing(saved, fault):
     assert_array_equal(cells_of(saved(READABLE[fault], "060909.001")), cells_of(saved(fcs())))
-    assert as_table("060909.001").columns == ("FSC-A", "CD4", "FL2-A")
+    assert table_of("060909.001").columns == ("FSC-A", "CD4", "FL2-A")
 
 
 @pytest.mark.parametrize("usual", ["F", "I"])
@@ -186,7 +185,7 @@ def test_a_stain_may_be_used_twice_and_channels_answer_to_their_own_names(run, s
     assert fit(run, path, "--exclude", "FSC-A", "--out", "out")["columns"] == ["CD4", "CD4_2"]
     assert len(run("predict", "out", path).splitlines()) == 151
     assert_array_equal(cells_of(fastgmm.File(path, ["FL2-A", "FL1-A"])), cells_of(path)[:, :0:-1])
-    assert as_transform(None, as_table(fastgmm.File(path, ["FL1-A", "Time"]))).linear == (1,)
+    assert as_transform(None, table_of(fastgmm.File(path, ["FL1-A", "Time"]))).linear == (1,)
 
 
 def test_a_folder_of_numbered_tubes_is_a_study(saved):
@@ -195,7 +194,7 @@ def test_a_folder_of_numbered_tubes_is_a_study(saved):
         saved(fcs(), f"run/{name}")
     posterior = short_run("run", 3)
     assert posterior.levels == ["060909.001", "060909.002"]
-    assert posterior.transform == as_transform(None, as_table("run/060909.001"))
+    assert posterior.transform == as_transform(None, table_of("run/060909.001"))
 
 
 UNREADABLE = {
@@ -229,7 +228,7 @@ def test_a_logarithmic_amplifier_is_undone_and_only_a_linear_channel_has_a_gain(
     keywords = {"DATATYPE": "I", "P1E": "4,0", "P1R": 1024, "P1G": 8, "P2G": 8}
     path = saved(fcs(np.c_[channel, channel], ["FL1-H", "FL2-H"], keywords, types="u2"))
     assert_allclose(cells_of(path), np.c_[10 ** (4 * channel / 1024), channel / 8])
-    assert as_transform(None, as_table(path)).cofactor[0] < 2
+    assert as_transform(None, table_of(path)).cofactor[0] < 2
 
 
 @given(st.floats(-2, 4), st.floats(-2, 4))
@@ -239,13 +238,13 @@ def test_each_cofactor_keeps_the_negative_cells_in_one_peak(tmp_path_factory, fi
     events = np.r_[rng.normal(size=(1500, 2)), rng.lognormal(4, 0.3, (500, 2))] * sds
     (path := tmp_path_factory.mktemp("fcs") / "in.fcs").write_bytes(fcs(events, ["FL1", "FL2"], {}))
     # The arcsinh of Gaussian noise has two peaks just where the cofactor is below its sd.
-    assert_allclose(as_transform(None, as_table(path)).cofactor / sds, 2, rtol=0.25)
+    assert_allclose(as_transform(None, table_of(path)).cofactor / sds, 2, rtol=0.25)
 
 
 def test_a_study_takes_the_median_cofactors(saved):
     paths = [saved(fcs(scale * RECORDED), f"{scale}.fcs") for scale in (1, 2, 50)]
     posterior = short_run(paths, 2)
-    assert posterior.transform == as_transform(None, as_table("2.fcs"))
+    assert posterior.transform == as_transform(None, table_of("2.fcs"))
     assert posterior.sample(50, rng=0)[0].shape == (50, 3)
 
 
@@ -277,7 +276,7 @@ def test_a_matrix_of_names_alone_is_no_matrix(saved):
 
 @pytest.mark.parametrize("name", ["Saturated", "Sorted", "Row", "Column", "DeltaTime0", "File_scattered"])
 def test_the_channels_of_sorters_are_not_features(saved, name):
-    assert as_table(saved(fcs(channels=[name, *CHANNELS[1:]], keywords={}))).n_features == 3
+    assert table_of(saved(fcs(channels=[name, *CHANNELS[1:]], keywords={}))).n_features == 3
 
 
 def test_a_study_says_which_files_were_compensated(saved, capfd):

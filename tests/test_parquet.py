@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastgmm
-from fastgmm.io.studies import as_study
+from fastgmm.io.input import Input
 from tests.support import blobs, cells_of, short_run
 
 X = blobs(120)[0]
@@ -173,5 +173,5 @@ def test_a_date_names_one_sample_wherever_it_is_read_from(tmp_path, kind):
     )
     pyarrow.parquet.write_table(table, path := tmp_path / "in.parquet")
     forms = (path, table, table.to_pandas(), pl.from_arrow(table))
-    (name,) = {as_study(form, "day", None).levels.values for form in forms}
+    (name,) = {Input(form).table("day").levels.values for form in forms}
     assert name[0].startswith("2024-01-31")

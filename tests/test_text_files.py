@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import fastgmm
-from fastgmm.io.inputs import as_table
-from fastgmm.io.lines import split_comments
-from tests.support import blobs, cells_of
+from fastgmm.io.formats.text_lines import split_comments
+from tests.support import blobs, cells_of, table_of
 
 X = np.round(blobs(40)[0], 2)
 FRAME = pd.DataFrame(X, columns=["a", "b"])
@@ -88,7 +87,7 @@ def test_it_asks_before_it_takes_most_rows_for_comments(saved):
 
 
 def test_a_header_in_a_comment_also_answers_to_its_first_cell_as_written(saved):
-    assert as_table(saved(SAME["numpy's header, with commas"]), ["# a", "b"]).n_features == 2
+    assert table_of(saved(SAME["numpy's header, with commas"]), columns=["# a", "b"]).n_features == 2
 
 
 def test_rows_that_are_commented_out_are_counted(saved):
@@ -146,5 +145,5 @@ def test_another_encoding_must_be_named(run, saved, encoding):
 
 
 def test_a_large_file_is_tidied_in_scratch_space(saved, monkeypatch):
-    monkeypatch.setattr("fastgmm.io.buffers._MOST_IN_MEMORY", 100)
+    monkeypatch.setattr("fastgmm.io.formats.buffers._MOST_IN_MEMORY", 100)
     assert_array_equal(cells_of(saved(SAME["aligned"])), X)

@@ -12,7 +12,7 @@ from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.problem import chain_keys, check_trace_fits, set_up
 from fastgmm.inference.search.modes import choose_background, find_modes, with_empty_components
 from fastgmm.inference.search.whole_model import start_in_full, untilted, weigh_background
-from fastgmm.io.studies import as_study
+from fastgmm.io.input import Input
 from fastgmm.model.components import component_type_named
 from fastgmm.model.mixture import Mixture, unchecked_mixture
 from fastgmm.model.prior import Prior
@@ -115,7 +115,7 @@ class Gibbs:
         device: str = "cpu",
         precision: str = "auto",
     ) -> None:
-        table = as_study(X, by, errors)
+        table = Input(X).table(by, errors)
         component_type = component_type_named(covariance, tails)
         sizes = Sizes.of(n_components)
         rng = as_generator(rng)

@@ -12,8 +12,9 @@ from fastgmm.clustering.hierarchy import Hierarchy, hierarchy_of
 from fastgmm.core.arrays import Array
 from fastgmm.errors import as_generator, check_count
 from fastgmm.io.blocks import place_of_feature
-from fastgmm.io.inputs import column_names
-from fastgmm.io.studies import as_in_fit
+from fastgmm.io.file import File
+from fastgmm.io.in_memory import column_names
+from fastgmm.io.input import Input
 from fastgmm.io.targets import place_of, with_blank_column
 from fastgmm.io.writing import PathLike
 from fastgmm.model.mixture import Mixture, unchecked_mixture
@@ -288,7 +289,7 @@ class Posterior(Fit):
         table = self.predictor.cells(X, by, errors)
         rng = as_generator(rng)
         order = np.arange(table.n_features)
-        if table.columns and (names := column_names(X)):
+        if table.columns and not isinstance(X, File) and (names := column_names(X)):
             order = np.argsort([place_of_feature(name, names) for name in table.columns], kind="stable")
         if n_samples is not None:
             return self.predictor.imputed_copies(table, check_count("n_samples", n_samples), rng, order)
@@ -323,11 +324,11 @@ class Posterior(Fit):
         """
         check_not_reduced(self, "conditional")
         place = place_of(column, self.columns, self.n_features)
-        extraction = self.run.encoding.extraction
+        given = Input(X, self.run.encoding.extraction)
         of_others = [name for other, name in enumerate(self.predictor.error_columns) if other != place]
-        by = as_in_fit(by, self.run.preparation.get("by"), X, extraction)
-        errors = as_in_fit(errors, of_others, X, extraction)
-        cells = with_blank_column(X, by, errors, place, self.columns, self.n_features, extraction)
+        by = given.as_in_fit(by, self.run.preparation.get("by"))
+        errors = given.as_in_fit(errors, of_others)
+        cells = with_blank_column(given, by, errors, place, self.columns, self.n_features)
         return Conditional(self.predictor, self.predictor.table(cells), place, draws)
 
     @functools.cached_property

@@ -11,10 +11,10 @@ from fastgmm.core.arrays import Array
 from fastgmm.data.dask_table import DaskTable
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.errors import import_extra
-from fastgmm.io.arrays import open_array
 from fastgmm.io.features import Reader
-from fastgmm.io.formats import Format, format_of, map_npy
-from fastgmm.io.parquet import parquet_batches
+from fastgmm.io.formats.arrays import open_array
+from fastgmm.io.formats.kinds import Format, format_of
+from fastgmm.io.formats.parquet import parquet_batches
 from fastgmm.passes.backend import SHARD_ROWS
 
 _BATCH_ROWS = 1 << 15
@@ -29,7 +29,7 @@ def connect(address: str) -> Any:
 
 def _read_part(path: Path, reader: Reader, start: int, stop: int, group: int | None) -> Array:
     if group is None:
-        batches = open_array(map_npy(path)[start:stop], None).batches()
+        batches = open_array(np.lib.format.open_memmap(path, "r")[start:stop], None).batches()
     else:
         batches = parquet_batches(path, _BATCH_ROWS, groups=[group])
     parts = []

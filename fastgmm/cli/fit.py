@@ -10,7 +10,7 @@ import fastgmm
 from fastgmm.api.posterior import Posterior, as_clustering
 from fastgmm.cli.cluster import connect, on_cluster
 from fastgmm.cli.outputs import Outputs, unused_path
-from fastgmm.cli.reading import Dataset, Input, describe_input, file_at, read_dataset
+from fastgmm.cli.reading import Dataset, OpenFile, describe_input, file_at, read_dataset
 from fastgmm.cli.result import as_json, merged_as_asked
 from fastgmm.cli.rows import Labeller
 from fastgmm.clustering import tables as cluster_tables
@@ -20,7 +20,7 @@ from fastgmm.data.table import JoinedTable
 from fastgmm.data.transform import Transform, as_transform
 from fastgmm.inference.progress import Progress
 from fastgmm.io.columns import split_names
-from fastgmm.io.studies import holds_samples, name_files
+from fastgmm.io.folders import holds_samples, name_files
 from fastgmm.posterior import summary
 
 _NEED_OUT = ("format", "show", "probabilities")
@@ -45,7 +45,7 @@ def _places(option: str, wanted: list[str], names: list[str]) -> list[int]:
     return list(map(names.index, named))
 
 
-def _transform(options: argparse.Namespace, first: Input, dataset: Dataset) -> Transform:
+def _transform(options: argparse.Namespace, first: OpenFile, dataset: Dataset) -> Transform:
     """The one that was named, or else the one that suits the format, as the other options change it."""
     usual = as_transform(False if options.transform == "none" else options.transform, dataset.table)
     if options.cofactor and usual.function != "arcsinh":
@@ -63,7 +63,7 @@ def _transform(options: argparse.Namespace, first: Input, dataset: Dataset) -> T
 
 
 def _fit(
-    options: argparse.Namespace, first: Input, dataset: Dataset, progress: Progress
+    options: argparse.Namespace, first: OpenFile, dataset: Dataset, progress: Progress
 ) -> Clustering | Posterior:
     table = dataset.table
     with connect(options.scheduler) if options.scheduler else contextlib.nullcontext():
@@ -124,7 +124,7 @@ def _merge_lines(fit: Clustering | Posterior, merged: Clustering | Posterior) ->
 def run(options: argparse.Namespace, progress: Progress) -> None:
     _check_options(options)
     given = [file_at(path, options) for path in options.files]
-    files = {name: Input.open(file) for name, file in name_files(given).items()}
+    files = {name: OpenFile.open(file) for name, file in name_files(given).items()}
     first, *_ = files.values()
     are_samples = len(options.files) > 1 or holds_samples(options.files[0])
     outputs = Outputs.prepared(options, files, are_samples) if options.out else None

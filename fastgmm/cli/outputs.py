@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from fastgmm.api.posterior import Posterior, as_clustering
-from fastgmm.cli.reading import Dataset, Input
+from fastgmm.cli.reading import Dataset, OpenFile
 from fastgmm.cli.rows import Labeller, write_rows
 from fastgmm.cli.text_output import write_text
 from fastgmm.clustering.clustering import Clustering
@@ -50,7 +50,9 @@ class Outputs:
     report: Path
 
     @classmethod
-    def prepared(cls, options: argparse.Namespace, files: dict[str, Input], are_samples: bool) -> "Outputs":
+    def prepared(
+        cls, options: argparse.Namespace, files: dict[str, OpenFile], are_samples: bool
+    ) -> "Outputs":
         """Once it is known that they can be written."""
         import_extra("matplotlib", "cli")
         out = options.out
@@ -97,7 +99,7 @@ class Outputs:
     def write(
         self,
         fit: Clustering | Posterior,
-        files: list[Input],
+        files: list[OpenFile],
         dataset: Dataset,
         make_labeller: Callable[[], Labeller],
         make_page: Callable[[Labeller], str],

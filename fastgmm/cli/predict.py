@@ -10,19 +10,19 @@ import fastgmm
 from fastgmm.advice import listed
 from fastgmm.api.posterior import check_not_reduced, posterior_behind
 from fastgmm.cli.outputs import refuse_to_overwrite
-from fastgmm.cli.reading import Input, describe_input, file_at, with_errors
+from fastgmm.cli.reading import OpenFile, describe_input, file_at, with_errors
 from fastgmm.cli.result import merged_as_asked
 from fastgmm.cli.rows import Labeller, write_rows
 from fastgmm.core.arrays import Array
 from fastgmm.data.levels import Levels
 from fastgmm.data.table import Table
+from fastgmm.errors import blaming
 from fastgmm.inference.progress import Progress
 from fastgmm.io.columns import Choice, choose_columns, split_names
 from fastgmm.io.features import Reader, read_features
 from fastgmm.io.file import File
-from fastgmm.io.formats import blaming
+from fastgmm.io.folders import name_files
 from fastgmm.io.source import Source
-from fastgmm.io.studies import name_files
 from fastgmm.io.targets import place_of
 from fastgmm.io.writing import check_writable, remove_partials, replacing
 from fastgmm.posterior.notes import preparation_notes
@@ -55,7 +55,7 @@ def _conditional_columns(posterior: fastgmm.Posterior, table: Table, name: str) 
     return {f"{name}_mean": conditional.mean(), f"{name}_low": low, f"{name}_high": high}
 
 
-def _levels(file: Input, by: str | None, n_rows: int, run: Run) -> Levels | None:
+def _levels(file: OpenFile, by: str | None, n_rows: int, run: Run) -> Levels | None:
     """After a study, a file with no column of samples is one sample."""
     if by is not None:
         return Levels.of(file.samples(by), n_rows, f"column {by!r}")
@@ -77,13 +77,13 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
     if not posterior.run.complete:
         print(f"fastgmm: warning: {path} is of a run that was cut short", file=sys.stderr)
     remembered = posterior.run.preparation
-    file = Input.open(file_at(options.file, options), posterior.run.encoding.extraction)
+    file = OpenFile.open(file_at(options.file, options), posterior.run.encoding.extraction)
     errors = options.errors or remembered.get("errors") or []
     if options.conditional:
         check_not_reduced(posterior, "--conditional")
         place = place_of(options.conditional, posterior.columns, posterior.n_features)
         for name in [options.conditional, *split_names(errors, file.source.by_name)[place : place + 1]]:
-            file = Input(file.path, file.source.with_column(name))
+            file = OpenFile(file.path, file.source.with_column(name))
     source = file.source
     by = options.by or (remembered.get("by") if remembered.get("by") in source.labels else None)
     suffix = (

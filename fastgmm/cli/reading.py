@@ -17,13 +17,14 @@ from fastgmm.data.measurement import pack_errors, settle_errors
 from fastgmm.data.reading import NO_CHOICES, Extraction, Reading
 from fastgmm.data.table import JoinedTable, Table
 from fastgmm.data.transform import Transform, apply_transform, transformed
+from fastgmm.errors import blaming
 from fastgmm.io.columns import Choice, choose_columns, split_names
-from fastgmm.io.dialect import MISSING_WORDS
 from fastgmm.io.features import FileTable, Reader, cautions, read_counts, read_features, read_labels
 from fastgmm.io.file import File
-from fastgmm.io.formats import blaming, open_source
+from fastgmm.io.input import differences_in_columns
+from fastgmm.io.parts import FilePart
 from fastgmm.io.source import Source
-from fastgmm.io.studies import differences_in_columns
+from fastgmm.io.words import MISSING_WORDS
 
 _MOST_NAMES = 60  # Enough for a mass cytometer's panel.
 
@@ -35,14 +36,13 @@ def file_at(path: Path, options: argparse.Namespace) -> File:
 
 
 @dataclass(frozen=True)
-class Input:
+class OpenFile:
     path: Path
     source: Source
 
     @classmethod
-    def open(cls, file: File, fitted: Extraction = NO_CHOICES) -> "Input":
-        with blaming(file):
-            return cls(file.path, open_source(file, fitted))
+    def open(cls, file: File, fitted: Extraction = NO_CHOICES) -> "OpenFile":
+        return cls(file.path, FilePart(file, fitted).source)
 
     @property
     def size(self) -> int:
@@ -87,7 +87,7 @@ class Dataset:
         return replace(self.readers[0].choice, rows=self.table.n_rows)
 
 
-def _choose(file: Input, options: argparse.Namespace, first: tuple[Path, Choice] | None) -> Choice:
+def _choose(file: OpenFile, options: argparse.Namespace, first: tuple[Path, Choice] | None) -> Choice:
     """A file's features, in the order of the `first` file's."""
     roles = {options.counts: "counts", options.by: "samples", options.labels: "labels"}
     roles.pop(None, None)
@@ -106,7 +106,7 @@ def _choose(file: Input, options: argparse.Namespace, first: tuple[Path, Choice]
     return replace(choice, features=[by_name[name] for name in names])
 
 
-def with_errors(table: Table, file: Input, names: list[str], missing: Sequence[float]) -> Table:
+def with_errors(table: Table, file: OpenFile, names: list[str], missing: Sequence[float]) -> Table:
     """A file's features, with their errors checked while its name and its rows' numbers are at hand."""
     codes = Transform(missing=missing)
     sds = apply_transform(codes, file.errors(names, table.n_features))
@@ -114,7 +114,7 @@ def with_errors(table: Table, file: Input, names: list[str], missing: Sequence[f
     return table.with_errors(settle_errors(transformed(table, codes).with_errors(packed), None).errors)
 
 
-def read_dataset(files: dict[str, Input], options: argparse.Namespace, are_samples: bool) -> Dataset:
+def read_dataset(files: dict[str, OpenFile], options: argparse.Namespace, are_samples: bool) -> Dataset:
     """`files` go by their names as samples, which they are if `are_samples` and no column says otherwise."""
     readers: list[Reader] = []
     tables = {}
@@ -144,7 +144,7 @@ def read_dataset(files: dict[str, Input], options: argparse.Namespace, are_sampl
     )
 
 
-def _notes(files: Sequence[Input], choices: Sequence[Choice]) -> list[str]:
+def _notes(files: Sequence[OpenFile], choices: Sequence[Choice]) -> list[str]:
     """Each is given once, with the files that it holds for, unless that is all of them."""
     files_of_note = defaultdict(list)
     for file, choice in zip(files, choices, strict=True):
@@ -157,7 +157,7 @@ def _notes(files: Sequence[Input], choices: Sequence[Choice]) -> list[str]:
     ]
 
 
-def describe_input(files: Sequence[Input], readers: Sequence[Reader]) -> list[str]:
+def describe_input(files: Sequence[OpenFile], readers: Sequence[Reader]) -> list[str]:
     choices = [reader.choice for reader in readers]
     rows = sum(choice.rows for choice in choices)
     whence = f" from {len(files):,} files" if len(files) > 1 else ""

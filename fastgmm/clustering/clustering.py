@@ -12,8 +12,8 @@ from fastgmm.clustering.grouping import Grouping
 from fastgmm.clustering.hierarchy import Hierarchy
 from fastgmm.core.arrays import Array
 from fastgmm.errors import check_count
-from fastgmm.io.dialect import MISSING_WORDS
-from fastgmm.io.studies import labels_in_column
+from fastgmm.io.parts import open_part
+from fastgmm.io.words import MISSING_WORDS
 from fastgmm.io.writing import PathLike
 from fastgmm.posterior import storage
 from fastgmm.posterior.export import clusters_tree
@@ -94,7 +94,7 @@ class Clustering(Clusters):
             If some name has too few rows to get a cluster, or if the names have little to do with the rows.
         """
         if isinstance(labels, str):
-            labels = labels_in_column(X, labels, "labels", self.predictor.encoding.extraction, MISSING_WORDS)
+            labels = open_part(X, self.predictor.encoding.extraction).labels(labels, "labels", MISSING_WORDS)
         grouping = annotated(self.predictor, self.grouping, self.predictor.table(X, by, errors), labels)
         return Clustering(self.posterior, self.hierarchy, grouping)
 

@@ -9,7 +9,7 @@ from fastgmm.advice import Advice
 from fastgmm.core.arrays import Array, diagonals
 from fastgmm.data.transform import Transform, untransformed
 from fastgmm.errors import as_generator, check_count, check_fits_in_memory
-from fastgmm.io.inputs import as_table
+from fastgmm.io.input import Input
 from fastgmm.model.components import component_type_named
 from fastgmm.model.model import Model
 from fastgmm.model.preparation import prepare
@@ -115,7 +115,7 @@ def prior_predictive(
     component_type = component_type_named(covariance, tails)
     sizes = Sizes.of(n_components)
     rng = as_generator(rng)
-    table = as_table(X)
+    table = Input(X).table()
     n_rows = min(table.n_rows, _MOST_ROWS) if n_rows is None else check_count("n_rows", n_rows)
     size = 8 * check_count("n_samples", n_samples) * n_rows * table.n_features
     check_fits_in_memory(

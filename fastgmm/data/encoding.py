@@ -1,6 +1,6 @@
 """The way from the user's cells to the rows that kernels see, and back.
 
-1. Columns are matched by name, and the `Transform` is applied (`io.inputs`).
+1. Columns are matched by name, and the `Transform` is applied (`io.in_memory`).
 2. Wide rows that `cluster` reduced become their scores (`projection`). That gives fitted units.
 3. Idle columns give back the cells that they determine (`relations`).
 4. Piled cells move to the centres of what they stand for (`ties`).

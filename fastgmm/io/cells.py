@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastgmm.core.arrays import Array
-from fastgmm.io.dialect import MISSING_WORDS, PLAIN_NUMBER
+from fastgmm.io.words import MISSING_WORDS, PLAIN_NUMBER
 
 # Text that is a whole number and nothing more. A code such as 007 is not.
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")

@@ -13,13 +13,12 @@ import pyarrow.compute as pc
 
 from fastgmm.advice import Message, listed
 from fastgmm.core.arrays import Array
-from fastgmm.data.reading import Extraction, Provenance
+from fastgmm.data.reading import Provenance
 from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.errors import DataWarning
 from fastgmm.io.cells import WHOLE, parse, parse_lists
 from fastgmm.io.columns import Choice, choose_columns
-from fastgmm.io.formats import blaming, open_source, options_of
 from fastgmm.io.source import Source
 
 
@@ -123,19 +122,9 @@ def cautions(source: Source, choice: Choice) -> list[Message]:
     return [*source.cautions.values(), *numbered]
 
 
-def read_file(X: Any, wanted: Sequence[str] | None, excluded: Sequence[str], fitted: Extraction) -> Table:
-    """The wanted columns, or else the file's own choice, or else those that the command line would choose."""
-    file = options_of(X)
-    names: Sequence[str] | None
-    with blaming(file):
-        source = open_source(X, fitted)
-        if wanted and source.named:
-            names, excluded = wanted, ()
-        else:
-            names, excluded = file.columns, [*file.exclude, *source.among_features(excluded)]
-        choice = choose_columns(source, names, excluded, check_totals=not file.reading.keep_last_row)
-        table = read_features(source, Reader.of(source, choice))
-
+def read_and_tell(source: Source, choice: Choice, name: object) -> Table:
+    """As `read_features`, with notes for the summary. It warns of what was guessed in the file so named."""
+    table = read_features(source, Reader.of(source, choice))
     # Columns that the format itself sets aside are no surprise, so only the summary tells of them.
     declared = {source.labels[place] for place in source.not_features}
     unasked = {name: f"{name!r} ({why})" for name, why in choice.left_out.items() if why != "not chosen"}
@@ -148,7 +137,7 @@ def read_file(X: Any, wanted: Sequence[str] | None, excluded: Sequence[str], fit
     if guessed := [words for name, words in unasked.items() if name not in declared]:
         warned.append(Message(f"left out the columns {listed(guessed)}"))
     for caution in warned:
-        warnings.warn(DataWarning(caution.about(file)), stacklevel=5)
+        warnings.warn(DataWarning(caution.about(name)), stacklevel=5)
     table.provenance = replace(table.provenance, notes=tuple(notes))
     return table
 

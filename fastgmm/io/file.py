@@ -122,7 +122,7 @@ def _as_spillover(given: Any) -> bool | str | None:
     import_extra("pyarrow", "cli")
     from fastgmm.io.spillover import keyword_of_file  # It needs Arrow, which is optional.
 
-    return keyword_of_file(File(given))
+    return keyword_of_file(Path(given))
 
 
 def as_file(path: str | os.PathLike[str]) -> File:

@@ -12,10 +12,20 @@ from fastgmm.advice import Message, listed
 from fastgmm.core.arrays import Array
 from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.io.blocks import member_names
-from fastgmm.io.dialect import Layout
 
 _BATCH_CELLS = 1 << 20
 _LEAST_BATCH_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Layout:
+    """That of a delimited text file."""
+
+    delimiter: str
+    decimal: str
+    names: list[str] | None
+    width: int
+    skip: int  # Lines above the first row.
 
 
 class Feature(NamedTuple):

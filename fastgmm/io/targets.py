@@ -2,17 +2,15 @@
 
 import functools
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastgmm.core.arrays import Array
 from fastgmm.data.measurement import entries
-from fastgmm.data.reading import Extraction
 from fastgmm.data.table import Table
-from fastgmm.io.inputs import column_names, is_file
-from fastgmm.io.studies import as_study, error_names
+from fastgmm.io.input import Input, error_names
 
 
 def place_of(column: Any, columns: Sequence[str] | None, n_features: int) -> int:
@@ -33,21 +31,19 @@ def _with_blank(place: int, values: Array) -> Array:
 
 
 def with_blank_column(
-    X: Any,
+    given: Input,
     by: Any,
     errors: Any,
     place: int,
     columns: Sequence[str] | None,
     n_features: int,
-    fitted: Extraction,
 ) -> Table:
     """A table of all the fit's columns, with nothing in the one at `place`."""
-    has_names = is_file(X) or isinstance(X, Mapping) or bool(column_names(X))
     has_all_errors = len(error_names(errors)) == n_features or np.shape(errors)[-1:] == (n_features,)
     wanted = columns
-    if columns and has_names and n_features > 1 and not has_all_errors:
+    if columns and given.has_names and n_features > 1 and not has_all_errors:
         wanted = [name for other, name in enumerate(columns) if other != place]
-    table = as_study(X, by, errors, wanted, fitted=fitted)
+    table = given.table(by, errors, wanted)
     if table.n_features == n_features:
         return table.then(functools.partial(_blanked, place))
     if table.n_features != n_features - 1:

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from fastgmm.core.arrays import Array, diagonals
 from fastgmm.core.parameters import Parameters
 from fastgmm.data.encoding import PLAIN, Encoding
+from fastgmm.data.fitted import as_fitted_table
 from fastgmm.data.table import Table
 from fastgmm.data.units import Units
 from fastgmm.errors import as_generator, check_count, finite_array
-from fastgmm.io.inputs import as_fitted_table
-from fastgmm.io.studies import as_study
+from fastgmm.io.input import Input
 from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.components import component_type_named
 from fastgmm.model.components.base import ComponentType, check_takes_errors
@@ -108,8 +108,8 @@ class Mixture:
     def _table(self, X: Any, errors: Any) -> Table:
         if errors is not None:
             check_takes_errors(component_type_named(self.covariance, self.tails))
-        cells = as_study(
-            X, None, errors, *self.encoding.given_columns(self.n_features), self.encoding.extraction
+        cells = Input(X, self.encoding.extraction).table(
+            None, errors, *self.encoding.given_columns(self.n_features)
         )
         return as_fitted_table(cells.with_levels(None), self.encoding)
 

@@ -12,12 +12,12 @@ import numpy as np
 from fastgmm.advice import Advice
 from fastgmm.core.arrays import Array
 from fastgmm.data.encoding import Encoding
+from fastgmm.data.fitted import as_fitted_table
 from fastgmm.data.levels import Levels
 from fastgmm.data.rows import Details, Rows
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.errors import check_count, check_fits_in_memory
-from fastgmm.io.inputs import as_fitted_table
-from fastgmm.io.studies import as_in_fit, as_study
+from fastgmm.io.input import Input
 from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.components.base import ComponentType, check_takes_errors
 from fastgmm.model.prediction import Values, as_recorded, draw_labels, make_scorer, simulate
@@ -82,10 +82,10 @@ class Predictor:
     def cells(self, X: Any, by: Any = None, errors: Any = None) -> Table:
         """X, checked and matched to the columns of the fit."""
         columns, n_features = self.encoding.given_columns(self.aligned.means.shape[3])
-        extraction = self.encoding.extraction
-        by = as_in_fit(by, self.run.preparation.get("by"), X, extraction)
-        errors = as_in_fit(errors, self.error_columns, X, extraction)
-        cells = as_study(X, by, errors, columns, n_features, extraction, self.encoding.transform.missing)
+        given = Input(X, self.encoding.extraction)
+        by = given.as_in_fit(by, self.run.preparation.get("by"))
+        errors = given.as_in_fit(errors, self.error_columns)
+        cells = given.table(by, errors, columns, n_features, self.encoding.transform.missing)
         if cells.errors is not None:
             check_takes_errors(self.component_type)
         return cells

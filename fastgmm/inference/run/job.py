@@ -23,7 +23,7 @@ from fastgmm.inference.run.warm import warm_up
 from fastgmm.inference.search.modes import Start
 from fastgmm.inference.search.whole_model import weigh_background
 from fastgmm.inference.work import Meter
-from fastgmm.io.studies import as_study
+from fastgmm.io.input import Input
 from fastgmm.io.writing import PathLike
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.family import Family
@@ -83,7 +83,7 @@ class Job:
             warmup=None if warmup is None else check_count("warmup", warmup, 0),
             rng=as_generator(rng),
             is_seeded=rng is not None,
-            table=as_study(X, by, errors),
+            table=Input(X).table(by, errors),
             progress=progress,
             checkpoint=checkpoint,
             for_set_up=for_set_up,

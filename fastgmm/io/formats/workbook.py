@@ -9,9 +9,9 @@ from typing import Any
 from fastgmm.advice import Advice, Message, listed, several
 from fastgmm.data.reading import Reading
 from fastgmm.errors import import_extra
-from fastgmm.io.buffers import held
+from fastgmm.io.formats.buffers import held
+from fastgmm.io.formats.text import open_text
 from fastgmm.io.source import Source
-from fastgmm.io.text import open_text
 
 _LARGEST_WHOLE = 2**53
 Range = tuple[tuple[int, int], tuple[int, int]]  # The row and column of its first cell, and of its last.

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from fastgmm.advice import listed, several
+from fastgmm.errors import blaming
 from fastgmm.io.cells import WHOLE, is_list, is_number, list_lengths
-from fastgmm.io.formats import blaming
 from fastgmm.io.source import Block, Source, batch_rows
 
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"

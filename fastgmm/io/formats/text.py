@@ -16,11 +16,10 @@ import pyarrow.csv
 
 from fastgmm.advice import Advice, Message, several
 from fastgmm.data.reading import Reading
-from fastgmm.io.buffers import held
-from fastgmm.io.dialect import Layout
-from fastgmm.io.head import Head
-from fastgmm.io.lines import MARK, unpadder
-from fastgmm.io.source import Source, numbered_names
+from fastgmm.io.formats.buffers import held
+from fastgmm.io.formats.text_head import Head
+from fastgmm.io.formats.text_lines import MARK, unpadder
+from fastgmm.io.source import Layout, Source, numbered_names
 
 _BLOCK_BYTES = 1 << 23
 

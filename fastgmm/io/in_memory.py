@@ -1,7 +1,6 @@
-"""Turns whatever users pass as X into a table."""
+"""Turns an array, a frame or an Arrow table into the table that is clustered."""
 
 import functools
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,16 +11,9 @@ import numpy as np
 from fastgmm.core.arrays import Array
 from fastgmm.data.columnar import to_numpy
 from fastgmm.data.dask_table import DaskTable
-from fastgmm.data.encoding import Encoding
-from fastgmm.data.measurement import settle_errors
-from fastgmm.data.projection import projected
-from fastgmm.data.reading import NO_CHOICES, Extraction, Provenance
+from fastgmm.data.reading import Extraction, Provenance
 from fastgmm.data.table import ArrayTable, Table, choose_named, is_numbered
-from fastgmm.data.transform import transformed
-from fastgmm.errors import import_extra
 from fastgmm.io.blocks import block_of, member_names, stacked
-from fastgmm.io.file import File
-from fastgmm.io.formats import is_anndata, map_npy, options_of
 
 
 def _numeric(values: Array, label: str) -> Array:
@@ -127,72 +119,26 @@ def _from_array(X: Any, wanted: Sequence[str] | None) -> Table:
     return ArrayTable([_numeric(column, f"column {feature}") for feature, column in enumerate(array.T)])
 
 
-def is_file(X: Any) -> bool:
-    """Whether X goes through the reader of files."""
-    return isinstance(X, str | os.PathLike) or is_anndata(X)
-
-
-def from_file(X: Any, wanted: Sequence[str] | None, excluded: Sequence[str], fitted: Extraction) -> Table:
-    file = options_of(X)
-    if isinstance(X, str) and not os.path.exists(X) and not file.path.suffix:
-        raise ValueError(f"X is the text {X!r:.60}, which is not the path of a file")
-    if file.path.suffix.lower() == ".npy" and not isinstance(X, File) and not excluded:
-        # An array needs no extra, and is taken whole, as it would be in memory.
-        try:
-            return _from_array(map_npy(file.path), wanted)
-        except ValueError as error:
-            raise ValueError(f"{file}: {error}") from None
-    import_extra("pyarrow", "cli")
-    from fastgmm.io.features import read_file  # It needs Arrow, which is optional.
-
-    return read_file(X, wanted, excluded, fitted)
-
-
 def column_names(X: Any) -> list[str]:
     """The names of all the columns of a frame, an Arrow table or a record array; else none."""
     if _is_arrow(X):
         return X.column_names
     if isinstance(X, np.ndarray):
         return list(X.dtype.names or ())
-    return [] if isinstance(X, Table) or is_file(X) else list(map(str, getattr(X, "columns", [])))
+    return [] if isinstance(X, Table) else list(map(str, getattr(X, "columns", [])))
 
 
-def as_table(
-    X: Any,
-    columns: Sequence[str] | None = None,
-    n_features: int | None = None,
-    fitted: Extraction = NO_CHOICES,
-) -> Table:
-    """Check X. Columns that have names are picked by those in `columns`, and others by position."""
-    is_frame = hasattr(X, "columns") and not (isinstance(X, Table) or _is_arrow(X) or is_file(X))
+def from_memory(X: Any, columns: Sequence[str] | None, n_features: int | None) -> Table:
+    """Columns that have names are picked by those in `columns`, and others by position."""
+    if isinstance(X, Table):
+        return X
+    if _is_arrow(X):
+        return _from_arrow(X, columns)
+    is_frame = hasattr(X, "columns")
     if columns is None and n_features and is_frame and set(X.columns) == set(range(n_features)):
         columns = list(map(str, range(n_features)))  # Numbered columns, perhaps in another order.
-    if isinstance(X, Table):
-        table = X
-    elif is_file(X):
-        own = X.columns if isinstance(X, File) and n_features else None
-        stands_in = bool(own and columns and not set(columns) <= set(own))
-        table = from_file(X, own if stands_in else columns, (), fitted)
-    elif type(X).__module__.startswith("dask."):
-        table = DaskTable.of(X, columns)
-    elif _is_arrow(X):
-        table = _from_arrow(X, columns)
-    elif is_frame and hasattr(X, "to_numpy"):
-        table = _from_frame(X, columns)
-    else:
-        table = _from_array(X, columns)
-    table.provenance.extraction.check_widths(fitted)
-    if n_features is not None and table.n_features != n_features:
-        hint = "; a single row needs the shape (1, n)" if table.n_features == 1 else ""
-        raise ValueError(f"X has {table.n_features} columns, but the model has {n_features}{hint}")
-    return table
-
-
-def as_fitted_table(cells: Table, encoding: Encoding) -> Table:
-    """Cells in the columns of a fit, prepared as its own were."""
-    if cells.errors is not None and (len(encoding.piled) or encoding.projection):
-        raise ValueError(
-            "rows with errors need a fit with errors, or one with no piles or principal components"
-        )
-    table = projected(transformed(cells, encoding.transform), encoding.projection)
-    return settle_errors(table, encoding.transform.function)
+    if type(X).__module__.startswith("dask."):
+        return DaskTable.of(X, columns)
+    if is_frame and hasattr(X, "to_numpy"):
+        return _from_frame(X, columns)
+    return _from_array(X, columns)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from fastgmm.advice import Advice, Message, several
 from fastgmm.data.reading import Reading
-from fastgmm.io.dialect import Layout, detect_layout
-from fastgmm.io.lines import rough_width, split_comments, width_of_rows_ending_in_numbers
+from fastgmm.io.formats.text_dialect import detect_layout
+from fastgmm.io.formats.text_lines import rough_width, split_comments, width_of_rows_ending_in_numbers
+from fastgmm.io.source import Layout
 
 _LINES = 500  # Not counting comments.
 _NUMBER_AS_CELL = re.compile(r"[,;|\t] *[-+]?[\d.]+ *([,;|\t]|$)|^#?[-+.\deE\s]+$")

@@ -12,10 +12,10 @@ from fastgmm.advice import Advice, Message, several
 from fastgmm.core.arrays import Array
 from fastgmm.data.reading import Extraction
 from fastgmm.errors import check_fits_in_memory
-from fastgmm.io.arrays import open_array
-from fastgmm.io.fcs_keywords import DataSet, channel_keys, was_processed
+from fastgmm.io.formats.arrays import open_array
+from fastgmm.io.formats.compensation import compensate, own_matrix
+from fastgmm.io.formats.fcs_keywords import DataSet, channel_keys, was_processed
 from fastgmm.io.source import Source
-from fastgmm.io.spillover import compensate, own_matrix
 
 MASS_COFACTOR = 5.0
 # arcsinh(x / c) cuts noise about 0 in two if c is below its sd. So many times its median size is two sds.

@@ -4,26 +4,16 @@ import csv
 import itertools
 import re
 from collections import Counter
-from dataclasses import dataclass
 
 from fastgmm.advice import Advice, Message
-from fastgmm.io.lines import unpadder
+from fastgmm.io.formats.text_lines import unpadder
+from fastgmm.io.source import Layout
+from fastgmm.io.words import MISSING_WORDS, PLAIN_NUMBER
 
-PLAIN_NUMBER = r"[-+]?((\d+{0}?\d*|{0}\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
-MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
 # In order of preference: a comma or a space also occurs inside the cells of the others' files.
 _DELIMITERS = "\t;|, "
 _EITHER_MARK = re.compile(PLAIN_NUMBER.format("[.,]"))
 _LATEST_HEADER = 30
-
-
-@dataclass(frozen=True)
-class Layout:
-    delimiter: str
-    decimal: str
-    names: list[str] | None
-    width: int
-    skip: int  # Lines above the first row.
 
 
 def _is_number(cell: str) -> bool:

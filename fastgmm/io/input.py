@@ -1,0 +1,188 @@
+"""The way in: from any X, with its `by` and `errors`, to a table whose rows know their sample and errors."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastgmm.advice import listed
+from fastgmm.core.arrays import Array
+from fastgmm.data.columnar import to_numpy
+from fastgmm.data.levels import Level, Levels, as_level, joined_labels
+from fastgmm.data.measurement import pack_errors
+from fastgmm.data.reading import NO_CHOICES, Extraction
+from fastgmm.data.table import JoinedTable, Table
+from fastgmm.data.transform import Transform, apply_transform
+from fastgmm.errors import blaming
+from fastgmm.io.file import as_file
+from fastgmm.io.folders import holds_samples, name_files
+from fastgmm.io.in_memory import column_names
+from fastgmm.io.parts import MemoryPart, Part, open_part
+
+
+def differences_in_columns(ours: Sequence[str], theirs: Sequence[str], first: object) -> str:
+    """As the cause of an error, or empty. `theirs` are those of the `first` sample."""
+    lacking = [name for name in theirs if name not in ours]
+    extra = [name for name in ours if name not in theirs]
+    differences = [
+        f"{verb} {listed(map(repr, names))}" for verb, names in (("lacks", lacking), ("adds", extra)) if names
+    ]
+    if not differences:
+        return ""
+    return f"its columns of numbers are not those of {first}: it {' and '.join(differences)}"
+
+
+def error_names(errors: Any) -> list[str]:
+    """The columns that the option names; none if it holds the errors themselves."""
+    names = [errors] if isinstance(errors, str) else errors
+    is_names = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    return list(names) if is_names else []
+
+
+def _error_labels(errors: Any) -> list[str]:
+    """A frame's columns, or a Series' index."""
+    is_series = getattr(errors, "ndim", None) == 1 and hasattr(errors, "keys")
+    return list(map(str, errors.keys() if is_series else column_names(errors)))
+
+
+def _samples_in(X: Any) -> Mapping[Any, Any] | None:
+    """If X is several tables or files, each under its sample's name."""
+    if isinstance(X, Mapping):
+        return X
+    if isinstance(X, str | os.PathLike):
+        return name_files([as_file(X)]) if holds_samples(Path(X)) else None
+    if isinstance(X, list | tuple) and X and all(isinstance(each, str | os.PathLike) for each in X):
+        return name_files(list(map(as_file, X))) if any(map(os.path.exists, X)) else None
+    return None
+
+
+def _by_level(samples: Mapping[Any, Any], fitted: Extraction) -> dict[Level, Part]:
+    if not samples:
+        raise ValueError("X has no samples")
+    parts: dict[Level, Part] = {}
+    for key, X in samples.items():
+        level = as_level(key)
+        if level is None or level in parts:
+            raise ValueError(f"a sample of X has the name {key!r}, which is missing or repeated")
+        parts[level] = open_part(X, fitted)
+    return parts
+
+
+def _check_is_no_column(part: Part) -> None:
+    """A mapping of columns would otherwise pass for a study of one feature."""
+    if (
+        isinstance(part, MemoryPart)
+        and not (isinstance(part.X, Table) or part.names)
+        and np.ndim(part.X) == 1
+    ):
+        raise ValueError("it has one dimension; give it the shape (n, 1), or pass a frame if it is a column")
+
+
+class Input:
+    """X, as one part or as a part for each sample. `fitted` holds the choices of an earlier fit."""
+
+    def __init__(self, X: Any, fitted: Extraction = NO_CHOICES) -> None:
+        samples = _samples_in(X)
+        self._samples = {} if samples is None else _by_level(samples, fitted)
+        self._parts = list(self._samples.values()) or [open_part(X, fitted)]
+
+    @property
+    def has_names(self) -> bool:
+        """Whether its columns may be picked by name."""
+        first = self._parts[0]
+        return bool(self._samples) or not isinstance(first, MemoryPart) or bool(first.names)
+
+    def as_in_fit(self, given: Any, fitted_names: Any) -> Any:
+        """A prediction's `by` or `errors`. By default it names the fit's columns, if X has them."""
+        if given is False:
+            return None
+        if given is not None or not fitted_names:
+            return given
+        has_them = all(name in part.names for part in self._parts for name in error_names(fitted_names))
+        return fitted_names if has_them else None
+
+    def table(
+        self,
+        by: Any = None,
+        errors: Any = None,
+        columns: Sequence[str] | None = None,
+        n_features: int | None = None,
+        missing: Sequence[float] = (),
+    ) -> Table:
+        """Its features, checked, with the levels that `by` gives, or that it has by being several parts.
+
+        Columns that have names are picked by those in `columns`, and others by position. `missing` are the
+        numbers that stand for a missing cell in columns of errors.
+        """
+        if self._samples and by is not None and not isinstance(by, str):
+            raise ValueError("each table or file of X is a sample already, so leave out by, or name a column")
+        of_errors = error_names(errors)
+        of_samples = [by] if isinstance(by, str) else []
+        for part in self._parts:
+            part.check_has(of_errors, "errors")
+            part.check_has(of_samples, "by")
+
+        table = self._features(columns, n_features, [*of_errors, *of_samples])
+        if by is not None:
+            table = table.with_levels(self._levels(by, table))
+        if of_samples or of_errors:
+            table.preparation = {"by": by if of_samples else None, "errors": of_errors or None}
+        return table if errors is None else table.with_errors(self._packed_errors(errors, table, missing))
+
+    def _features(
+        self, columns: Sequence[str] | None, n_features: int | None, excluded: Sequence[str]
+    ) -> Table:
+        if not self._samples:
+            return self._parts[0].features(columns, n_features, excluded)
+        tables: dict[Level, Table] = {}
+        for level, part in self._samples.items():
+            with blaming(f"sample {level!r}"):
+                _check_is_no_column(part)
+                table = part.features(columns, n_features, excluded)
+                first_level, first = next(iter(tables.items()), (level, table))
+                if table.columns and first.columns:
+                    whose = f"sample {first_level!r}"
+                    if cause := differences_in_columns(table.columns, first.columns, whose):
+                        raise ValueError(cause)
+                if table.columns != first.columns or table.n_features != first.n_features:
+                    table = part.features(first.columns, first.n_features)
+            tables[level] = table
+        return JoinedTable(tables)
+
+    def _levels(self, by: Any, table: Table) -> Levels:
+        if not isinstance(by, str):
+            return Levels.of(by, table.n_rows)
+        labels = [part.labels(by, "by") for part in self._parts]
+        if self._samples:
+            return Levels.of(joined_labels(list(map(to_numpy, labels))), table.n_rows, f"column {by!r}")
+        return Levels.of(labels[0], table.n_rows, f"column {by!r}", table.first_row)
+
+    def _packed_errors(self, errors: Any, table: Table, missing: Sequence[float]) -> Array:
+        order = np.arange(table.n_features)
+        if names := error_names(errors):
+            if len(names) != table.n_features:
+                raise ValueError(
+                    f"errors names {len(names)} columns, but there are {table.n_features} features"
+                )
+            errors = self._features(names, None, ()).per_row(np.transpose)
+            errors = apply_transform(Transform(missing=missing), errors)
+        elif table.columns and not np.isscalar(errors):
+            own = _error_labels(errors)
+            if sorted(own) != sorted(table.columns):
+                own = self._own_order(table.columns)
+            order = np.array([own.index(name) for name in table.columns])
+        return pack_errors(errors, table, order)
+
+    def _own_order(self, columns: Sequence[str]) -> list[str]:
+        """The features in the order that X has them, which need not be that of the fit."""
+        orders = set()
+        for part in self._parts:
+            own = list(part.own_order())
+            orders.add(tuple(sorted(columns, key=own.index) if set(columns) <= set(own) else columns))
+        if len(orders) > 1:
+            raise ValueError(
+                "the samples order their columns differently, so give errors as names or as a frame"
+            )
+        return list(orders.pop())
