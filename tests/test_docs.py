@@ -3,16 +3,13 @@
 import contextlib
 import re
 import shlex
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
 from fastgmm.cli.main import main
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from tests.support.paths import PAGES, ROOT
 
 
 def run_examples(page):

@@ -10,10 +10,10 @@ from fastgmm.model.components import COMPONENT_TYPES
 from fastgmm.model.components.student import StudentT
 from fastgmm.model.family import FULL
 from fastgmm.passes.devices import BACKENDS
-from tests.extensions.numpy_backend import NumpyBackend
-from tests.extensions.random_walk import RandomWalk
-from tests.joint import geweke
 from tests.support import Z_LIMIT, blobs, random_mixture, short_run
+from tests.support.joint import geweke
+from tests.support.numpy_backend import NumpyBackend
+from tests.support.random_walk import RandomWalk
 
 
 class Cauchy(StudentT):

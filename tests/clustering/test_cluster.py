@@ -1,0 +1,131 @@
+"""`cluster`: what it finds, and the inputs that it shares with `sample`."""
+
+import dataclasses
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastgmm
+from fastgmm.clustering.goal import ClusterGoal
+from tests.support import CORNERS, agreement, blobs, corners, misshapen
+from tests.support.faults import assert_same, interrupt_at
+
+
+@pytest.mark.parametrize("shape", ["student", "lognormal", "banana"])
+def test_three_clusters_that_are_not_gaussian_are_three(shape):
+    X, labels = misshapen(shape)
+    clusters = fastgmm.cluster(X, rng=0)
+    assert clusters.hierarchy.n_components > clusters.n_clusters == 3
+    assert clusters.converged
+    assert agreement(clusters, X, labels) > 0.98
+
+
+def test_one_gaussian_is_one_cluster(rng):
+    clusters = fastgmm.cluster(rng.normal(size=(3000, 3)) @ rng.normal(size=(3, 3)), rng=0)
+    assert (clusters.n_clusters, clusters.converged) == (1, True)
+
+
+def test_a_cluster_too_rare_for_the_search_s_sample_is_kept():
+    X, labels = corners(200_000)
+    X[:40] += 30 - CORNERS[labels[:40]]
+    clusters = fastgmm.cluster(X, rng=0)
+    assert clusters.n_clusters == 4
+    assert_array_equal(np.flatnonzero(clusters.predict(X) == 3), np.arange(40))
+
+
+def test_a_few_strays_take_none_of_the_clusters_that_were_asked_for(rng):
+    X, labels = blobs()
+    X[:4] = 60 + rng.normal(size=(4, 2))
+    assert agreement(fastgmm.cluster(X, 3, outliers=False, rng=0), X, labels) > 0.98
+
+
+def test_told_more_clusters_than_stand_apart_it_makes_that_many():
+    X, _ = blobs(600)
+    with pytest.warns(fastgmm.ConvergenceWarning, match=r"cluster \d has an ESS"):
+        clusters = fastgmm.cluster(X, 5, draws=10, rng=0)
+    assert (clusters.n_clusters, clusters.cut().n_clusters) == (5, 3)
+    assert "as asked; the density shows 3" in clusters.summary()
+
+
+def test_gaps_counts_and_a_transform(rng):
+    X, labels = blobs()
+    raw = pd.DataFrame(np.expm1(X / 4 + 2), columns=["a", "b"]).mask(rng.random(X.shape) < 0.02)
+    counts = np.where(labels == 2, 4, 1)
+    with pytest.warns(fastgmm.ConvergenceWarning):
+        clusters = fastgmm.cluster(raw, 3, counts=counts, transform="log1p", draws=30, rng=0)
+    shares = np.bincount(labels, counts) / counts.sum()
+    assert_allclose(clusters.weights, np.sort(shares)[::-1], atol=0.02)
+    assert agreement(clusters, raw[["b", "a"]], labels) > 0.95
+
+
+def test_a_file_and_a_dask_array_give_the_same_draws(tmp_path):
+    X, _ = blobs(600)
+    np.save(tmp_path / "rows.npy", X)
+    expected = fastgmm.cluster(X, rng=0)
+    for source in (tmp_path / "rows.npy", da.from_array(X, 250)):
+        clusters = fastgmm.cluster(source, rng=0)
+        assert_array_equal(clusters.means.draws, expected.means.draws)
+        assert_array_equal(clusters.predict(source), expected.predict(X))
+
+
+def test_the_user_s_choices_stand():
+    X, _ = blobs(600)
+    clusters = fastgmm.cluster(X, 2, n_components=3, covariance="diag", rng=0)
+    assert_same(clusters.posterior, fastgmm.sample(X, 3, covariance="diag", rng=0))
+    assert "Chosen" not in clusters.summary()
+    started = fastgmm.cluster(X, init=clusters.posterior.mean(), rng=0)
+    assert (started.n_clusters, started.posterior.covariance) == (3, "diag")
+
+
+@pytest.fixture
+def one_retreat(monkeypatch):
+    """Clusters are judged not to converge until a simpler model has been tried."""
+    judge = ClusterGoal.judge
+
+    def harsh(goal, assessment, sampler):
+        verdict = judge(goal, assessment, sampler)
+        is_first = not sampler.first_run.choices.abandoned
+        return dataclasses.replace(verdict, ess=verdict.ess * 1e-4) if is_first else verdict
+
+    monkeypatch.setattr(ClusterGoal, "judge", harsh)
+    monkeypatch.setattr("fastgmm.inference.run.job.trial_lengths", lambda *_: (20, 20))
+    monkeypatch.setattr("fastgmm.api.cluster._MOST_RETREATS", 1)
+
+
+@pytest.mark.usefixtures("one_retreat")
+def test_a_run_resumes_exactly_before_and_after_it_takes_fewer_components(tmp_path):
+    X, _ = misshapen("lognormal", 900)
+    unbroken = fastgmm.cluster(X, rng=0)
+    (abandoned,) = unbroken.posterior.run.choices.abandoned
+    assert unbroken.hierarchy.n_components < abandoned
+    assert f"With {abandoned} components, the clusters did not converge" in unbroken.summary()
+    for length, components in ((7, abandoned), (50, unbroken.hierarchy.n_components)):
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(fastgmm.Interrupted) as stop:  # noqa: PT012
+            interrupt_at(length, patch)
+            fastgmm.cluster(X, rng=0, checkpoint=tmp_path / "run")
+        partial = stop.value.posterior.merge()
+        assert (partial.hierarchy.n_components, partial.converged) == (components, False)
+    resumed = fastgmm.cluster(X, rng=0, checkpoint=tmp_path / "run")
+    assert_same(resumed.posterior, unbroken.posterior)
+    assert resumed.groups == unbroken.groups
+    with pytest.raises(ValueError, match="n_components was 'chosen', not 'chosen for 2 clusters'"):
+        fastgmm.cluster(X, 2, rng=0, checkpoint=tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "error", "message"),
+    [
+        ((0,), {}, ValueError, "n_clusters"),
+        ((2.5,), {}, ValueError, "n_clusters"),
+        ((21,), {}, ValueError, "only 20 rows"),
+        ((4,), {"n_components": 3}, ValueError, "only 3 components"),
+        ((), {"covariance": "banana"}, ValueError, "covariance"),
+        ((), {"seed": 0}, TypeError, "unexpected keyword argument 'seed'"),
+    ],
+)
+def test_a_bad_option_is_named(arguments, options, error, message):
+    with pytest.raises(error, match=message):
+        fastgmm.cluster(blobs(20)[0], *arguments, **options)

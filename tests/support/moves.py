@@ -1,0 +1,111 @@
+"""The moves as Geweke's test takes them, each with some arbitrary tuning."""
+
+import numpy as np
+
+import fastgmm
+from fastgmm.core.terms import PLAIN_TERMS
+from fastgmm.inference.moves.collapsed import Collapsed
+from fastgmm.inference.moves.independent import Independent
+from fastgmm.inference.warmup.crest import Crest
+from fastgmm.inference.warmup.laplace import DenseLaplace, LowRankLaplace
+from fastgmm.inference.warmup.proposal import Proposal
+from fastgmm.inference.warmup.ridge import Ridge
+from fastgmm.inference.warmup.whitening import Whitening
+from fastgmm.model.coordinates import Coordinates
+from fastgmm.model.weights.by_level import LevelWeights
+from tests.support import as_parameters, random_mixture
+from tests.support.joint import LEARNT, geweke, with_prior
+
+
+def some_crest(directions, kind=Crest):
+    """Bent, and stretched at one end."""
+    knots = np.linspace(-2, 2, 9)
+    return kind(directions[0], knots, np.c_[2 * np.expm1(knots / 2), 0.3 * np.sin(knots)] @ directions[:2])
+
+
+def collapsed_move(
+    chains, counts=(2.0, 1.5, 2.5), coordinates_type=Coordinates, ridge_type=Ridge, crest_type=Crest
+):
+    """Tuned on nothing: exactness must not rest on the approximation."""
+    rng = np.random.default_rng(1)
+    features = chains.parameters.means.shape[2]
+    mode = as_parameters(random_mixture(rng, 3, features, chains.model.family.name))
+    if levels := chains.parameters.n_levels:
+        mode = mode.with_tilts(0.3 * rng.normal(size=(1, 3, levels)))
+    coordinates = coordinates_type(chains.model, mode, np.array(counts))
+    directions = np.linalg.qr(rng.normal(size=(coordinates.size, 3)))[0].T
+    ridge = ridge_type(directions[:2], 0.04 * np.array([[1, 1], [1, -2]])[..., None] * directions[2])
+    laplace = LowRankLaplace(directions[:2], np.array([0.4, 1.5]))
+    return Collapsed(
+        Whitening(coordinates, laplace, ridge, some_crest(directions, crest_type)), steps=3, angle=0.9
+    )
+
+
+def collapsed(chains):
+    collapsed_move(chains).step(chains)
+
+
+class MustMove:
+    """The sweep of a blend moves every chain, and would hide a collapsed move that is always rejected."""
+
+    def __init__(self, move):
+        self._move = move
+
+    def step(self, chains):
+        before = chains.parameters.means.copy()
+        self._move.step(chains)
+        assert (chains.parameters.means != before).any(axis=(1, 2)).mean() > 0.1, "it seldom moves"
+
+
+def missing_at_random(X):
+    """The second cell is missing where the first is large, and the first row lacks its first if not."""
+    hidden = np.zeros(X.shape, bool)
+    hidden[:, 1:, 1] = X[:, 1:, 0] > 0
+    hidden[:, 0, 0] = True
+    return hidden
+
+
+REAL_DATA = {"prior": LEARNT, "floor": 0.1, "plain": False, "count": 4000}
+
+
+def without(term, move):
+    def planted(chains):
+        chains.likelihood.terms = chains.likelihood.terms._replace(**{term: getattr(PLAIN_TERMS, term)})
+        if term == "steps":
+            chains.model = with_prior(chains.model, steps=PLAIN_TERMS.steps)
+        move(chains)
+
+    return planted
+
+
+def poor_whitening(model):
+    """Near the prior, and so far from every posterior."""
+    family = model.family
+    unit = np.eye(2) if family.correlated else 1.0
+    covariances = np.broadcast_to(0.55 * unit, family.public_shape(2, 2))
+    mode = as_parameters(fastgmm.Mixture([0.5, 0.5], [[0.3, -0.2]] * 2, covariances, family.name))
+    if isinstance(model.weights, LevelWeights):
+        mode = mode.with_tilts(np.zeros((1, 2, len(model.weights.rows))))
+    coordinates = Coordinates(model, mode, np.array([0.5, 0.5]))
+    rng = np.random.default_rng(1)
+    factor = 0.8 * np.eye(coordinates.size) + np.tril(0.05 * rng.normal(size=(coordinates.size,) * 2))
+    directions = np.linalg.qr(rng.normal(size=(coordinates.size, 2)))[0].T
+    ridge = Ridge(directions[:1], 0.1 * directions[None, None, 1])
+    return Whitening(coordinates, DenseLaplace(directions, np.ones(2), factor), ridge, some_crest(directions))
+
+
+def independent_z(covariance, steps=31, kind=Proposal, then=None, sweeps=0, **options):
+    """Part of each pool lies outside the neighbourhood, so both ways of scoring take part."""
+    made = []
+
+    def move(chains):
+        if not made:
+            whitening = poor_whitening(chains.model)
+            centre = 0.1 * np.cos(np.arange(whitening.coordinates.size))
+            made.append(Independent(kind(whitening, centre, np.full((2, 3), 12.0)), steps, sweeps=sweeps))
+        made[0].step(chains)
+        if then:
+            then(chains)
+
+    defaults = {"count": 2000, "sizes": 2, "features": 2, "least_moved": 0.15}
+    return geweke(move, covariance, **defaults | options)
