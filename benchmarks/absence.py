@@ -104,9 +104,13 @@ def simulated(name):
         return np.r_[rng.normal(0, 1, 1_500_000), rng.normal(0.9, 1, 500_000)], 2, {}
     if name == "unknown K":
         return fit_data("pair", 300_000)[0], "auto", {}
-    X, mixture = blobs("full-4x6", 400_000 if name == "rare" else 20_000, 6 if name == "rare" else 2)
+    if name == "histogram":
+        cells = np.indices((32, 32, 32)).reshape(3, -1).T
+        chances = np.exp(blobs("full-3x4", 1, 2)[1].log_prob((cells - 15.5) / 2))
+        return cells, 4, {"counts": rng.multinomial(10**9, chances / chances.sum())}
+    X, mixture = blobs("full-4x6", 3_000_000, 6) if name == "rare" else blobs("full-4x6", 20_000, 2)
     if name == "rare":
-        X[:60] = rng.normal(-25, 1, (60, 4))
+        X[:12] = rng.normal(-25, 1, (12, 4))
         return X, mixture.n_components + 1, {}
     if name == "knot":
         X[:200] = rng.normal(mixture.means[0] + 0.3, 0.1, (200, 4))
@@ -116,7 +120,8 @@ def simulated(name):
     return X, mixture.n_components, {"tails": 8} if name == "tails" else {}
 
 
-SIMULATED = ("touching", "pair", "close pair", "hidden pair", "unknown K", "rare", "knot", "gaps", "tails")
+SIMULATED = ("touching", "pair", "close pair", "hidden pair", "unknown K", "histogram")
+SIMULATED += ("rare", "knot", "gaps", "tails")
 
 
 @functools.lru_cache(1)

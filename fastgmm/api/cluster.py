@@ -13,14 +13,14 @@ from fastgmm.clustering.goal import (
     ClusterGoal,
 )
 from fastgmm.clustering.reduction import choose_model
-from fastgmm.data.observations import check_repeats
+from fastgmm.data.observations import check_row_counts
 from fastgmm.data.transform import as_transform, transformed
 from fastgmm.errors import ConvergenceWarning, check_choice, check_count
 from fastgmm.inference.problem import check_is_mixture
 from fastgmm.inference.run.job import Job
 from fastgmm.inference.run.verdict_advice import why_not_converged
 from fastgmm.model.components import COMPONENT_TYPES, component_type_named
-from fastgmm.model.sizes import Sizes
+from fastgmm.model.k_prior import KPrior
 from fastgmm.posterior.run import Choices
 
 # It fits several components for each cluster, so on few rows it may do this many times the work of `sample`.
@@ -38,18 +38,18 @@ def _options_of_sample(options: dict[str, Any]) -> dict[str, Any]:
     return defaults | options
 
 
-def _sizes(n_components: int | range | str | None, n_clusters: int | None) -> Sizes:
+def _k_prior(n_components: int | range | str | None, n_clusters: int | None) -> KPrior:
     if n_components is None:
         if (n_clusters or 1) > MOST_CLUSTERS:
             cause = f"{n_clusters:,} clusters were asked for, but the limit is {MOST_CLUSTERS}"
             raise ValueError(Message(cause, Advice.FEWER_CLUSTERS, Advice.PLAIN_MIXTURE))
         # The goal will replace its value. A checkpoint knows it by its name.
         name = "chosen" if n_clusters is None else f"chosen for {n_clusters} clusters"
-        return replace(Sizes.of(n_clusters or 1), name=name)
-    sizes = Sizes.of(n_components)
-    if n_clusters is not None and n_clusters > sizes.most:
-        raise ValueError(f"n_clusters is {n_clusters}, but there are only {sizes.most} components")
-    return sizes
+        return replace(KPrior.of(n_clusters or 1), name=name)
+    k_prior = KPrior.of(n_components)
+    if n_clusters is not None and n_clusters > k_prior.most:
+        raise ValueError(f"n_clusters is {n_clusters}, but there are only {k_prior.most} components")
+    return k_prior
 
 
 def cluster(
@@ -115,7 +115,7 @@ def cluster(
         check_is_mixture(init)
         n_components = init.n_components if n_components is None else n_components
         covariance = init.covariance if covariance == "auto" else covariance
-    sizes = _sizes(n_components, n_clusters)
+    k_prior = _k_prior(n_components, n_clusters)
     choices = Choices(covariance=covariance == "auto", n_components=n_components is None)
     job = Job.checked(X, **options)
     job = replace(job, budget=replace(job.budget, least_work_factor=_LEAST_WORK_FACTOR))
@@ -123,14 +123,16 @@ def cluster(
     projection = None
     if covariance == "auto":
         table = transformed(job.table, as_transform(options["transform"], job.table))
-        repeats = check_repeats(options["counts"], table.n_rows)
+        row_counts = check_row_counts(options["counts"], table.n_rows)
         family, projection = choose_model(
-            table, repeats, n_clusters or 1, may_reduce=options["prior"] is None and table.errors is None
+            table, row_counts, n_clusters or 1, may_reduce=options["prior"] is None and table.errors is None
         )
         covariance = family.name
 
     goal = ClusterGoal(n_clusters, choices)
-    posterior, problem = job.run(Posterior, sizes, component_type_named(covariance, tails), goal, projection)
+    posterior, problem = job.run(
+        Posterior, k_prior, component_type_named(covariance, tails), goal, projection
+    )
     clustering = goal.cut(posterior)
     if not clustering.converged:
         message = why_not_converged(posterior, clustering.verdict, problem, job)

@@ -14,10 +14,11 @@ from fastgmm.inference.search.modes import choose_background, find_modes, with_e
 from fastgmm.inference.search.whole_model import start_in_full, untilted, weigh_background
 from fastgmm.io.input import Input
 from fastgmm.model.components import component_type_named
+from fastgmm.model.k_prior import KPrior
 from fastgmm.model.mixture import Mixture, unchecked_mixture
 from fastgmm.model.prior import Prior
-from fastgmm.model.sizes import Sizes
 from fastgmm.posterior.assessment import Assessment
+from fastgmm.posterior.fit import fit_of
 from fastgmm.posterior.predictor import weighed
 
 _FIRST_ROOM = 16  # Draws. The trace doubles whenever it is full.
@@ -117,14 +118,14 @@ class Gibbs:
     ) -> None:
         table = Input(X).table(by, errors)
         component_type = component_type_named(covariance, tails)
-        sizes = Sizes.of(n_components)
+        k_prior = KPrior.of(n_components)
         rng = as_generator(rng)
         check_trace_fits(
-            component_type.family, sizes.least_for(1), table.n_features, table.n_levels, 1, _FIRST_ROOM
+            component_type.family, k_prior.least_for(1), table.n_features, table.n_levels, 1, _FIRST_ROOM
         )
         problem = set_up(
             table,
-            sizes,
+            k_prior,
             component_type,
             prior=prior,
             init=init,
@@ -151,7 +152,7 @@ class Gibbs:
         self._problem = problem
         self._covariance = covariance
         self._sweep = GibbsSweep()
-        self._chains = Chains(problem.likelihood, problem.model, parameters, keys, problem.sizes)
+        self._chains = Chains(problem.likelihood, problem.model, parameters, keys, problem.k_prior)
         self._trace = problem.new_trace(1, parameters.n_components, _FIRST_ROOM)
 
     def update(self) -> Step:
@@ -198,6 +199,6 @@ class Gibbs:
             )
         draws = self._trace.draws.at(slice(None), slice(warmup, None)).copy()
         run = self._problem.describe(self._sweep.name, warmup, self._report)
-        return Posterior.of(
-            Assessment(draws, run.fixed_k), self._covariance, run, self._problem.likelihood.backend
+        return fit_of(
+            Posterior, Assessment(draws, run.fixed_k), self._covariance, run, self._problem.likelihood.backend
         )

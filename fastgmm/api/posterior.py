@@ -26,7 +26,7 @@ from fastgmm.posterior.conditional import Conditional
 from fastgmm.posterior.diagnostics import Diagnostics, diagnose
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.export import data_tree, pointwise_log_likelihood
-from fastgmm.posterior.fit import Fit
+from fastgmm.posterior.fit import Fit, fit_of
 from fastgmm.posterior.predictor import PREDICTION_DRAWS, memberships_of, uncertainties_of
 from fastgmm.posterior.relabel import match_init
 from fastgmm.posterior.summary import Summary, summarise
@@ -246,7 +246,7 @@ class Posterior(Fit):
             All 0 after a fit with `outliers=False`.
         """
         table = self.predictor.table(X, by, errors)
-        return table.per_row_with_details(self.predictor.density_scorer(draws, table).far_proba)
+        return table.per_row_with_details(self.predictor.density_scorer(draws, table).background_proba)
 
     def impute(
         self,
@@ -481,7 +481,7 @@ def posterior_of_stored(stored: storage.Stored, backend: Backend) -> Posterior:
         # Its labels went by weight alone, however close.
         weights = np.take_along_axis(assessment.comparable.weights, assessment.order, axis=2)
         assessment.order = assessment.order[..., np.argsort(-Empirical(weights).mean(), kind="stable")]
-    return Posterior.of(assessment, stored.covariance, stored.run, backend)
+    return fit_of(Posterior, assessment, stored.covariance, stored.run, backend)
 
 
 def as_clustering(fit: Clustering | Posterior) -> Clustering:

@@ -11,9 +11,9 @@ from fastgmm.inference.run.job import Job
 from fastgmm.inference.run.verdict_advice import why_not_converged
 from fastgmm.io.writing import PathLike
 from fastgmm.model.components import component_type_named
+from fastgmm.model.k_prior import KPrior
 from fastgmm.model.mixture import Mixture
 from fastgmm.model.prior import Prior
-from fastgmm.model.sizes import Sizes
 
 
 def sample(
@@ -138,7 +138,7 @@ def sample(
     [1]
     """
     component_type = component_type_named(covariance, tails)
-    sizes = Sizes.of(n_components)
+    k_prior = KPrior.of(n_components)
     job = Job.checked(
         X,
         method=method,
@@ -161,7 +161,7 @@ def sample(
         device=device,
         precision=precision,
     )
-    posterior, problem = job.run(Posterior, sizes, component_type, Goal())
+    posterior, problem = job.run(Posterior, k_prior, component_type, Goal())
     if not posterior.converged:
         message = why_not_converged(posterior, posterior.verdict, problem, job)
         warnings.warn(ConvergenceWarning(message), stacklevel=2)

@@ -15,12 +15,12 @@ from fastgmm.cli.result import as_json, merged_as_asked
 from fastgmm.cli.rows import Labeller
 from fastgmm.clustering import tables as cluster_tables
 from fastgmm.clustering.clustering import Clustering
-from fastgmm.clustering.labelled_rows import RowCounts
+from fastgmm.clustering.labelled_rows import RowsByCluster
 from fastgmm.data.table import JoinedTable
 from fastgmm.data.transform import Transform, as_transform
 from fastgmm.inference.progress import Progress
 from fastgmm.io.columns import split_names
-from fastgmm.io.folders import holds_samples, name_files
+from fastgmm.io.folders import holds_levels, name_files
 from fastgmm.posterior import summary
 
 _NEED_OUT = ("format", "show", "probabilities")
@@ -104,7 +104,7 @@ def _fit(
             raise KeyboardInterrupt(f"the draws so far are in {path}") from None
 
 
-def _summary(fit: Clustering | Posterior, counts: RowCounts) -> str:
+def _summary(fit: Clustering | Posterior, counts: RowsByCluster) -> str:
     """With the numbers of the rows as they were labelled."""
     if isinstance(fit, Clustering):
         return cluster_tables.summarise(fit, counts)
@@ -126,9 +126,9 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
     given = [file_at(path, options) for path in options.files]
     files = {name: OpenFile.open(file) for name, file in name_files(given).items()}
     first, *_ = files.values()
-    are_samples = len(options.files) > 1 or holds_samples(options.files[0])
-    outputs = Outputs.prepared(options, files, are_samples) if options.out else None
-    dataset = read_dataset(files, options, are_samples)
+    are_levels = len(options.files) > 1 or holds_levels(options.files[0])
+    outputs = Outputs.prepared(options, files, are_levels) if options.out else None
+    dataset = read_dataset(files, options, are_levels)
     if options.labels and not any(options.labels in file.source.by_name for file in files.values()):
         first.source.find(options.labels)  # It raises the error that lists the columns.
     if dataset.labels is not None and all(label is None for label in dataset.labels):

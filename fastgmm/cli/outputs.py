@@ -50,18 +50,16 @@ class Outputs:
     report: Path
 
     @classmethod
-    def prepared(
-        cls, options: argparse.Namespace, files: dict[str, OpenFile], are_samples: bool
-    ) -> "Outputs":
+    def prepared(cls, options: argparse.Namespace, files: dict[str, OpenFile], are_levels: bool) -> "Outputs":
         """Once it is known that they can be written."""
         import_extra("matplotlib", "cli")
         out = options.out
-        stems = [f"rows/{name}" for name in files] if are_samples else ["rows"]
+        stems = [f"rows/{name}" for name in files] if are_levels else ["rows"]
         suffixes = [_suffix(file.source, options.format) for file in files.values()]
         outputs = cls(
             posterior=out / "posterior.npz",
             rows=[out / f"{stem}.{suffix}" for stem, suffix in zip(stems, suffixes, strict=True)],
-            proportions=out / "proportions.csv" if are_samples or options.by else None,
+            proportions=out / "proportions.csv" if are_levels or options.by else None,
             report=out / "report.html",
         )
         refuse_to_overwrite(outputs.paths, options.overwrite)

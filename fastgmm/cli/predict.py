@@ -58,7 +58,7 @@ def _conditional_columns(posterior: fastgmm.Posterior, table: Table, name: str) 
 def _levels(file: OpenFile, by: str | None, n_rows: int, run: Run) -> Levels | None:
     """After a study, a file with no column of samples is one sample."""
     if by is not None:
-        return Levels.of(file.samples(by), n_rows, f"column {by!r}")
+        return Levels.of(file.levels(by), n_rows, f"column {by!r}")
     if not run.levels:
         return None
     (name,) = name_files([File(file.path)])

@@ -64,7 +64,7 @@ class OpenFile:
             return np.full(n_rows, None)
         return read_labels(self.source, column, MISSING_WORDS)
 
-    def samples(self, column: str) -> Array:
+    def levels(self, column: str) -> Array:
         """Each row's sample."""
         with blaming(self.path):
             labels = read_labels(self.source, column)
@@ -114,8 +114,8 @@ def with_errors(table: Table, file: OpenFile, names: list[str], missing: Sequenc
     return table.with_errors(settle_errors(transformed(table, codes).with_errors(packed), None).errors)
 
 
-def read_dataset(files: dict[str, OpenFile], options: argparse.Namespace, are_samples: bool) -> Dataset:
-    """`files` go by their names as samples, which they are if `are_samples` and no column says otherwise."""
+def read_dataset(files: dict[str, OpenFile], options: argparse.Namespace, are_levels: bool) -> Dataset:
+    """`files` go by their names as samples, which they are if `are_levels` and no column says otherwise."""
     readers: list[Reader] = []
     tables = {}
     counts = []
@@ -131,14 +131,14 @@ def read_dataset(files: dict[str, OpenFile], options: argparse.Namespace, are_sa
                 tables[name] = with_errors(tables[name], file, options.errors, options.missing)
             counts += [read_counts(file.source, options.counts)] if options.counts else []
             labels += [file.labels(options.labels, choice.rows)] if options.labels else []
-    table = JoinedTable(tables) if are_samples else tables[name]
-    if options.errors and are_samples:
+    table = JoinedTable(tables) if are_levels else tables[name]
+    if options.errors and are_levels:
         table = table.with_errors(
             np.hstack([each.errors for each in tables.values() if each.errors is not None])
         )
     if options.by:
-        samples = joined_labels([file.samples(options.by) for file in files.values()])
-        table = table.with_levels(Levels.of(samples, table.n_rows, f"column {options.by!r}"))
+        levels = joined_labels([file.levels(options.by) for file in files.values()])
+        table = table.with_levels(Levels.of(levels, table.n_rows, f"column {options.by!r}"))
     return Dataset(
         readers, table, np.concatenate(counts) if counts else None, joined_labels(labels) if labels else None
     )

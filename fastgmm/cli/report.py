@@ -13,7 +13,7 @@ from fastgmm.api.posterior import Posterior, as_clustering, posterior_behind
 from fastgmm.cli.rows import Labeller
 from fastgmm.clustering import tables as cluster_tables
 from fastgmm.clustering.clustering import Clustering
-from fastgmm.clustering.labelled_rows import RowCounts
+from fastgmm.clustering.labelled_rows import RowsByCluster
 from fastgmm.core.arrays import Array
 from fastgmm.data.table import Table
 from fastgmm.errors import import_extra
@@ -166,7 +166,7 @@ def _details(fit: Clustering | Posterior, rows: _Rows) -> list[str]:
     ]
 
 
-def _text(fit: Clustering | Posterior, counts: RowCounts) -> tuple[list[str], Tables]:
+def _text(fit: Clustering | Posterior, counts: RowsByCluster) -> tuple[list[str], Tables]:
     """The summary's heading, and its tables with that of sizes first."""
     if isinstance(fit, Clustering):
         tables = {

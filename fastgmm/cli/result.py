@@ -48,8 +48,8 @@ def as_json(fit: Clustering | Posterior, merged: Clustering | Posterior, choice:
     )
     if posterior.run.learns_background:
         extras["outlier_weight"] = float(posterior.outlier_weight.mean())
-    elif posterior.run.start.n_far:
-        extras["outliers"] = posterior.run.start.n_far
+    elif posterior.run.start.n_outliers:
+        extras["outliers"] = posterior.run.start.n_outliers
     if isinstance(fit, Clustering) and fit.grouping.names:
         extras["names"] = fit.names
     return {

@@ -14,7 +14,7 @@ from fastgmm.cli.text_output import write_text
 from fastgmm.cli.typed_output import as_type, column_types
 from fastgmm.clustering.clustering import Clustering
 from fastgmm.clustering.grouping import Grouping
-from fastgmm.clustering.labelled_rows import LabelledRows, RowCounts
+from fastgmm.clustering.labelled_rows import LabelledRows, RowsByCluster
 from fastgmm.core.arrays import Array
 from fastgmm.data.table import Table
 from fastgmm.io.features import Reader
@@ -27,7 +27,7 @@ class Labeller:
     """Chooses the columns that are added to the user's."""
 
     rows: LabelledRows  # Of all the files.
-    counts: RowCounts
+    counts: RowsByCluster
     unwanted: frozenset[str]
     extras: dict[str, Array] = field(default_factory=dict)  # Further columns, for all the rows.
 
@@ -38,14 +38,14 @@ class Labeller:
         cells: Table,
         with_components: bool,
         with_details: bool,
-        repeats: Array | None = None,
+        row_counts: Array | None = None,
     ) -> "Labeller":
         """Outliers, and rows with nothing observed, get a column to mark them only if there are some."""
         predictor = fit.predictor
         components = predictor.aligned.weights.shape[2]
         grouping = fit.grouping if isinstance(fit, Clustering) else Grouping.each_alone(components)
         rows = LabelledRows.of(predictor, grouping, predictor.table(cells), with_details)
-        counts = rows.counts(repeats)
+        counts = rows.counts(row_counts)
         is_wanted = {
             "component": with_components,
             "outlier_probability": predictor.run.learns_background or rows.has_outliers,

@@ -21,8 +21,8 @@ from fastgmm.inference.search.evidence import Evidence
 from fastgmm.inference.search.modes import Start, finish_start, run_starts, search_on_sample, starts_reaching
 from fastgmm.inference.search.refine import MOST_BIRTHS, Refiner
 from fastgmm.inference.search.search import Search
-from fastgmm.model.prediction import Values
-from fastgmm.model.sizes import Sizes
+from fastgmm.model.k_prior import KPrior
+from fastgmm.model.prediction import FittedParameters
 from fastgmm.posterior.run import StartReport
 
 # In nats a row, for each of a component's parameters. On the sample, it about doubles what they cost.
@@ -43,7 +43,7 @@ def _hierarchy(problem: Problem, mode: Mode) -> Hierarchy:
     """It does not depend on the units."""
     parameters = mode.parameters
     factors = np.linalg.inv(parameters.precision_cholesky[0])
-    mixture = Values(
+    mixture = FittedParameters(
         np.exp(parameters.log_weights[0]), parameters.means[0], factors @ factors.swapaxes(-1, -2)
     )
     return build_hierarchy(
@@ -62,14 +62,14 @@ def _search(
     price = unit_price * parameters_each(problem.model.family, len(problem.likelihood.units.scale))
     sample = problem.sample_rows()
 
-    def search_among(sizes: Sizes) -> Search:
-        evidence = Evidence(problem.model, sizes, problem.likelihood.n_rows, price, fewest)
+    def search_among(k_prior: KPrior) -> Search:
+        evidence = Evidence(problem.model, k_prior, problem.likelihood.n_rows, price, fewest)
         return search_on_sample(problem.target, sample, evidence, rng)
 
-    any_size = search_among(Sizes.of(range(1, most + 1)))
+    any_size = search_among(KPrior.of(range(1, most + 1)))
     mode = any_size.improve(any_size.seed_any_size(min(most, len(sample))))
     for _ in range(_MOST_SIZES):
-        one_size = search_among(Sizes.of(max(mode.size, fewest)))
+        one_size = search_among(KPrior.of(max(mode.size, fewest)))
         ends = [one_size.improve(one_size.settle(mode.parameters)), *run_starts(one_size)]
         best = one_size.modes[0]
         mode = any_size.improve(any_size.settle(best.parameters))
@@ -84,7 +84,7 @@ def _search(
 def _with_rare_clusters(problem: Problem, candidates: list[Mode], rng: np.random.Generator) -> Mode:
     """The mode on all rows, with a component for each cluster that was too rare to pay and stands apart."""
     size = candidates[0].size
-    refiner = Refiner(replace(problem, sizes=Sizes.of(range(1, size + MOST_BIRTHS + 1))), rng)
+    refiner = Refiner(replace(problem, k_prior=KPrior.of(range(1, size + MOST_BIRTHS + 1))), rng)
     mode = refiner.settle_from_afar([candidate.parameters for candidate in candidates])
     grown = mode if problem.meter.out_of_time else refiner.with_rare_clusters(mode)
     if grown.size == size:
@@ -105,7 +105,7 @@ def describe_density(
     unit_price = _PRICE
     fine = min(most, math.ceil(_FINE_COMPONENTS * n_clusters))
     for _ in range(_MOST_SEARCHES):
-        budget.begin(SEARCH, replace(problem, sizes=Sizes.of(most)))
+        budget.begin(SEARCH, replace(problem, k_prior=KPrior.of(most)))
         modes, report = _search(problem, fewest, most, unit_price, rng)
         mode = modes[0]
         cut_short = problem.meter.spent
@@ -130,7 +130,7 @@ def describe_density(
     # A component that has emptied would only wander.
     filled = np.flatnonzero(mode.counts >= min(HALF_A_ROW, mode.counts.max()))
     mode = mode._replace(parameters=mode.parameters.select(filled), counts=mode.counts[filled])
-    problem = replace(problem, sizes=Sizes.of(max(mode.size, n_clusters)))
+    problem = replace(problem, k_prior=KPrior.of(max(mode.size, n_clusters)))
     return problem, finish_start(problem, [mode], replace(report, cut_short=cut_short))
 
 
@@ -138,7 +138,7 @@ def describe_density_from(
     problem: Problem, parameters: Parameters, was_cut_short: bool, rng: np.random.Generator, budget: Budget
 ) -> tuple[Problem, Start]:
     """The problem with just these components, and the start to which they settle."""
-    problem = replace(problem, sizes=Sizes.of(parameters.n_components))
+    problem = replace(problem, k_prior=KPrior.of(parameters.n_components))
     budget.begin(SEARCH, problem)
     mode = Refiner(problem, rng).settle_from_afar([parameters])
     return problem, finish_start(problem, [mode], StartReport(cut_short=was_cut_short))

@@ -14,7 +14,7 @@ from fastgmm.inference.problem import Problem
 from fastgmm.inference.run.goal import Goal
 from fastgmm.inference.run.sampler import Sampler
 from fastgmm.inference.search.modes import Start
-from fastgmm.model.sizes import Sizes
+from fastgmm.model.k_prior import KPrior
 from fastgmm.posterior.assessment import Assessment
 from fastgmm.posterior.convergence import Verdict
 from fastgmm.posterior.fit import Fit
@@ -41,7 +41,7 @@ class ClusterGoal(Goal):
         most = most_components(
             problem.model.family, len(problem.likelihood.units.scale), problem.likelihood.n_rows, 1
         )
-        return replace(problem, sizes=Sizes.of(range(1, most + 1)))
+        return replace(problem, k_prior=KPrior.of(range(1, most + 1)))
 
     def choose(
         self, problem: Problem, rng: np.random.Generator, budget: Budget

@@ -15,7 +15,7 @@ from fastgmm.clustering.landscape import survey_landscape
 from fastgmm.clustering.overlap import Density, Group, merges_by_overlap
 from fastgmm.core.arrays import Array
 from fastgmm.core.sums import HALF_A_ROW
-from fastgmm.model.prediction import Values
+from fastgmm.model.prediction import FittedParameters
 from fastgmm.posterior.fit import Fit
 
 # A group is stragglers if it has fewer than so many rows, and less than this share of all.
@@ -163,7 +163,7 @@ def build_hierarchy(density: Density, counts: Array) -> Hierarchy:
     filled = np.flatnonzero(is_filled).tolist()
     merges = [(heaviest, k) for k in np.flatnonzero(~is_filled).tolist()]
     is_tied = density.component_type.family.tied
-    mixture = Values(
+    mixture = FittedParameters(
         weights[filled] / weights[filled].sum(), means[filled], blocks if is_tied else blocks[filled]
     )
 

@@ -19,7 +19,7 @@ _CLUSTER, _PROBABILITY, _COMPONENT, _OUTLIER, _BLANK, _LOG_DENSITY, _EVERY_CLUST
 _CHUNK_ROWS = 1 << 20
 
 
-class RowCounts(NamedTuple):
+class RowsByCluster(NamedTuple):
     """How many rows there are of each kind. Outside a study there is one sample."""
 
     clusters: Array  # (sample, cluster), without the outliers.
@@ -28,9 +28,12 @@ class RowCounts(NamedTuple):
     def noted_in(self, run: Run) -> Run:
         """With this number of outliers in place of that at the mode, so that a summary gives just one."""
         if run.learns_background or run.n_observations > run.n_rows:
-            return run  # Its note on far rows does not count clutter, or repeats.
-        n_far = round(self.outliers.sum())
-        return replace(run, start=replace(run.start, n_far=n_far, far_rows=run.start.far_rows[:n_far]))
+            return run  # Its note on outliers knows nothing of a learnt background, or of counts.
+        n_outliers = round(self.outliers.sum())
+        return replace(
+            run,
+            start=replace(run.start, n_outliers=n_outliers, outlier_rows=run.start.outlier_rows[:n_outliers]),
+        )
 
 
 def _results(
@@ -107,7 +110,7 @@ class LabelledRows:
             columns["log_density"] = results[_LOG_DENSITY]
         return columns | {"outlier_probability": results[_OUTLIER], "nothing_observed": results[_BLANK] > 0}
 
-    def counts(self, repeats: Array | None = None) -> RowCounts:
+    def counts(self, row_counts: Array | None = None) -> RowsByCluster:
         """As the labels have them."""
         kinds = len(self.grouping.groups) + 1
         counts = np.zeros(max(self.table.n_levels, 1) * kinds)
@@ -117,6 +120,6 @@ class LabelledRows:
             places = np.where(own[:, _OUTLIER] > 0.5, kinds - 1, own[:, _CLUSTER]).astype(int)
             if self.table.levels is not None:
                 places += kinds * self.table.levels.codes[rows].astype(int)
-            counts += np.bincount(places, None if repeats is None else repeats[rows], len(counts))
-        by_sample = counts.reshape(-1, kinds)
-        return RowCounts(by_sample[:, :-1], by_sample[:, -1])
+            counts += np.bincount(places, None if row_counts is None else row_counts[rows], len(counts))
+        by_level = counts.reshape(-1, kinds)
+        return RowsByCluster(by_level[:, :-1], by_level[:, -1])

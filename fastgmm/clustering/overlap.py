@@ -15,7 +15,7 @@ from fastgmm.data.table import ArrayTable
 from fastgmm.errors import check_fits_in_memory
 from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.components.base import ComponentType
-from fastgmm.model.prediction import Values, make_scorer
+from fastgmm.model.prediction import FittedParameters, make_scorer
 from fastgmm.passes.backend import Backend
 from fastgmm.posterior.predictor import Predictor
 
@@ -33,7 +33,7 @@ Group = tuple[int, ...]
 class Density:
     """One mixture in fitted units, with no piles and no background."""
 
-    mixture: Values
+    mixture: FittedParameters
     component_type: ComponentType
     backend: Backend
 
@@ -44,7 +44,7 @@ class Density:
 
     @functools.cached_property
     def _scorer(self) -> Scorer:
-        batch = Values(*(array[None] for array in self.mixture))
+        batch = FittedParameters(*(array[None] for array in self.mixture))
         return make_scorer(self.component_type, PLAIN, batch, "float64", self.backend, self.mixture.weights)
 
     def log_prob(self, rows: Array) -> Array:

@@ -45,10 +45,10 @@ def most_components(family: Family, features: int, n_rows: int, n_clusters: int)
 
 
 def choose_model(
-    table: Table, repeats: Array | None, n_clusters: int, may_reduce: bool
+    table: Table, row_counts: Array | None, n_clusters: int, may_reduce: bool
 ) -> tuple[Family, Projection | None]:
     """Full matrices of all the columns, if the rows support them; else of fewer; else one shared matrix."""
-    n_rows = table.n_rows if repeats is None else int(repeats.sum())
+    n_rows = table.n_rows if row_counts is None else int(row_counts.sum())
 
     def supports_full(features: int) -> bool:
         return _affordable(FULL, features, n_rows) >= max(_FEW_COMPONENTS, n_clusters)
@@ -59,7 +59,7 @@ def choose_model(
     if table.n_features <= axes or not may_reduce:
         return TIED, None
     size = int(np.clip(_SAMPLE_CELLS // table.n_features, *_SAMPLE_ROWS))
-    observations = Observations(table, repeats)
+    observations = Observations(table, row_counts)
     if not observations.total:
         raise ValueError("X has nothing observed: every cell is missing")
     # The model follows from the sample, so the sample must not follow from the user's seed.

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgmm.advice import several
 from fastgmm.clustering.clusters import Clusters
-from fastgmm.clustering.labelled_rows import LabelledRows, RowCounts
+from fastgmm.clustering.labelled_rows import LabelledRows, RowsByCluster
 from fastgmm.core.arrays import Array
 from fastgmm.errors import import_extra
 from fastgmm.posterior.empirical import Empirical
@@ -27,7 +27,7 @@ def column_names(clustering: Clusters, count: int) -> list[str]:
     return list(clustering.columns or (f"x{feature}" for feature in range(count)))
 
 
-def heading(clustering: Clusters, counts: RowCounts) -> list[str]:
+def heading(clustering: Clusters, counts: RowsByCluster) -> list[str]:
     """What was found, the verdict, and then the notes."""
     posterior = clustering.posterior
     run = counts.noted_in(posterior.run)
@@ -51,14 +51,14 @@ def heading(clustering: Clusters, counts: RowCounts) -> list[str]:
     ]
 
 
-def expected_counts(clustering: Clusters) -> RowCounts:
+def expected_counts(clustering: Clusters) -> RowsByCluster:
     """Those of the fit's own rows, as the posterior expects them."""
     run, draws = clustering.posterior.run, clustering.posterior.aligned
     clusters = clustering.grouping.add_up(draws.counts.mean(axis=(0, 1)))
-    return RowCounts(clusters[None], np.array([max(run.n_observations - clusters.sum(), 0)]))
+    return RowsByCluster(clusters[None], np.array([max(run.n_observations - clusters.sum(), 0)]))
 
 
-def sizes_table(clustering: Clusters, counts: RowCounts) -> list[list[str]]:
+def sizes_table(clustering: Clusters, counts: RowsByCluster) -> list[list[str]]:
     rows = counts.clusters.sum(axis=0)
     verdict = clustering.verdict
     lows, highs = clustering.pooled_proportions.interval(0.9)
@@ -103,7 +103,7 @@ def means_table(clustering: Clusters, most_columns: int) -> list[list[str]]:
     return [["cluster", *names], *rows]
 
 
-def summarise(clustering: Clusters, counts: RowCounts | None = None) -> Summary:
+def summarise(clustering: Clusters, counts: RowsByCluster | None = None) -> Summary:
     """`counts` are those of the labelled rows, where they are at hand."""
     counts = counts or expected_counts(clustering)
     posterior = clustering.posterior
@@ -117,7 +117,7 @@ def summarise(clustering: Clusters, counts: RowCounts | None = None) -> Summary:
     )
 
 
-def level_columns(clustering: Clusters, prob: float, counts: RowCounts | None = None) -> dict[str, Array]:
+def level_columns(clustering: Clusters, prob: float, counts: RowsByCluster | None = None) -> dict[str, Array]:
     """A study's tidy table, with a row for each sample and cluster."""
     run = clustering.posterior.run
     proportions = clustering.proportions

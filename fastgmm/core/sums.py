@@ -14,7 +14,7 @@ HALF_A_ROW = 0.5
 
 # The places in one component's sums. The first two are of the whole mixture, and add up over components.
 LOG_LIKELIHOOD = 0
-FAR = 1  # Rows in the background.
+OUTLIERS = 1  # Rows in the background.
 COUNT = 2
 SCALE = 3  # The sum of its rows' precision scales (see `Radial`). For a Gaussian, it is the count.
 FIRST = 4  # Then come D first moments, the second as (blocks, width, width), and D counts of missing cells.
@@ -46,15 +46,15 @@ class Sums:
         return cls(np.zeros(sums_shape(parameters)), parameters.n_features)
 
     @classmethod
-    def of_tallies(cls, counts: Array, log_likelihood: Array, far: Array) -> "Sums":
+    def of_tallies(cls, counts: Array, log_likelihood: Array, outliers: Array) -> "Sums":
         """Sums without moments, as if there were no features. A trace needs no more."""
         sums = cls(np.zeros((*counts.shape, FIRST)), 0)
         sums.counts[:] = counts
-        sums.set_totals(log_likelihood, far)
+        sums.set_totals(log_likelihood, outliers)
         return sums
 
     def tallies(self) -> "Sums":
-        return Sums.of_tallies(self.counts, self.log_likelihood, self.far)
+        return Sums.of_tallies(self.counts, self.log_likelihood, self.outliers)
 
     @property
     def log_likelihood(self) -> Array:
@@ -62,9 +62,9 @@ class Sums:
         return self.packed[..., LOG_LIKELIHOOD].sum(-1)
 
     @property
-    def far(self) -> Array:
+    def outliers(self) -> Array:
         """How many rows the background holds, shaped (batch,)."""
-        return self.packed[..., FAR].sum(-1)
+        return self.packed[..., OUTLIERS].sum(-1)
 
     @property
     def counts(self) -> Array:
@@ -99,11 +99,11 @@ class Sums:
         """How many of each component's rows have each feature."""
         return self.counts[..., None] - self.packed[..., -self.n_features :]
 
-    def set_totals(self, log_likelihood: Array, far: Array) -> None:
+    def set_totals(self, log_likelihood: Array, outliers: Array) -> None:
         """Write what belongs to each mixture as a whole."""
-        self.packed[..., [LOG_LIKELIHOOD, FAR]] = 0
+        self.packed[..., [LOG_LIKELIHOOD, OUTLIERS]] = 0
         self.packed[..., 0, LOG_LIKELIHOOD] = log_likelihood
-        self.packed[..., 0, FAR] = far
+        self.packed[..., 0, OUTLIERS] = outliers
 
     def __getitem__(self, index: Any) -> "Sums":
         """Some mixtures, or some of their components."""

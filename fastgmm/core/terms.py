@@ -32,7 +32,7 @@ class Radial(Protocol):
     def mean_scale(self, distance: Any, observed: int) -> Any:
         """The mean of a row's scale given its squared distance, for a vector of them."""
 
-    def draw_scale(self, distance: float, observed: int, repeats: float, stream: Array) -> float:
+    def draw_scale(self, distance: float, observed: int, row_counts: float, stream: Array) -> float:
         """The sum of the scales of so many repeats of a row, drawn with `kernels.random`."""
 
     def draw_tile_scales(self, line: Array, observed: int, pool: Pool) -> None:
@@ -55,7 +55,7 @@ class Terms(NamedTuple):
         return len(self.background) > 0
 
     @property
-    def far_score(self) -> float:
+    def background_score(self) -> float:
         """The background's log weight plus its log density, at a complete row."""
         return float(self.background.sum()) if self.has_background else -np.inf
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastgmm.api.posterior import Posterior, check_posterior
 from fastgmm.core.arrays import Array
-from fastgmm.data.observations import check_repeats
+from fastgmm.data.observations import check_row_counts
 from fastgmm.data.rows import Details
 from fastgmm.data.table import Table, WithDetails
 from fastgmm.errors import check_choice, check_count
@@ -28,7 +28,7 @@ class Score(float):
     standard_error : float
         Of the mean, from the spread over rows.
     rows : float
-        How many rows it is a mean of, with repeats.
+        How many rows it is a mean of, with counts.
     """
 
     standard_error: float
@@ -127,15 +127,15 @@ def _measured(
         )
     table = first.predictor.table(X, by, errors)
     measures = [_measure(posterior, metric, draws, table) for posterior in posteriors]
-    counts = check_repeats(counts, table.n_rows)
+    counts = check_row_counts(counts, table.n_rows)
     for rows, values in table.chunks(max(posterior.whole.weights.shape[2] for posterior in posteriors)):
-        repeats = np.where(np.isnan(values).all(axis=0), 0.0, 1.0 if counts is None else counts[rows])
-        if repeats.any():
-            details = table.details_of(rows).at(repeats > 0)
-            found = [measure(values[:, repeats > 0], details) for measure in measures]
+        row_counts = np.where(np.isnan(values).all(axis=0), 0.0, 1.0 if counts is None else counts[rows])
+        if row_counts.any():
+            details = table.details_of(rows).at(row_counts > 0)
+            found = [measure(values[:, row_counts > 0], details) for measure in measures]
             if counts is not None and not found[0].ndim:
                 raise ValueError("with counts, metric must return one number for each row")
-            yield found, repeats[repeats > 0]
+            yield found, row_counts[row_counts > 0]
 
 
 def evaluate(
@@ -186,8 +186,8 @@ def evaluate(
     -1.2
     """
     running = _RunningMean()
-    for (values,), repeats in _measured([posterior], X, _checked(metric), counts, by, errors, draws):
-        running.add(values, repeats)
+    for (values,), row_counts in _measured([posterior], X, _checked(metric), counts, by, errors, draws):
+        running.add(values, row_counts)
     return running.score()
 
 
@@ -251,9 +251,9 @@ def compare(
     metric = _checked(metric)
     places = range(len(named))
     running = {(a, b): _RunningMean() for a in places for b in (None, *places)}
-    for values, repeats in _measured(list(named.values()), X, metric, counts, by, errors, draws):
+    for values, row_counts in _measured(list(named.values()), X, metric, counts, by, errors, draws):
         for (a, b), mean in running.items():
-            mean.add(values[a] if b is None else values[a] - values[b], repeats)
+            mean.add(values[a] if b is None else values[a] - values[b], row_counts)
     order = sorted(places, key=lambda a: running[a, None].score(), reverse=metric in ("log_density", "waic"))
     return Comparison(
         (list(named)[a], {"score": running[a, None].score(), "difference": running[a, order[0]].score()})

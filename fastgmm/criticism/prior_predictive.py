@@ -11,10 +11,10 @@ from fastgmm.data.transform import Transform, untransformed
 from fastgmm.errors import as_generator, check_count, check_fits_in_memory
 from fastgmm.io.input import Input
 from fastgmm.model.components import component_type_named
+from fastgmm.model.k_prior import KPrior
 from fastgmm.model.model import Model
 from fastgmm.model.preparation import prepare
 from fastgmm.model.prior import Prior
-from fastgmm.model.sizes import Sizes
 
 _MOST_ROWS = 1000  # By default.
 _TINY = 1e-60
@@ -25,9 +25,9 @@ def _half_degrees(model: Model) -> Array:
     return (model.prior.degrees[:, None] - np.arange(model.prior.floor.shape[1])[::-1]) / 2
 
 
-def _size_chances(model: Model, sizes: Sizes) -> Array:
+def _size_chances(model: Model, k_prior: KPrior) -> Array:
     """The prior on K, times the chance that K components all lie above the floor."""
-    log_chances = sizes.log_prior.copy()
+    log_chances = k_prior.log_prior.copy()
     lines = _half_degrees(model), model.prior.floor, model.prior.scale_shape, model.prior.scale_rate
     for half, floor, shape, rate in zip(*map(np.ravel, lines), strict=True):
         if floor > 0 and not model.family.tied:
@@ -39,7 +39,7 @@ def _size_chances(model: Model, sizes: Sizes) -> Array:
             )
             above = np.log(gammainc(half, scales / floor) + _TINY)
             log_weights = shape * np.log(scales) - rate * scales if shape else 0
-            log_chances += logsumexp(log_weights + sizes.values[:, None] * above, axis=1)
+            log_chances += logsumexp(log_weights + k_prior.values[:, None] * above, axis=1)
     return softmax(log_chances)
 
 
@@ -113,7 +113,7 @@ def prior_predictive(
     (3, 500, 2)
     """
     component_type = component_type_named(covariance, tails)
-    sizes = Sizes.of(n_components)
+    k_prior = KPrior.of(n_components)
     rng = as_generator(rng)
     table = Input(X).table()
     n_rows = min(table.n_rows, _MOST_ROWS) if n_rows is None else check_count("n_rows", n_rows)
@@ -125,10 +125,10 @@ def prior_predictive(
     sets = np.empty((n_samples, n_rows, table.n_features))
     model = data.model
     idle = data.idle
-    chances = _size_chances(data.model, sizes)
+    chances = _size_chances(data.model, k_prior)
     centre, scale = data.units if idle is None else idle.units
     for rows in sets:
-        components = rng.choice(sizes.values, p=chances)
+        components = rng.choice(k_prior.values, p=chances)
         labels = rng.choice(
             components, n_rows, p=rng.dirichlet(np.full(components, model.weights.concentration))
         )

@@ -9,7 +9,7 @@ import numpy as np
 from fastgmm.api.posterior import Posterior, check_not_reduced, check_posterior
 from fastgmm.core.arrays import Array
 from fastgmm.data.measurement import draw_errors
-from fastgmm.data.observations import Observations, check_repeats
+from fastgmm.data.observations import Observations, check_row_counts
 from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable
 from fastgmm.data.transform import Transform, transformed
@@ -115,7 +115,9 @@ def ppc(
     details = fitted.details_of(slice(None))
     if counts is not None or max_rows is not None:
         size = _COUNTED_ROWS if max_rows is None else check_count("max_rows", max_rows)
-        picked, places = Observations(table, check_repeats(counts, table.n_rows)).sample_and_places(size, rng)
+        picked, places = Observations(table, check_row_counts(counts, table.n_rows)).sample_and_places(
+            size, rng
+        )
         table = ArrayTable(picked.T)
         details = details.at(places)
     levels = details.levels

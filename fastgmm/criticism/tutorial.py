@@ -9,7 +9,7 @@ from fastgmm.api.posterior import Posterior, check_posterior
 from fastgmm.core.arrays import Array
 from fastgmm.errors import check_count
 from fastgmm.model.family import each_block
-from fastgmm.model.prediction import Values
+from fastgmm.model.prediction import FittedParameters
 
 
 def _per_row(posterior: Posterior, X: Any, draws: int, pick: Callable[[Array], Array]) -> Array:
@@ -17,7 +17,7 @@ def _per_row(posterior: Posterior, X: Any, draws: int, pick: Callable[[Array], A
     batch, components = some.weights.shape
     blocks = each_block(some.blocks, components)
     scorers = [
-        posterior.predictor.scorer(Values(np.ones((batch, 1)), some.means[:, [k]], blocks[:, [k]]))
+        posterior.predictor.scorer(FittedParameters(np.ones((batch, 1)), some.means[:, [k]], blocks[:, [k]]))
         for k in range(components)
     ]
 

@@ -11,12 +11,12 @@ from fastgmm.data.stretches import Stretches
 from fastgmm.data.table import LARGEST_VALUE
 
 # The weight is this over the number of rows, so at most this many rows of clean data are expected in the
-# background. A stray still costs less there than in a component of its own, which has odds of 1 / N ** 2.
+# background. An outlier still costs less there than in a component of its own, which has odds of 1 / N ** 2.
 EXPECTED_ROWS = 0.01
-# A background for strays spans at least so many sds each way. Over a narrower range it would be denser than a
+# A fixed background spans at least so many sds each way. Over a narrower range it would be denser than a
 # Gaussian, as in a clipped or binary column, and in many such columns it would take every row.
 LEAST_REACH = 3.0
-# Clutter has this share of its mass spread over the whole range, so that a row in a void has some density.
+# A learnt one spreads this share of its mass over the whole range, so that a row in a void has some density.
 _LOG_SHARE_IN_VOIDS = math.log(1e-6)
 
 
@@ -28,8 +28,8 @@ class Background:
     low: tuple[float, ...]
     high: tuple[float, ...]
     log_widths: tuple[float, ...]
-    # If so, `log_weight` is only a reference during a run (see `model.weights.clutter`). In predictions it is
-    # the log of the posterior mean, and the components share what that leaves.
+    # If so, `log_weight` is only a reference during a run (see `model.weights.background`). In predictions
+    # it is the log of the posterior mean, and the components share what that leaves.
     is_learnt: bool = False
     # The column, the start and the end of each. `log_widths` leave them out.
     voids: tuple[tuple[int, float, float], ...] = ()
@@ -39,18 +39,18 @@ class Background:
         widths = np.where(high > low, high - low, 1.0)
         return cls._of_arrays(math.log(EXPECTED_ROWS / n_rows), low, high, np.log(widths))
 
-    def as_clutter(self, low: Array, high: Array) -> "Background":
+    def as_learnt(self, low: Array, high: Array) -> "Background":
         """With a learnt weight, and voids beyond this box, or one wild value would thin it everywhere."""
         ends = [
             *enumerate(zip(self.low, low.tolist(), strict=True)),
             *enumerate(zip(high.tolist(), self.high, strict=True)),
         ]
         voids = tuple((feature, start, end) for feature, (start, end) in ends if start < end)
-        clutter = replace(self, is_learnt=True, voids=voids)
+        learnt = replace(self, is_learnt=True, voids=voids)
         log_widths = list(self.log_widths)
-        for feature in clutter._features_with_voids:
-            log_widths[feature] = math.log(clutter.stretches(feature).length)
-        return replace(clutter, log_widths=tuple(log_widths))
+        for feature in learnt._features_with_voids:
+            log_widths[feature] = math.log(learnt.stretches(feature).length)
+        return replace(learnt, log_widths=tuple(log_widths))
 
     @classmethod
     def of_fields(cls, fields: dict[str, Any]) -> "Background":

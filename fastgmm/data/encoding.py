@@ -87,9 +87,9 @@ class Encoding:
 
     @property
     def _applies_relations(self) -> bool:
-        """Gaussian components with no ties and no clutter hold the relations in their own covariances."""
-        has_clutter = self.background is not None and self.background.is_learnt
-        return self.ties is not None or bool(self.unscored) or has_clutter
+        """Gaussians with no ties and no learnt background hold the relations in their own covariances."""
+        is_learnt = self.background is not None and self.background.is_learnt
+        return self.ties is not None or bool(self.unscored) or is_learnt
 
     def spread(self, values: Array, details: Details = NO_DETAILS) -> Rows:
         """Rows in fitted units, from transformed feature-major values, which are overwritten."""

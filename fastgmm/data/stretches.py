@@ -1,4 +1,4 @@
-"""Where a column's values lie: its range, less the voids that strays and far clusters leave in it."""
+"""Where a column's values lie: its range, less the voids that outliers and far clusters leave in it."""
 
 import math
 from typing import NamedTuple

@@ -13,7 +13,7 @@ from fastgmm.data.units import Units
 
 _SAMPLE_ROWS = 1 << 15
 _SAMPLE_CELLS = 1 << 22
-_STRAYS = 1000
+_MOST_OFF_GRID = 1000
 _NOISE = 1e-12  # As a share of a column's range.
 _CLEAR_OF_NOISE = 1e4
 _OFF_GRID = 1e-3  # In steps.
@@ -73,15 +73,19 @@ def least_gap(levels: Array) -> float:
 
 
 def _off_grid(grids: dict[int, tuple[float, float]], values: Array) -> dict[int, Array]:
-    strays = {}
+    off_grid = {}
     for feature, (low, step) in grids.items():
         places = (values[feature] - low) / step
-        strays[feature] = np.unique(values[feature, np.abs(places - np.rint(places)) > _OFF_GRID])[:_STRAYS]
-    return strays
+        off_grid[feature] = np.unique(values[feature, np.abs(places - np.rint(places)) > _OFF_GRID])[
+            :_MOST_OFF_GRID
+        ]
+    return off_grid
 
 
-def _join_strays(first: dict[int, Array], second: dict[int, Array]) -> dict[int, Array]:
-    return {feature: np.union1d(values, second[feature])[:_STRAYS] for feature, values in first.items()}
+def _join_off_grid(first: dict[int, Array], second: dict[int, Array]) -> dict[int, Array]:
+    return {
+        feature: np.union1d(values, second[feature])[:_MOST_OFF_GRID] for feature, values in first.items()
+    }
 
 
 def _are_copies(sample: Array, levels: Array, step: float) -> bool:
@@ -106,8 +110,10 @@ def _steps(observations: Observations, sample: Array) -> Array:
             steps[feature] = least_gap(levels[feature])
     grids = {i: (low[i], steps[i]) for i in levels if steps[i] > 1e-3 * (high[i] - low[i])}
     if grids and sample.shape[1] < observations.total:
-        for feature, strays in observations.fold(functools.partial(_off_grid, grids), _join_strays).items():
-            steps[feature] = least_gap(np.union1d(levels[feature], strays))
+        for feature, off_grid in observations.fold(
+            functools.partial(_off_grid, grids), _join_off_grid
+        ).items():
+            steps[feature] = least_gap(np.union1d(levels[feature], off_grid))
     for feature, own in levels.items():
         if _are_copies(sample, own, steps[feature]):
             steps[feature] *= _STEP_OF_COPIES

@@ -32,7 +32,7 @@ def current_client() -> Any:
 
 def _build(
     make_part: Callable[[Array], ArrayTable],
-    repeats: Array | None,
+    row_counts: Array | None,
     detail: Callable[[ArrayTable], ArrayTable],
     encoding: Encoding,
     units: Units,
@@ -41,7 +41,7 @@ def _build(
     place: int,
     rows: Array,
 ) -> Shard:
-    (packed,) = backend.pack(Observations(detail(make_part(rows)), repeats), encoding, units, dtype, place)
+    (packed,) = backend.pack(Observations(detail(make_part(rows)), row_counts), encoding, units, dtype, place)
     return backend.place(packed)
 
 
@@ -59,10 +59,18 @@ class DaskEngine(Engine):
         tasks = []
         for place, partition in enumerate(partitions):
             make_part = table.part_maker(edges[place])
-            repeats = observations.repeats_between(edges[place], edges[place + 1])
+            row_counts = observations.row_counts_between(edges[place], edges[place + 1])
             detail = table.detailer(slice(edges[place], edges[place + 1]))
             build = functools.partial(
-                _build, make_part, repeats, detail, self._encoding, self._units, dtype, self._backend, place
+                _build,
+                make_part,
+                row_counts,
+                detail,
+                self._encoding,
+                self._units,
+                dtype,
+                self._backend,
+                place,
             )
             task = import_extra("dask", "dask").delayed(build, name=f"build-{name}-{place}")
             tasks.append(task(partition, dask_key_name=(f"shard-{name}", place)))

@@ -46,9 +46,9 @@ class Budget:
         return cls(time.monotonic(), math.inf if timeout is None else timeout)
 
     def work(self, stage: Stage, problem: Problem) -> float:
-        sizes = problem.sizes
+        k_prior = problem.k_prior
         rows = problem.likelihood.observations.n_kept
-        components = min(sizes.most, rows) if sizes.fixed else min(sizes.most, _USUAL_COMPONENTS)
+        components = min(k_prior.most, rows) if k_prior.fixed else min(k_prior.most, _USUAL_COMPONENTS)
         features = len(problem.likelihood.units.scale)
         constant, linear, quadratic = _WITH_MATRICES if problem.model.family.correlated else _WITH_VARIANCES
         iteration = rows * components * (constant + linear * features + quadratic * features**2)

@@ -9,14 +9,14 @@ from fastgmm.core.parameters import Parameters
 from fastgmm.core.randomness import Randomness
 from fastgmm.core.sums import Sums
 from fastgmm.likelihood.likelihood import Likelihood
+from fastgmm.model.k_prior import KPrior
 from fastgmm.model.model import Model
-from fastgmm.model.sizes import Sizes
 
 
 class Chains:
     """The whole state is the parameters, the keys and the clock. No row's label is ever stored.
 
-    `sizes` is None where K is fixed. Otherwise each chain has a K of its own, and the parameters are padded
+    `k_prior` is None where K is fixed. Otherwise each chain has a K of its own, and the parameters are padded
     to the largest of the moment.
     """
 
@@ -26,14 +26,14 @@ class Chains:
         model: Model,
         parameters: Parameters,
         keys: Array,
-        sizes: Sizes | None = None,
+        k_prior: KPrior | None = None,
         clock: int = 0,
     ) -> None:
         self.likelihood = likelihood
         self.model = model
         self.parameters = parameters
         self.keys = keys
-        self.sizes = None if sizes is None or sizes.fixed else sizes
+        self.k_prior = None if k_prior is None or k_prior.fixed else k_prior
         self.clock = clock  # Counts moves, so that no two share their random numbers.
         self._counted: Sums | None = None
         self._expected: Sums | None = None
@@ -76,7 +76,7 @@ class Chains:
 
     def move_those_of_size(self, size: int, move: Callable[["Chains"], object]) -> None:
         """Make a move that suits only mixtures of this many components."""
-        if self.sizes is None:
+        if self.k_prior is None:
             move(self)
             return
         mixtures = [self.parameters.member(chain) for chain in range(len(self.keys))]

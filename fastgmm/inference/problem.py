@@ -19,14 +19,14 @@ from fastgmm.inference.work import Meter
 from fastgmm.likelihood.likelihood import PRECISIONS, Likelihood
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.family import Family
+from fastgmm.model.k_prior import KPrior
 from fastgmm.model.mixture import Mixture, values_of
 from fastgmm.model.model import Model
-from fastgmm.model.prediction import Values
+from fastgmm.model.prediction import FittedParameters
 from fastgmm.model.preparation import Prepared, prepare
 from fastgmm.model.prior import Prior, fields_given
-from fastgmm.model.sizes import Sizes
+from fastgmm.model.weights.background import WeightsWithBackground
 from fastgmm.model.weights.by_level import LevelWeights
-from fastgmm.model.weights.clutter import ClutteredWeights
 from fastgmm.passes.devices import backend_named
 from fastgmm.posterior.run import Choices, Run, StartReport
 from fastgmm.posterior.trace import Trace, draw_bytes
@@ -53,7 +53,7 @@ class Problem:
     data: Prepared
     likelihood: Likelihood
     meter: Meter
-    sizes: Sizes
+    k_prior: KPrior
     init: Parameters | None  # The user's start, standardised.
     given_init: Mixture | None
     choices: Choices | None = None  # Those that `cluster` made in posing it.
@@ -103,11 +103,15 @@ class Problem:
         if len(self.level_rows):
             weights = LevelWeights(weights.concentration, self.level_rows)
         if self.likelihood.learns_background:
-            weights = ClutteredWeights(weights.concentration, weights, self.likelihood.terms.background[0])
+            weights = WeightsWithBackground(
+                weights.concentration, weights, self.likelihood.terms.background[0]
+            )
         model = replace(self.model, weights=weights)
-        choices = self.choices if self.sizes.fixed else replace(self.choices or Choices(), n_components=True)
+        choices = (
+            self.choices if self.k_prior.fixed else replace(self.choices or Choices(), n_components=True)
+        )
         return replace(
-            self, data=replace(self.data, model=model), sizes=Sizes.of(n_components), choices=choices
+            self, data=replace(self.data, model=model), k_prior=KPrior.of(n_components), choices=choices
         )
 
     def sample_rows(self) -> Rows:
@@ -138,8 +142,8 @@ class Problem:
             n_observations=self.likelihood.n_rows,
             n_incomplete=given.n_incomplete,
             missing=given.missing.tolist(),
-            n_components=self.sizes.name,
-            limit=None if self.sizes.fixed else self.sizes.most,
+            n_components=self.k_prior.name,
+            limit=None if self.k_prior.fixed else self.k_prior.most,
             prior=fields_given(self.data.prior),
             method=method,
             precision=self.likelihood.dtype,
@@ -177,12 +181,12 @@ def check_is_mixture(init: Any) -> None:
         raise TypeError(f"init must be a Mixture, not {type(init).__name__}")
 
 
-def _check_init(init: Any, table: Table, component_type: ComponentType, sizes: Sizes) -> None:
+def _check_init(init: Any, table: Table, component_type: ComponentType, k_prior: KPrior) -> None:
     check_is_mixture(init)
     same_kind = init.covariance == component_type.name and init.n_features == table.n_features
-    if not same_kind or init.n_components not in sizes.values:
+    if not same_kind or init.n_components not in k_prior.values:
         raise ValueError(
-            f"init must have {sizes.name} {component_type.name} components in {table.n_features} features; "
+            f"init must have {k_prior.name} {component_type.name} components in {table.n_features} features; "
             f"it is {init}"
         )
     theirs = init.encoding.columns or ()
@@ -193,14 +197,14 @@ def _check_init(init: Any, table: Table, component_type: ComponentType, sizes: S
 
 def _standardised_init(init: Mixture, data: Prepared) -> Parameters:
     values = values_of(init) if data.idle is None else data.idle.reduce(values_of(init))
-    batch = Values(*(array[None] for array in values))
+    batch = FittedParameters(*(array[None] for array in values))
     parameters = data.model.family.standardised(*batch, data.units)
     return parameters.with_log_weights(np.maximum(parameters.log_weights, EMPTY_LOG_WEIGHT))
 
 
 def set_up(
     table: Table,
-    sizes: Sizes,
+    k_prior: KPrior,
     component_type: ComponentType,
     *,
     prior: Prior | None = None,
@@ -220,7 +224,7 @@ def set_up(
     check_choice("precision", precision, PRECISIONS)
     backend = backend_named(device, threads)
     if init is not None:
-        _check_init(init, table, component_type, sizes)
+        _check_init(init, table, component_type, k_prior)
     data = prepare(table, counts, component_type, prior, transform, ties, outliers, projection, plain_ranges)
     data = replace(data, model=replace(data.model, threads=backend.threads))
     meter = Meter(progress)
@@ -230,7 +234,7 @@ def set_up(
     if init is not None:
         start = _standardised_init(init, data)
         likelihood.ensure_precision(start.coarseness().max())
-    return Problem(data, likelihood, meter, sizes, start, init)
+    return Problem(data, likelihood, meter, k_prior, start, init)
 
 
 def chain_keys(rng: np.random.Generator, chains: int) -> Array:

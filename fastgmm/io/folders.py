@@ -10,11 +10,11 @@ from fastgmm.io.formats.kinds import BY_SUFFIX, Format, format_of, is_one_table
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".gz")
 
 
-def holds_samples(path: Path) -> bool:
+def holds_levels(path: Path) -> bool:
     return path.is_dir() and not is_one_table(path)
 
 
-def _is_sample(path: Path) -> bool:
+def _is_level(path: Path) -> bool:
     """Hidden files, and the locks that Excel leaves, are not."""
     if path.name.startswith((".", "~$")):
         return False
@@ -24,7 +24,7 @@ def _is_sample(path: Path) -> bool:
 
 
 def _files_in(folder: File) -> list[File]:
-    files = [moved(folder, path) for path in sorted(folder.path.iterdir()) if _is_sample(path)]
+    files = [moved(folder, path) for path in sorted(folder.path.iterdir()) if _is_level(path)]
     if not files:
         suffixes = ", ".join([*_TEXT_SUFFIXES, *BY_SUFFIX])
         raise ValueError(f"the folder {folder} holds no file that ends in {suffixes}")
@@ -39,7 +39,7 @@ def _stem(path: Path) -> str:
 
 def name_files(given: Sequence[File]) -> dict[str, File]:
     """Each file, and each in a folder, by its sample's name: its stem, after its folder's if stems clash."""
-    files = [file for each in given for file in (_files_in(each) if holds_samples(each.path) else [each])]
+    files = [file for each in given for file in (_files_in(each) if holds_levels(each.path) else [each])]
     stems = [_stem(file.path) for file in files]
     clashes = max(Counter(stems).values()) > 1
     named: dict[str, File] = {}

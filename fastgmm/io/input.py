@@ -17,7 +17,7 @@ from fastgmm.data.table import JoinedTable, Table
 from fastgmm.data.transform import Transform, apply_transform
 from fastgmm.errors import blaming
 from fastgmm.io.file import as_file
-from fastgmm.io.folders import holds_samples, name_files
+from fastgmm.io.folders import holds_levels, name_files
 from fastgmm.io.in_memory import column_names
 from fastgmm.io.parts import MemoryPart, Part, open_part
 
@@ -47,18 +47,18 @@ def _error_labels(errors: Any) -> list[str]:
     return list(map(str, errors.keys() if is_series else column_names(errors)))
 
 
-def _samples_in(X: Any) -> Mapping[Any, Any] | None:
+def _levels_in(X: Any) -> Mapping[Any, Any] | None:
     """If X is several tables or files, each under its sample's name."""
     if isinstance(X, Mapping):
         return X
     if isinstance(X, str | os.PathLike):
-        return name_files([as_file(X)]) if holds_samples(Path(X)) else None
+        return name_files([as_file(X)]) if holds_levels(Path(X)) else None
     if isinstance(X, list | tuple) and X and all(isinstance(each, str | os.PathLike) for each in X):
         return name_files(list(map(as_file, X))) if any(map(os.path.exists, X)) else None
     return None
 
 
-def _by_level(samples: Mapping[Any, Any], fitted: Extraction) -> dict[Level, Part]:
+def _parts_by_level(samples: Mapping[Any, Any], fitted: Extraction) -> dict[Level, Part]:
     if not samples:
         raise ValueError("X has no samples")
     parts: dict[Level, Part] = {}
@@ -84,15 +84,15 @@ class Input:
     """X, as one part or as a part for each sample. `fitted` holds the choices of an earlier fit."""
 
     def __init__(self, X: Any, fitted: Extraction = NO_CHOICES) -> None:
-        samples = _samples_in(X)
-        self._samples = {} if samples is None else _by_level(samples, fitted)
-        self._parts = list(self._samples.values()) or [open_part(X, fitted)]
+        samples = _levels_in(X)
+        self._by_level = {} if samples is None else _parts_by_level(samples, fitted)
+        self._parts = list(self._by_level.values()) or [open_part(X, fitted)]
 
     @property
     def has_names(self) -> bool:
         """Whether its columns may be picked by name."""
         first = self._parts[0]
-        return bool(self._samples) or not isinstance(first, MemoryPart) or bool(first.names)
+        return bool(self._by_level) or not isinstance(first, MemoryPart) or bool(first.names)
 
     def as_in_fit(self, given: Any, fitted_names: Any) -> Any:
         """A prediction's `by` or `errors`. By default it names the fit's columns, if X has them."""
@@ -116,28 +116,28 @@ class Input:
         Columns that have names are picked by those in `columns`, and others by position. `missing` are the
         numbers that stand for a missing cell in columns of errors.
         """
-        if self._samples and by is not None and not isinstance(by, str):
+        if self._by_level and by is not None and not isinstance(by, str):
             raise ValueError("each table or file of X is a sample already, so leave out by, or name a column")
         of_errors = error_names(errors)
-        of_samples = [by] if isinstance(by, str) else []
+        of_levels = [by] if isinstance(by, str) else []
         for part in self._parts:
             part.check_has(of_errors, "errors")
-            part.check_has(of_samples, "by")
+            part.check_has(of_levels, "by")
 
-        table = self._features(columns, n_features, [*of_errors, *of_samples])
+        table = self._features(columns, n_features, [*of_errors, *of_levels])
         if by is not None:
             table = table.with_levels(self._levels(by, table))
-        if of_samples or of_errors:
-            table.preparation = {"by": by if of_samples else None, "errors": of_errors or None}
+        if of_levels or of_errors:
+            table.preparation = {"by": by if of_levels else None, "errors": of_errors or None}
         return table if errors is None else table.with_errors(self._packed_errors(errors, table, missing))
 
     def _features(
         self, columns: Sequence[str] | None, n_features: int | None, excluded: Sequence[str]
     ) -> Table:
-        if not self._samples:
+        if not self._by_level:
             return self._parts[0].features(columns, n_features, excluded)
         tables: dict[Level, Table] = {}
-        for level, part in self._samples.items():
+        for level, part in self._by_level.items():
             with blaming(f"sample {level!r}"):
                 _check_is_no_column(part)
                 table = part.features(columns, n_features, excluded)
@@ -155,7 +155,7 @@ class Input:
         if not isinstance(by, str):
             return Levels.of(by, table.n_rows)
         labels = [part.labels(by, "by") for part in self._parts]
-        if self._samples:
+        if self._by_level:
             return Levels.of(joined_labels(list(map(to_numpy, labels))), table.n_rows, f"column {by!r}")
         return Levels.of(labels[0], table.n_rows, f"column {by!r}", table.first_row)
 

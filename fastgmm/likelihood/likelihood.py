@@ -93,7 +93,7 @@ class Likelihood:
         self.backend = backend
         self.encoding = encoding
         self.terms = encoding.terms(units) if terms is None else terms
-        self.n_rows = observations.total  # With repeats, and without rows that have nothing observed.
+        self.n_rows = observations.total  # With counts, and without rows that have nothing observed.
         self.row_mix = RowMix(observations.n_kept - observations.n_irregular, observations.n_irregular)
         self.has_errors = observations.table.errors is not None
         self.passes = 0  # One for each mixture of a batch.
@@ -153,7 +153,7 @@ class Likelihood:
         return self._normalised(functools.reduce(operator.add, by_shard), parameters)
 
     def _normalised(self, sums: Sums, parameters: Parameters) -> Sums:
-        """With a learnt background, the weights do not add up to 1. See `model.weights.clutter`."""
+        """With a learnt background, the weights do not add up to 1. See `model.weights.background`."""
         if self.learns_background:
             log_totals = np.logaddexp.reduce(parameters.log_weights, axis=1, initial=self.terms.background[0])
             sums.packed[:, 0, LOG_LIKELIHOOD] -= self.n_rows * log_totals
@@ -189,7 +189,7 @@ class Likelihood:
         """Scores a few other standardised rows as the passes would, on the CPU."""
         return CpuBackend(self.backend.threads).scorer(parameters, self.terms, dtype or self.dtype)
 
-    def far_scores(self, rows: Rows) -> Array:
+    def background_scores(self, rows: Rows) -> Array:
         """The background's log weight plus its log density, at standardised rows from among its own."""
         if not self.terms.has_background:
             return np.full(len(rows), -np.inf)
@@ -216,7 +216,7 @@ class Likelihood:
         return self.encoding.rows(values, self.units, details)
 
     def local_tiles(self) -> Array:
-        """All of a few complete rows, repeats written out, in this process. It has a leading axis of 1."""
+        """All of a few complete rows, counts written out, in this process. It has a leading axis of 1."""
         if self._local_tiles.dtype != self.dtype:
             values = self.observations.sample(self.n_rows, np.random.default_rng(0))
             self._local_tiles = as_tiles(self.encoding.rows(values, self.units).lines, self.dtype)[None]

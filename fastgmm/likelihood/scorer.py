@@ -21,8 +21,8 @@ class Scorer:
     They also take the rows' details: any errors, and each row's level if its draws have tilts.
 
     `row_scorer` works in `units`. Memberships are given that a row is not in the background. `weights` are
-    those of a row with nothing observed. `outlier_level` gives the least log density that the background is
-    taken to have when rows are judged as outliers.
+    those of a row with nothing observed. `outlier_threshold` gives the least log density that the
+    background is taken to have when rows are judged as outliers.
     """
 
     def __init__(
@@ -31,9 +31,9 @@ class Scorer:
         units: Units,
         encoding: Encoding,
         weights: Array,
-        outlier_level: Callable[[Rows], Array] | None = None,
+        outlier_threshold: Callable[[Rows], Array] | None = None,
     ) -> None:
-        self._outlier_level = outlier_level
+        self._outlier_threshold = outlier_threshold
         self._row_scorer = row_scorer
         self._units = units
         self._encoding = encoding
@@ -50,12 +50,12 @@ class Scorer:
         return pick(self.score(values, details, memberships=memberships))
 
     def score(self, values: Array, details: Details = NO_DETAILS, *, memberships: bool) -> Scores:
-        scores, far_scores = self.score_apart(values, details, memberships)
+        scores, background_scores = self.score_apart(values, details, memberships)
         if self._encoding.background is None:
             return scores
-        log_density = np.logaddexp(scores.log_density, far_scores)
+        log_density = np.logaddexp(scores.log_density, background_scores)
         # The background's part of a density does not vary over draws. This is the delta method.
-        varying = 1 - np.exp(far_scores - log_density)
+        varying = 1 - np.exp(background_scores - log_density)
         variance = np.where(varying > 0, scores.log_density_variance, 0) * varying**2
         return scores._replace(log_density=log_density, log_density_variance=variance)
 
@@ -76,13 +76,13 @@ class Scorer:
         That is of belonging to the background, as if it reached as far as the row.
         """
         rows = self._encoding.spread(values, details)
-        levels = -np.inf if self._outlier_level is None else self._outlier_level(rows)
+        levels = -np.inf if self._outlier_threshold is None else self._outlier_threshold(rows)
         if (background := self._encoding.background) is not None:
             levels = np.maximum(levels, background.log_level(rows.values))
         scores = self._score_components(rows, memberships)
         return scores, expit(levels - scores.log_density)
 
-    def far_proba(self, values: Array, details: Details) -> Array:
+    def background_proba(self, values: Array, details: Details) -> Array:
         return self.score_with_outliers(values, details, memberships=False)[1]
 
     def _standardised(self, values: Array, details: Details) -> Rows:
@@ -92,8 +92,8 @@ class Scorer:
         """The components' scores, and the background's."""
         rows = self._encoding.spread(values, details)
         background = self._encoding.background
-        far_scores = -np.inf if background is None else background.log_density(rows.values)
-        return self._score_components(rows, memberships), far_scores
+        background_scores = -np.inf if background is None else background.log_density(rows.values)
+        return self._score_components(rows, memberships), background_scores
 
     def _score_components(self, rows: Rows, memberships: bool) -> Scores:
         """With the weight that the background leaves them. The rows are overwritten."""

@@ -21,7 +21,7 @@ from fastgmm.data.relations import Relation, recover
 from fastgmm.data.survey import Survey
 from fastgmm.data.units import Units
 from fastgmm.model.family import Family
-from fastgmm.model.prediction import Values
+from fastgmm.model.prediction import FittedParameters
 from fastgmm.model.prior import DEPENDENT_FLOOR
 
 _ROWS_TO_REGRESS = 4096
@@ -53,7 +53,7 @@ class Idle(NamedTuple):
         shrinking = (self.units.scale / scale)[self.idle, None]
         return self._replace(units=Units(self.units.centre, scale), slopes=self.slopes * shrinking)
 
-    def reduce(self, mixture: Values) -> Values:
+    def reduce(self, mixture: FittedParameters) -> FittedParameters:
         """A mixture over all columns, as one over the active ones."""
         active = self.active
         blocks = (
@@ -61,7 +61,7 @@ class Idle(NamedTuple):
             if self.family.correlated
             else mixture.blocks[:, active]
         )
-        return Values(mixture.weights, mixture.means[:, active], blocks)
+        return FittedParameters(mixture.weights, mixture.means[:, active], blocks)
 
     @property
     def relations(self) -> tuple[Relation, ...]:
@@ -115,9 +115,11 @@ class Idle(NamedTuple):
             cholesky[:, :, self.active] = parameters.precision_cholesky
             cholesky[:, :, self.idle] = 1
         # Each idle cell sits at the peak of its standard normal noise.
-        rows = sums.counts.sum(axis=1) + sums.far
+        rows = sums.counts.sum(axis=1) + sums.outliers
         totals = Sums(sums.packed.copy(), sums.n_features)
-        totals.set_totals(sums.log_likelihood - rows * len(self.idle) * math.log(2 * math.pi) / 2, sums.far)
+        totals.set_totals(
+            sums.log_likelihood - rows * len(self.idle) * math.log(2 * math.pi) / 2, sums.outliers
+        )
         return Parameters(parameters.log_weights, means, cholesky, parameters.tied), totals
 
 

@@ -16,7 +16,7 @@ from fastgmm.io.input import Input
 from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.components import component_type_named
 from fastgmm.model.components.base import ComponentType, check_takes_errors
-from fastgmm.model.prediction import Values, as_recorded, make_scorer, simulate
+from fastgmm.model.prediction import FittedParameters, as_recorded, make_scorer, simulate
 from fastgmm.passes.devices import backend_named
 
 
@@ -182,7 +182,9 @@ class Mixture:
         return f"<Mixture of {self.n_components} {self.covariance} components in {self.n_features} features>"
 
 
-def unchecked_mixture(values: Values, component_type: ComponentType, encoding: Encoding = PLAIN) -> Mixture:
+def unchecked_mixture(
+    values: FittedParameters, component_type: ComponentType, encoding: Encoding = PLAIN
+) -> Mixture:
     """A copy of values that the sampler made. An empty component's may be too wild for the checks."""
     mixture = Mixture.__new__(Mixture)
     shape = component_type.family.public_shape(*values.means.shape)
@@ -195,13 +197,13 @@ def unchecked_mixture(values: Values, component_type: ComponentType, encoding: E
     return mixture
 
 
-def values_of(mixture: Mixture) -> Values:
+def values_of(mixture: Mixture) -> FittedParameters:
     shape = component_type_named(mixture.covariance).family.block_shape(*mixture.means.shape)
-    return Values(mixture.weights, mixture.means, mixture.covariances.reshape(shape))
+    return FittedParameters(mixture.weights, mixture.means, mixture.covariances.reshape(shape))
 
 
-def _batch_of_one(mixture: Mixture) -> Values:
-    return Values(*(array[None] for array in values_of(mixture)))
+def _batch_of_one(mixture: Mixture) -> FittedParameters:
+    return FittedParameters(*(array[None] for array in values_of(mixture)))
 
 
 def parameters_of(mixture: Mixture, units: Units) -> Parameters:

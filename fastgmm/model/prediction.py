@@ -20,7 +20,7 @@ from fastgmm.passes.backend import Backend
 _HALF_INTERVAL = 1e-4
 
 
-class Values(NamedTuple):
+class FittedParameters(NamedTuple):
     """A mixture's parameters in fitted units. They may have leading axes for a batch."""
 
     weights: Array
@@ -39,7 +39,9 @@ def draw_labels(memberships: Array, rng: np.random.Generator) -> Array:
     return np.count_nonzero(running[:-1] < thresholds, axis=0)
 
 
-def for_scoring(component_type: ComponentType, encoding: Encoding, draws: Values) -> tuple[Parameters, Units]:
+def for_scoring(
+    component_type: ComponentType, encoding: Encoding, draws: FittedParameters
+) -> tuple[Parameters, Units]:
     """A batch, in units where its heaviest component is near a standard normal, which suits float32."""
     heaviest = draws.weights[0].argmax()
     units = Units(draws.means[0, heaviest].copy(), np.sqrt(draws.variances[0, heaviest]))
@@ -50,12 +52,12 @@ def for_scoring(component_type: ComponentType, encoding: Encoding, draws: Values
 def make_scorer(
     component_type: ComponentType,
     encoding: Encoding,
-    draws: Values,
+    draws: FittedParameters,
     precision: str,
     backend: Backend,
     weights: Array,
     tilts: Array | None = None,
-    outlier_level: Callable[[Rows], Array] | None = None,
+    outlier_threshold: Callable[[Rows], Array] | None = None,
 ) -> Scorer:
     """A scorer that averages over a batch. `weights` are the memberships of a row with nothing observed."""
     parameters, units = for_scoring(component_type, encoding, draws)
@@ -65,11 +67,15 @@ def make_scorer(
     if parameters.coarseness()[(draws.weights > 0).any(axis=0)].max() > COARSEST:
         precision = "float64"
     row_scorer = backend.scorer(parameters, encoding.terms(units, component_type.radial), precision)
-    return Scorer(row_scorer, units, encoding, weights, outlier_level)
+    return Scorer(row_scorer, units, encoding, weights, outlier_threshold)
 
 
 def simulate(
-    component_type: ComponentType, encoding: Encoding, mixture: Values, n_rows: int, rng: np.random.Generator
+    component_type: ComponentType,
+    encoding: Encoding,
+    mixture: FittedParameters,
+    n_rows: int,
+    rng: np.random.Generator,
 ) -> tuple[Array, Array]:
     """Rows from one mixture, which are ready for `as_recorded`, and their components."""
     labels = rng.choice(len(mixture.weights), n_rows, p=mixture.weights)
@@ -79,7 +85,7 @@ def simulate(
 def simulate_given(
     component_type: ComponentType,
     encoding: Encoding,
-    mixture: Values,
+    mixture: FittedParameters,
     labels: Array,
     rng: np.random.Generator,
 ) -> Array:
@@ -98,7 +104,11 @@ def simulate_given(
 
 
 def as_recorded(
-    component_type: ComponentType, encoding: Encoding, typical: Values, rows: Array, rng: np.random.Generator
+    component_type: ComponentType,
+    encoding: Encoding,
+    typical: FittedParameters,
+    rows: Array,
+    rng: np.random.Generator,
 ) -> Array:
     """Rows from mixtures like `typical`, as the user's file would hold them. They are overwritten."""
     sds = np.sqrt(typical.variances)

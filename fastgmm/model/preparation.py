@@ -12,7 +12,7 @@ from fastgmm.core.arrays import Array
 from fastgmm.data.background import LEAST_REACH, Background
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.measurement import settle_errors
-from fastgmm.data.observations import Observations, check_repeats
+from fastgmm.data.observations import Observations, check_row_counts
 from fastgmm.data.piles import find_ties
 from fastgmm.data.projection import Projection, projected
 from fastgmm.data.rows import Rows
@@ -116,7 +116,7 @@ def _background(
         columns = zip(found.stretches, found.sample, found.step, strict=True)
         tame = [stretches.without_wild(cells[~np.isnan(cells)], step) for stretches, cells, step in columns]
         tame_low, tame_high = np.transpose(tame)
-        return Background.over(low, high, n_rows).as_clutter(
+        return Background.over(low, high, n_rows).as_learnt(
             *_box(tame_low, tame_high, ties, not plain_ranges)
         )
     margin = 0 if plain_ranges else np.maximum(LEAST_REACH * _sds(found, ties) - (high - low) / 2, 0)
@@ -153,7 +153,7 @@ def prepare(
     transform = as_transform(transform, table)
     table = settle_errors(projected(transformed(table, transform), projection), transform.function)
 
-    given = Observations(table, check_repeats(counts, table.n_rows))
+    given = Observations(table, check_row_counts(counts, table.n_rows))
     found = survey(given, plain_ranges)
     build_model(
         prior, component_type, Units.plain(table.n_features), found
@@ -168,7 +168,7 @@ def prepare(
     fitted_prior = prior
     if idle is not None:
         active_values = functools.partial(idle.active_values, found.repeated_values())
-        observations = Observations(table.then(active_values, idle.active), given.repeats)
+        observations = Observations(table.then(active_values, idle.active), given.row_counts)
         found = survey(observations, plain_ranges)
         fitted_prior = for_features(prior, idle.active)
     units = found.units(family.one_variance)
@@ -177,9 +177,9 @@ def prepare(
     found_ties = find_ties(observations, found) if with_ties else None
     # With no more rows than columns, piles cost a matrix so much that the background would take every row.
     has_piles = found_ties is not None and len(found_ties.piled) > 0
-    can_tell_far_rows = not (has_piles and family.correlated and observations.total <= len(units.scale))
+    can_tell_outliers = not (has_piles and family.correlated and observations.total <= len(units.scale))
     background = None
-    if with_background and (can_tell_far_rows or outliers is True or plain_ranges):
+    if with_background and (can_tell_outliers or outliers is True or plain_ranges):
         background = _background(found, found_ties, observations.total, outliers is True, plain_ranges)
     return Prepared(
         given=given,

@@ -80,7 +80,7 @@ class Prior:
     mean : float or array-like, default the middle of the range
     mean_scale : float or array-like, default R
         The standard deviation of each component's mean about `mean`. If both are left out, R leaves out
-        the voids that far rows make in a column.
+        the voids that outliers make in a column.
     variance_shape : float or array-like, default 2
         The a of InverseGamma(a, b). A matrix is inverse Wishart, with the same prior for its variances.
     variance_scale : float, array-like or Gamma, default Gamma(0.2, 10 / R ** 2)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastgmm.api.posterior import Posterior, check_posterior
 from fastgmm.core.arrays import Array
-from fastgmm.data.observations import Observations, check_repeats
+from fastgmm.data.observations import Observations, check_row_counts
 from fastgmm.data.table import Table
 from fastgmm.data.ties import CEILING, FLOOR, Pile
 from fastgmm.errors import import_extra
@@ -79,7 +79,7 @@ def sample_of(posterior: Posterior, X: Any, counts: Any) -> Array:
 
 
 def sample_rows(table: Table, counts: Any) -> Array:
-    observations = Observations(table, check_repeats(counts, table.n_rows))
+    observations = Observations(table, check_row_counts(counts, table.n_rows))
     return observations.sample(min(_MOST_ROWS, _SAMPLE_CELLS // table.n_features), np.random.default_rng(0))
 
 

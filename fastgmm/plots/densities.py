@@ -34,10 +34,10 @@ def _densities(posterior: Posterior, draws: Draws, feature: int, edges: Array) -
     masses = np.diff(
         posterior.predictor.component_type.standard_cdf((edges - some.means[..., feature, None]) / deviations)
     )
-    return (some.weights * (1 - some.far_weights[:, None]))[..., None] * masses / np.diff(edges)
+    return (some.weights * (1 - some.outlier_weights[:, None]))[..., None] * masses / np.diff(edges)
 
 
-def _clutter(posterior: Posterior, feature: int, places: Array) -> Array | float:
+def _background(posterior: Posterior, feature: int, places: Array) -> Array | float:
     """A learnt background's density."""
     background = posterior.predictor.encoding.background
     if background is None or not background.is_learnt:
@@ -56,7 +56,7 @@ def draw_marginal(
     middles = (edges[1:] + edges[:-1]) / 2
     total = Empirical(
         _densities(posterior, posterior.whole, feature, edges).sum(axis=1)[None]
-        + _clutter(posterior, feature, middles)
+        + _background(posterior, feature, middles)
     )
     ax.fill_between(
         middles, *total.interval(prob), color="0.3", alpha=0.35, linewidth=0, label=f"{prob:.0%} band"

@@ -142,7 +142,7 @@ def overview(
 ) -> Any:
     """Draw the rows in the colours of their clusters, in the one view that separates those best.
 
-    Outliers are black. The axes hold the body of every cluster, and leave out strays.
+    Outliers are black. The axes hold the body of every cluster, and need not hold them.
 
     Parameters
     ----------

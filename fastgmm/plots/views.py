@@ -139,7 +139,7 @@ class Separation:
 
 
 def limits(column: Array, labels: Array, reach: float = _REACH) -> tuple[float, float]:
-    """Those that hold the body of every cluster, whatever the strays do."""
+    """Those that hold the body of every cluster, whatever the outliers do."""
     seen = ~np.isnan(column)
     column = column[seen]
     labels = labels[seen]

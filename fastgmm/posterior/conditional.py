@@ -42,15 +42,17 @@ class _Mixtures(NamedTuple):
     scales: Array
     degrees: Array | None  # (rows,), for Student-t entries.
     # The background's part, which is uniform.
-    far_weights: Array  # (rows,)
-    far_stretches: Stretches
+    outlier_weights: Array  # (rows,)
+    background_stretches: Stretches
 
     def mean(self) -> Array:
         """Of the components alone. The middle of the background's range says nothing of a row."""
         return np.einsum("ne,ne->n", self.shares, self.centres)
 
-    def _far_density(self, values: Array) -> Array:
-        return self.far_weights * self.far_stretches.hold(values) / self.far_stretches.length
+    def _background_density(self, values: Array) -> Array:
+        return (
+            self.outlier_weights * self.background_stretches.hold(values) / self.background_stretches.length
+        )
 
     def log_prob(self, values: Array) -> Array:
         degrees = None if self.degrees is None else self.degrees[:, None]
@@ -60,7 +62,7 @@ class _Mixtures(NamedTuple):
             )
             top = logs.max(axis=1)
             near = top + np.log(np.exp(logs - top[:, None]).sum(axis=1))
-            return np.logaddexp(near, np.log(self._far_density(values)))
+            return np.logaddexp(near, np.log(self._background_density(values)))
 
     def quantile(self, q: float) -> Array:
         """By Newton's method, within a bracket that is halved whenever a step would leave it."""
@@ -70,20 +72,24 @@ class _Mixtures(NamedTuple):
         firsts = rows.searchsorted(np.arange(count))
         # A mixture's quantile lies among those of its entries.
         own = centres + scales * (ndtri(q) if self.degrees is None else stdtrit(self.degrees, q)[rows])
-        far = self.far_stretches.quantile(q)
-        below = np.minimum(np.minimum.reduceat(own, firsts), np.where(self.far_weights > 0, far, np.inf))
-        above = np.maximum(np.maximum.reduceat(own, firsts), np.where(self.far_weights > 0, far, -np.inf))
-        total = np.bincount(rows, weights) + self.far_weights
+        background = self.background_stretches.quantile(q)
+        below = np.minimum(
+            np.minimum.reduceat(own, firsts), np.where(self.outlier_weights > 0, background, np.inf)
+        )
+        above = np.maximum(
+            np.maximum.reduceat(own, firsts), np.where(self.outlier_weights > 0, background, -np.inf)
+        )
+        total = np.bincount(rows, weights) + self.outlier_weights
         target = q * total
-        guess = (np.bincount(rows, weights * own) + self.far_weights * far) / total
+        guess = (np.bincount(rows, weights * own) + self.outlier_weights * background) / total
         is_open = np.ones(count, bool)
         for _ in range(_MOST_STEPS):
             z = (guess[rows] - centres) / scales
             degrees = None if self.degrees is None else self.degrees[rows]
             excess = np.bincount(rows, weights * (ndtr(z) if degrees is None else stdtr(degrees, z)), count)
-            excess += self.far_weights * self.far_stretches.cdf(guess) - target
+            excess += self.outlier_weights * self.background_stretches.cdf(guess) - target
             density = np.bincount(rows, weights * np.exp(_log_kernel(z, degrees)) / scales, count)
-            density += self._far_density(guess)
+            density += self._background_density(guess)
             is_open &= np.abs(excess) > _TOLERANCE * min(q, 1 - q)
             if not is_open.any():
                 break
@@ -102,7 +108,7 @@ class _Mixtures(NamedTuple):
         """Shaped (count, rows)."""
         rows = np.arange(len(self.weights))
         # Adding its number to each row's running sum lets one search serve all the rows.
-        running = np.column_stack([self.weights, self.far_weights]).cumsum(axis=1)
+        running = np.column_stack([self.weights, self.outlier_weights]).cumsum(axis=1)
         running = running / running[:, -1:] + rows[:, None]
         picks = running.ravel().searchsorted(rows + rng.random((count, len(rows))), side="right")
         picks = np.minimum(picks - rows * running.shape[1], running.shape[1] - 1)
@@ -111,11 +117,11 @@ class _Mixtures(NamedTuple):
             if self.degrees is None
             else rng.standard_t(self.degrees, picks.shape)
         )
-        is_far = picks == self.weights.shape[1]
-        index = rows, picks - is_far
+        is_outlier = picks == self.weights.shape[1]
+        index = rows, picks - is_outlier
         return np.where(
-            is_far,
-            self.far_stretches.quantile(rng.random(picks.shape)),
+            is_outlier,
+            self.background_stretches.quantile(rng.random(picks.shape)),
             self.centres[index] + self.scales[index] * noise,
         )
 
@@ -161,20 +167,20 @@ class _Model:
         """Each entry's weight among the components, and its share; and the background's weight."""
         parts = [scorer.score_apart(values.copy(), details, memberships=True) for scorer in self.scorers]
         log_densities = np.array([scores.log_density for scores, _ in parts])
-        _, far_scores = parts[0]
+        _, background_scores = parts[0]
         memberships = np.array([scores.memberships.T for scores, _ in parts]).swapaxes(0, 1)
         weights = softmax(log_densities, axis=0).T[..., None] * memberships
         log_mean_density = np.logaddexp.reduce(log_densities, axis=0) - np.log(len(parts))
         return (
             weights.reshape(len(weights), -1),
             memberships.reshape(len(weights), -1) / len(parts),
-            expit(far_scores - log_mean_density),
+            expit(background_scores - log_mean_density),
         )
 
     def mixtures(self, values: Array, details: Details) -> _Mixtures:
         """For feature-major values whose column is NaN."""
         encoding = self.predictor.encoding
-        weights, shares, far_weights = self._weights(values, details)
+        weights, shares, outlier_weights = self._weights(values, details)
         _, components, features = self.draws.means.shape
         blocks = each_block(self.draws.blocks, components)
         matrices = blocks[:, :, 0] if blocks.shape[-1] > 1 else blocks[..., 0] * np.eye(features)
@@ -200,22 +206,22 @@ class _Model:
         if self._is_constant:
             variances[:] = 0
 
-        far_stretches = Stretches.whole(0.0, 1.0)
+        background_stretches = Stretches.whole(0.0, 1.0)
         background = encoding.background
         if background is not None and background.is_bounded(self.column):
-            far_stretches = background.stretches(self.column)
-            far_weights[is_determined] = 0
+            background_stretches = background.stretches(self.column)
+            outlier_weights[is_determined] = 0
         else:
-            far_weights[:] = 0
-        weights *= np.maximum(1 - far_weights, 1e-300)[:, None]  # Some entry must have weight.
+            outlier_weights[:] = 0
+        weights *= np.maximum(1 - outlier_weights, 1e-300)[:, None]  # Some entry must have weight.
         return _Mixtures(
             weights,
             shares,
             centres,
             np.sqrt(np.maximum(variances, 1e-300)),
             degrees,
-            far_weights,
-            far_stretches,
+            outlier_weights,
+            background_stretches,
         )
 
 

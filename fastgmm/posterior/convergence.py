@@ -90,9 +90,9 @@ def judge(draws: Draws, whole: Draws, order: Array | None = None) -> Verdict:
     for k in np.flatnonzero(filled):
         index = np.arange(chains)[:, None], np.arange(length), order[..., k]
         r_hat[k], ess[k] = _worst(np.concatenate([part[index] for part in parts], axis=2))
-    if draws.far_weights.any():  # The background's weight is judged with the first component.
-        far_r_hat, far_ess = _worst(draws.far_weights[..., None])
-        r_hat[0], ess[0] = max(r_hat[0], far_r_hat), min(ess[0], far_ess)
+    if draws.outlier_weights.any():  # The background's weight is judged with the first component.
+        outlier_r_hat, outlier_ess = _worst(draws.outlier_weights[..., None])
+        r_hat[0], ess[0] = max(r_hat[0], outlier_r_hat), min(ess[0], outlier_ess)
     limit = r_hat_limit(int(filled.sum()) * sum(part.shape[3] for part in parts), chains)
     sizes = () if whole is draws else _worst(np.stack([whole.sizes, whole.n_clusters], axis=2))
     return Verdict(filled, r_hat, ess, limit, chains, not draws.occupied.all(), *sizes)

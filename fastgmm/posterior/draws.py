@@ -9,9 +9,10 @@ import numpy as np
 from fastgmm.core.arrays import Array
 from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.model.family import Family
-from fastgmm.model.prediction import Values
+from fastgmm.model.prediction import FittedParameters
+from fastgmm.posterior.renamed import HasRenamedFields, renamed
 
-OPTIONAL_NAMES = ("level_weights", "far_weights")  # Most fits have no use for them.
+OPTIONAL_NAMES = ("level_weights", "outlier_weights")  # Most fits have no use for them.
 ARRAY_NAMES = ("weights", "means", "blocks", "counts", "log_likelihood", "sizes", *OPTIONAL_NAMES)
 
 
@@ -22,7 +23,7 @@ def shapes_of_one_draw(family: Family, components: int, features: int, levels: i
 
 
 @dataclass(frozen=True)
-class Draws:
+class Draws(HasRenamedFields):
     """Arrays in fitted units. Their leading axes are (chain, draw), until some are picked."""
 
     weights: Array  # In a study, the mean of the levels', by their rows.
@@ -32,7 +33,7 @@ class Draws:
     log_likelihood: Array  # After a Gibbs sweep, that of the state from which it began.
     sizes: Array  # How many of the places are components; the rest have no weight.
     level_weights: Array  # Its last axis is the level, and is empty unless this is a study.
-    far_weights: Array  # The background's, if it is learnt; else 0. `weights` are of the other rows.
+    outlier_weights: Array  # The background's, if it is learnt; else 0. `weights` are of the other rows.
     tied: bool  # Whether all components share one covariance.
 
     @property
@@ -45,14 +46,14 @@ class Draws:
             self.log_likelihood,
             self.sizes,
             self.level_weights,
-            self.far_weights,
+            self.outlier_weights,
         )
 
     @classmethod
     def of_named(cls, arrays: dict[str, Array], tied: bool) -> "Draws":
         """Those in OPTIONAL_NAMES may be left out."""
         defaults = np.empty((*arrays["weights"].shape, 0)), np.zeros_like(arrays["sizes"])
-        return cls(**dict(zip(OPTIONAL_NAMES, defaults, strict=True)) | arrays, tied=tied)
+        return cls(**dict(zip(OPTIONAL_NAMES, defaults, strict=True)) | renamed(arrays), tied=tied)
 
     def _of_arrays(self, arrays: Iterable[Array]) -> "Draws":
         return Draws(**dict(zip(ARRAY_NAMES, arrays, strict=True)), tied=self.tied)
@@ -73,8 +74,8 @@ class Draws:
         ]
 
     @property
-    def values(self) -> Values:
-        return Values(self.weights, self.means, self.blocks)
+    def values(self) -> FittedParameters:
+        return FittedParameters(self.weights, self.means, self.blocks)
 
     @property
     def occupied(self) -> Array:

@@ -54,8 +54,8 @@ def data_tree(aligned: Draws, whole: Draws, family: Family, run: Run) -> Any:
         "means": (("component", "feature"), aligned.means),
         "covariances": (family.public_axes(), aligned.blocks.reshape(chains, length, *shape)),
     }
-    if aligned.far_weights.any():
-        variables["outlier_weight"] = (), aligned.far_weights
+    if aligned.outlier_weights.any():
+        variables["outlier_weight"] = (), aligned.outlier_weights
     if run.levels:
         variables["proportions"] = ("level", "component"), aligned.level_weights.swapaxes(2, 3)
     feature_axes = [axis for axis in ("feature", *family.public_axes()) if axis.startswith("feature")]

@@ -1,7 +1,7 @@
 """A run's draws in order, with its record and its verdict."""
 
 import functools
-from typing import Self
+from typing import TypeVar
 
 from fastgmm.core.arrays import Array
 from fastgmm.data.transform import Transform
@@ -27,15 +27,6 @@ class Fit(Proportions):
         self.covariance = covariance
         self.run = run
         self.predictor = Predictor(aligned, whole, component_type_named(covariance, run.tails), run, backend)
-
-    @classmethod
-    def of(cls, assessment: Assessment, covariance: str, run: Run, backend: Backend) -> Self:
-        """It takes over the assessment's draws, and puts their components in order."""
-        verdict = assessment.verdict
-        reorder(assessment.comparable, assessment.order)
-        fit = cls(assessment.comparable, assessment.whole, covariance, run, backend)
-        fit.verdict = verdict
-        return fit
 
     def _grouped(self, by_component: Array) -> Array:
         return by_component
@@ -78,7 +69,7 @@ class Fit(Proportions):
     @property
     def outlier_weight(self) -> Empirical:
         """Draws of the background's share with `outliers=True`; else 0. `weights` are of the rest."""
-        return Empirical(self.aligned.far_weights)
+        return Empirical(self.aligned.outlier_weights)
 
     @property
     def n_components(self) -> Empirical:
@@ -105,3 +96,15 @@ class Fit(Proportions):
         return storage.Stored(
             self.covariance, self.run, self.aligned, None if self.run.fixed_k else self.whole
         )
+
+
+Kind = TypeVar("Kind", bound=Fit)
+
+
+def fit_of(kind: type[Kind], assessment: Assessment, covariance: str, run: Run, backend: Backend) -> Kind:
+    """It takes over the assessment's draws, and puts their components in order."""
+    verdict = assessment.verdict
+    reorder(assessment.comparable, assessment.order)
+    fit = kind(assessment.comparable, assessment.whole, covariance, run, backend)
+    fit.verdict = verdict
+    return fit

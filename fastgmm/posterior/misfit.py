@@ -10,7 +10,7 @@ from fastgmm.data.table import Table
 from fastgmm.errors import DataWarning
 from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.components.base import ComponentType
-from fastgmm.model.prediction import Values
+from fastgmm.model.prediction import FittedParameters
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.run import Run
 
@@ -35,7 +35,7 @@ class MisfitCheck:
     poor: float  # The log density below which a complete row is poorly explained.
     poor_for_any: float  # The same, by the standard of the thinnest component.
     run: Run
-    typical: Values  # The posterior mean.
+    typical: FittedParameters  # The posterior mean.
     typical_scorer: Scorer
 
     @classmethod
@@ -46,7 +46,7 @@ class MisfitCheck:
         scorer: Scorer,
         draws: Draws,
         run: Run,
-        typical: Values,
+        typical: FittedParameters,
         typical_scorer: Scorer,
     ) -> "MisfitCheck":
         """Learn the levels from rows that `draws` simulate, as many for each component."""

@@ -32,6 +32,6 @@ def modal_draws(whole: Draws) -> Draws:
         log_likelihood=whole.log_likelihood[chains, draws],
         sizes=np.full(chains.shape, float(labels.shape[2])),
         level_weights=whole.level_weights[index],
-        far_weights=whole.far_weights[chains, draws],
+        outlier_weights=whole.outlier_weights[chains, draws],
         tied=whole.tied,
     ).copy()

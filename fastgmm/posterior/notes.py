@@ -15,8 +15,8 @@ _BINDING_SHARE = 0.05  # Of the draws, at the upper limit on K.
 _LEAST_CROSSINGS = 10  # In every chain.
 _LEAST_SHARE_SHOWN = 0.005
 _COARSE_STEP = 0.1  # In sds of the narrowest component. A finer step adds under 0.1% to its variance.
-_MANY_FAR_ROWS = 10
-_MANY_FAR_SHARE = 0.02
+_MANY_OUTLIERS = 10
+_MANY_OUTLIERS_SHARE = 0.02
 
 
 def limit_note(whole: Draws, run: Run) -> Message | None:
@@ -91,12 +91,13 @@ def tie_notes(draws: Draws, run: Run) -> list[str]:
 def start_notes(run: Run) -> list[str]:
     start = run.start
     notes = []
-    if start.n_far:
-        more = ", ..." if start.n_far > len(start.far_rows) else ""
-        named = f" ({', '.join(f'row {row}' for row in start.far_rows)}{more})" if start.far_rows else ""
-        notes.append(
-            f"Far from every component, and left to the background: {several(start.n_far, 'row')}{named}."
+    if start.n_outliers:
+        more = ", ..." if start.n_outliers > len(start.outlier_rows) else ""
+        named = (
+            f" ({', '.join(f'row {row}' for row in start.outlier_rows)}{more})" if start.outlier_rows else ""
         )
+        count = several(start.n_outliers, "row")
+        notes.append(f"Far from every component, and left to the background: {count}{named}.")
     if start.n_starts > 1 and start.n_agreeing:
         notes.append(f"Search: {start.n_agreeing} of {start.n_starts} independent starts reached this mode.")
     elif start.n_starts > 1:
@@ -109,13 +110,13 @@ def start_notes(run: Run) -> list[str]:
     return notes
 
 
-def far_note(run: Run) -> Message | None:
-    """So many far rows are a cluster that has no component, or clutter."""
-    if run.start.n_far < max(_MANY_FAR_ROWS, _MANY_FAR_SHARE * run.n_rows):
+def outlier_note(run: Run) -> Message | None:
+    """So many outliers are a cluster that has no component, or clutter."""
+    if run.start.n_outliers < max(_MANY_OUTLIERS, _MANY_OUTLIERS_SHARE * run.n_rows):
         return None
     cause = (
-        f"{run.start.n_far:,} of the {run.n_rows:,} rows lie far from every component, and were left to the "
-        "background. They may be a cluster, or clutter"
+        f"{run.start.n_outliers:,} of the {run.n_rows:,} rows lie far from every component, and were left "
+        "to the background. They may be a cluster, or clutter"
     )
     # More components are no advice to a user who named no number.
     was_chosen = run.choices is not None and run.choices.n_components
@@ -169,9 +170,9 @@ def noise_notes(draws: Draws, run: Run) -> list[str]:
     if run.has_errors:
         notes.append("Rows have measurement errors. The components describe the values without them.")
     if run.learns_background:
-        low, high = np.quantile(draws.far_weights, [0.05, 0.95])
+        low, high = np.quantile(draws.outlier_weights, [0.05, 0.95])
         notes.append(
-            f"A uniform background holds {draws.far_weights.mean():#.3g} of the rows "
+            f"A uniform background holds {draws.outlier_weights.mean():#.3g} of the rows "
             f"(90% interval {low:#.3g} to {high:#.3g}). The other shares are of the rest."
         )
     return notes
@@ -202,4 +203,4 @@ def notes_on(aligned: Draws, whole: Draws, run: Run) -> list[str]:
 
 
 def data_warnings(whole: Draws, run: Run) -> list[Message]:
-    return [message for message in (limit_note(whole, run), far_note(run)) if message is not None]
+    return [message for message in (limit_note(whole, run), outlier_note(run)) if message is not None]

@@ -11,7 +11,7 @@ from fastgmm.data.background import EXPECTED_ROWS, LEAST_REACH
 from fastgmm.data.measurement import entries
 from fastgmm.data.rows import Rows
 from fastgmm.model.components.base import ComponentType
-from fastgmm.model.prediction import Values
+from fastgmm.model.prediction import FittedParameters
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.run import Run
 
@@ -20,7 +20,7 @@ _REACHES = np.geomspace(
 )  # In sds. The furthest is that of a million rows with Cauchy tails.
 
 
-class OutlierLevel(NamedTuple):
+class OutlierThreshold(NamedTuple):
     """A background of the usual tiny weight, over just what the components span.
 
     The fit's own may have been dropped, or thinned by a wild value.
@@ -30,7 +30,9 @@ class OutlierLevel(NamedTuple):
     widths: Array
 
     @classmethod
-    def of(cls, component_type: ComponentType, typical: Values, draws: Draws, run: Run) -> "OutlierLevel":
+    def of(
+        cls, component_type: ComponentType, typical: FittedParameters, draws: Draws, run: Run
+    ) -> "OutlierThreshold":
         counts = draws.counts.mean(axis=(0, 1))
         filled = counts >= min(HALF_A_ROW, counts.max())
         sds = np.sqrt(typical.variances[filled])

@@ -20,14 +20,14 @@ from fastgmm.errors import check_count, check_fits_in_memory
 from fastgmm.io.input import Input
 from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.components.base import ComponentType, check_takes_errors
-from fastgmm.model.prediction import Values, as_recorded, draw_labels, make_scorer, simulate
+from fastgmm.model.prediction import FittedParameters, as_recorded, draw_labels, make_scorer, simulate
 from fastgmm.model.prior import CONCENTRATION
 from fastgmm.passes.backend import Backend
 from fastgmm.posterior import misfit
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.empirical import Empirical
-from fastgmm.posterior.new_samples import NewSamples
-from fastgmm.posterior.outliers import OutlierLevel
+from fastgmm.posterior.new_levels import NewLevels
+from fastgmm.posterior.outliers import OutlierThreshold
 from fastgmm.posterior.run import Run
 
 PREDICTION_DRAWS = 48
@@ -38,7 +38,7 @@ def weighed(encoding: Encoding, draws: Draws) -> Encoding:
     """With a learnt background's weight at its mean over these draws."""
     if encoding.background is None or not encoding.background.is_learnt:
         return encoding
-    background = replace(encoding.background, log_weight=math.log(draws.far_weights.mean()))
+    background = replace(encoding.background, log_weight=math.log(draws.outlier_weights.mean()))
     return replace(encoding, background=background)
 
 
@@ -57,15 +57,15 @@ class Predictor:
         return weighed(self.run.encoding, self.whole)
 
     @functools.cached_property
-    def typical(self) -> Values:
+    def typical(self) -> FittedParameters:
         """The posterior mean of every parameter."""
-        return Values(*(Empirical(array).mean() for array in self.aligned.values))
+        return FittedParameters(*(Empirical(array).mean() for array in self.aligned.values))
 
     @functools.cached_property
-    def _outlier_level(self) -> Callable[[Rows], Array] | None:
+    def _outlier_threshold(self) -> Callable[[Rows], Array] | None:
         if not self.run.flags_outliers:
             return None
-        return OutlierLevel.of(self.component_type, self.typical, self.aligned, self.run).at
+        return OutlierThreshold.of(self.component_type, self.typical, self.aligned, self.run).at
 
     @property
     def error_columns(self) -> list[str]:
@@ -90,7 +90,9 @@ class Predictor:
             check_takes_errors(self.component_type)
         return cells
 
-    def scorer(self, draws: Values, weights: Array | None = None, tilts: Array | None = None) -> Scorer:
+    def scorer(
+        self, draws: FittedParameters, weights: Array | None = None, tilts: Array | None = None
+    ) -> Scorer:
         """One that averages over a batch. `weights` are the memberships of a row with nothing observed."""
         weights = draws.weights.mean(axis=0) if weights is None else weights
         return make_scorer(
@@ -101,13 +103,13 @@ class Predictor:
             self.backend,
             weights,
             tilts,
-            self._outlier_level,
+            self._outlier_threshold,
         )
 
-    def new_samples(self, draws: Values, table: Table, repeats: Array | None) -> NewSamples:
-        return NewSamples.of(
+    def new_levels(self, draws: FittedParameters, table: Table, row_counts: Array | None) -> NewLevels:
+        return NewLevels.of(
             table,
-            repeats,
+            row_counts,
             draws,
             component_type=self.component_type,
             encoding=self.encoding,
@@ -125,13 +127,13 @@ class Predictor:
         if is_new.any():
             values, codes = table.levels
             new = Levels(tuple(itertools.compress(values, is_new)), np.maximum(is_new.cumsum() - 1, 0)[codes])
-            # With no repeats, the other rows are left out. The seed is fixed, so that predictions repeat.
-            repeats = None if is_new.all() else is_new[codes].astype(np.float64)
-            samples = self.new_samples(some.values, table.with_levels(new), repeats)
+            # With counts of 0, the other rows are left out. The seed is fixed, so that predictions repeat.
+            row_counts = None if is_new.all() else is_new[codes].astype(np.float64)
+            samples = self.new_levels(some.values, table.with_levels(new), row_counts)
             weights[..., is_new] = samples.draw(1, np.random.default_rng(0))[:, 0]
         return weights
 
-    def _level_scorer(self, draws: Values, level_weights: Array) -> Scorer:
+    def _level_scorer(self, draws: FittedParameters, level_weights: Array) -> Scorer:
         # An empty component may have no pooled weight, and yet have some in a new level.
         pooled = np.maximum(draws.weights, _LEAST_POOLED_WEIGHT)
         tilts = np.log((level_weights + 1e-300) / pooled[..., None])
@@ -192,7 +194,7 @@ class Predictor:
 
     @functools.cached_property
     def _misfit_check(self) -> misfit.MisfitCheck:
-        point = Values(*(array[None] for array in self.typical))
+        point = FittedParameters(*(array[None] for array in self.typical))
         return misfit.MisfitCheck.of(
             self.component_type,
             scorer=self.density_scorer(misfit.DRAWS),
@@ -205,7 +207,7 @@ class Predictor:
 
     def check_fit(self, table: Table) -> None:
         """Warn if the rows of `table`, as a whole, fit far worse than the model's own."""
-        # Clutter and errors put rows where the components alone would not.
+        # A learnt background and errors put rows where the components alone would not.
         is_plain = not (self.run.learns_background or self.run.has_errors or table.errors is not None)
         if is_plain and table.n_rows >= misfit.FEWEST_ROWS:
             self._misfit_check.warn(table)

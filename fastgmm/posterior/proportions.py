@@ -7,7 +7,7 @@ import numpy as np
 
 from fastgmm.core.arrays import Array
 from fastgmm.data.levels import Levels
-from fastgmm.data.observations import check_repeats
+from fastgmm.data.observations import check_row_counts
 from fastgmm.errors import as_generator, check_count
 from fastgmm.model.components.base import check_takes_errors
 from fastgmm.posterior.empirical import Empirical
@@ -116,8 +116,8 @@ class Proportions(ABC):
         self.predictor.check_fit(table)
         components = self.predictor.aligned.spread_evenly(check_count("draws", draws)).values
         levels = table.levels or Levels((0,), np.zeros(table.n_rows, np.int32))
-        samples = self.predictor.new_samples(
-            components, table.with_levels(levels), check_repeats(counts, table.n_rows)
+        samples = self.predictor.new_levels(
+            components, table.with_levels(levels), check_row_counts(counts, table.n_rows)
         )
         drawn = self._grouped(samples.draw(_NEW_LENGTH, as_generator(rng))).swapaxes(2, 3)
         return Empirical(drawn if table.levels else drawn[:, :, 0])

@@ -5,7 +5,7 @@ import numpy as np
 from fastgmm.core.arrays import Array, diagonals
 from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.kernels.linalg import precision_cholesky_of
-from fastgmm.model.prediction import Values
+from fastgmm.model.prediction import FittedParameters
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.kernels.draws import matching_costs
 
@@ -65,7 +65,7 @@ def _match_filled(draw: Draws, *pivot: Array) -> Array:
     return order
 
 
-def _match(draws: Draws, pivot: Values) -> Array:
+def _match(draws: Draws, pivot: FittedParameters) -> Array:
     """The order in which each draw's components are most like the pivot's."""
     weights, means, blocks = pivot
     precision_cholesky = precision_cholesky_of(blocks)
@@ -97,7 +97,7 @@ def alignment(draws: Draws) -> Array:
     block_shares = np.full((len(shares), 1), 1 / len(shares)) if draws.tied else shares
     means = np.einsum("nk,nkd->kd", shares, some.means, order="C")
     blocks = np.einsum("nk,nkcij->kcij", block_shares, some.blocks, order="C")
-    pivot = Values(some.weights.mean(axis=0), means, blocks)
+    pivot = FittedParameters(some.weights.mean(axis=0), means, blocks)
     order = _match(draws, pivot)
     return order[..., _heaviest_first(draws, order, means, pivot.variances)]
 
@@ -123,7 +123,7 @@ def _heaviest_first(draws: Draws, order: Array, means: Array, variances: Array) 
     return np.lexsort([positions, mean_counts < HALF_A_ROW, ranks])
 
 
-def match_init(init: dict[str, list[list[float]]], fitted: Values) -> Array:
+def match_init(init: dict[str, list[list[float]]], fitted: FittedParameters) -> Array:
     """For each component of the user's start, the fitted one that it is most like; -1 if none is left."""
     from scipy.optimize import linear_sum_assignment  # Slow to import, and seldom needed.
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fastgmm.data.encoding import PLAIN, Encoding
+from fastgmm.posterior.renamed import HasRenamedFields, renamed
 
 
 @dataclass(frozen=True)
-class StartReport:
+class StartReport(HasRenamedFields):
     """What the start learnt, besides where to begin."""
 
     n_starts: int = 0  # Independent ones; none if the user gave `init`.
@@ -17,19 +18,19 @@ class StartReport:
     rival_gaps: tuple[float, ...] = ()
     # Where K is unknown: each neighbouring number of clusters, and its log evidence less that of the best.
     next_door: tuple[tuple[int, float], ...] = ()
-    n_far: int = 0  # Rows that the background holds at the mode.
-    far_rows: tuple[int, ...] = ()  # The first few.
+    n_outliers: int = 0  # Rows that the background holds at the mode.
+    outlier_rows: tuple[int, ...] = ()  # The first few.
     cut_short: bool = False  # Whether it ran out of work or time.
 
     @classmethod
     def of_fields(cls, fields: dict[str, Any]) -> "StartReport":
         """JSON has lists where this has tuples."""
-        report = cls(**fields)
+        report = cls(**renamed(fields))
         return dataclasses.replace(
             report,
             rival_gaps=tuple(report.rival_gaps),
             next_door=tuple((size, gap) for size, gap in report.next_door),
-            far_rows=tuple(report.far_rows),
+            outlier_rows=tuple(report.outlier_rows),
         )
 
 
@@ -46,7 +47,7 @@ class Choices:
 @dataclass(frozen=True)
 class Run:
     n_rows: int
-    n_observations: int  # With repeats, and without rows that have nothing observed.
+    n_observations: int  # With counts, and without rows that have nothing observed.
     n_incomplete: int  # Rows with a missing cell.
     missing: list[int]  # Cells, per column.
     n_components: str  # As it was given.
@@ -72,7 +73,7 @@ class Run:
     tails: float | None = None  # The degrees of freedom of Student-t components.
     flags_outliers: bool = True  # False with `outliers=False`.
     has_errors: bool = False  # Whether rows came with measurement errors.
-    # Of a study: its samples, sorted, and how many rows of each say something, with repeats.
+    # Of a study: its samples, sorted, and how many rows of each say something, with counts.
     levels: list[Any] = field(default_factory=list)
     level_rows: list[int] = field(default_factory=list)
 

@@ -12,7 +12,7 @@ from fastgmm.data.units import Units
 from fastgmm.errors import check_fits_in_memory
 from fastgmm.model.family import Family
 from fastgmm.model.idle import Idle
-from fastgmm.model.weights.clutter import log_total
+from fastgmm.model.weights.background import log_total
 from fastgmm.posterior import draws as kept
 from fastgmm.posterior.draws import shapes_of_one_draw
 from fastgmm.posterior.kernels.draws import record
@@ -36,7 +36,7 @@ class Trace:
         idle: Idle | None,
         log_reference: float | None = None,
     ) -> None:
-        """`log_reference` is that of a learnt background. See `model.weights.clutter`."""
+        """`log_reference` is that of a learnt background. See `model.weights.background`."""
         self._log_reference = log_reference
         self._family = family
         self._units = units if idle is None else idle.units
@@ -69,10 +69,10 @@ class Trace:
         if parameters.n_components > places:
             # K has outgrown the store. Leave some to spare, so that this is rare.
             self.refill(self.draws, parameters.n_components + places // 8, 2 * self.length + 16)
-        *common, level_weights, far_weights = self._store.arrays
-        far_weights[:, self.length] = 0
+        *common, level_weights, outlier_weights = self._store.arrays
+        outlier_weights[:, self.length] = 0
         if self._log_reference is not None:
-            far_weights[:, self.length] = expit(self._log_reference - log_total(parameters))
+            outlier_weights[:, self.length] = expit(self._log_reference - log_total(parameters))
             parameters = parameters.normalised()
         if self._levels:
             level_weights[:, self.length] = np.exp(parameters.level_log_weights)
@@ -91,7 +91,7 @@ class Trace:
         filled = store.at(slice(None), slice(length))
         filled.log_likelihood[:] = draws.log_likelihood
         filled.sizes[:] = draws.sizes
-        filled.far_weights[:] = draws.far_weights
+        filled.outlier_weights[:] = draws.outlier_weights
         if draws.tied:
             filled.blocks[:] = draws.blocks
         for target, array in zip(filled.by_component, draws.by_component, strict=True):

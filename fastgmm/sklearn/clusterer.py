@@ -6,7 +6,7 @@ from sklearn.base import ClusterMixin
 
 from fastgmm.api.cluster import cluster
 from fastgmm.core.arrays import Array
-from fastgmm.data.observations import check_repeats
+from fastgmm.data.observations import check_row_counts
 from fastgmm.data.table import ArrayTable
 from fastgmm.model.prior import Prior
 from fastgmm.sklearn.base import Estimator
@@ -96,7 +96,7 @@ class MixtureClustering(ClusterMixin, Estimator):
             ArrayTable(X, getattr(self, "feature_names_in_", None)),
             self.n_clusters,
             covariance=self.covariance_type,
-            counts=check_repeats(sample_weight, len(X), "sample_weight"),
+            counts=check_row_counts(sample_weight, len(X), "sample_weight"),
             rng=self._seed(),
             progress=bool(self.verbose),
             **{name: getattr(self, name) for name in _PASSED_ON},

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastgmm.api.posterior import Posterior
 from fastgmm.api.sample import sample
 from fastgmm.core.arrays import Array, diagonals
-from fastgmm.data.observations import check_repeats
+from fastgmm.data.observations import check_row_counts
 from fastgmm.data.table import ArrayTable
 from fastgmm.errors import check_count, finite_array
 from fastgmm.kernels.linalg import precision_cholesky_of
@@ -220,7 +220,7 @@ class GaussianMixture(DensityMixin, Estimator):
             covariance=self.covariance_type,
             prior=self._prior(),
             init=init,
-            counts=check_repeats(sample_weight, len(X), "sample_weight"),
+            counts=check_row_counts(sample_weight, len(X), "sample_weight"),
             rng=self._seed(),
             progress=bool(self.verbose),
             **options,
@@ -351,7 +351,7 @@ class GaussianMixture(DensityMixin, Estimator):
         """
         densities = self.score_samples(X)
         return float(
-            np.average(densities, weights=check_repeats(sample_weight, len(densities), "sample_weight"))
+            np.average(densities, weights=check_row_counts(sample_weight, len(densities), "sample_weight"))
         )
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:

@@ -92,7 +92,7 @@ def one_retreat(monkeypatch):
 
     monkeypatch.setattr(ClusterGoal, "judge", harsh)
     monkeypatch.setattr("fastgmm.inference.run.job.trial_lengths", lambda *_: (20, 20))
-    monkeypatch.setattr("fastgmm.api.cluster._MOST_RETREATS", 1)
+    monkeypatch.setattr("fastgmm.clustering.goal._MOST_RETREATS", 1)
 
 
 @pytest.mark.usefixtures("one_retreat")

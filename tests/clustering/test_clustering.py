@@ -95,7 +95,7 @@ def test_it_comes_back_whole_even_if_the_rule_changes(clusters, way, tmp_path, m
     saved.save(tmp_path / "fit")
     data = pickle.dumps(saved)
     assert b"fastgmm." not in data
-    monkeypatch.delattr("fastgmm.api.posterior.build_hierarchy")
+    monkeypatch.delattr("fastgmm.clustering.hierarchy.build_hierarchy")
     loaded = fastgmm.load(tmp_path / "fit") if way == "file" else pickle.loads(data)
     assert (loaded.groups, loaded.cut().groups) == (saved.groups, clusters.groups)
     assert (loaded.summary(), loaded.posterior.run) == (saved.summary(), saved.posterior.run)

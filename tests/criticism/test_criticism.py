@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 import fastgmm
 from benchmarks import naive
 from fastgmm.criticism.prior_predictive import _covariances, _size_chances
-from fastgmm.model.sizes import Sizes
+from fastgmm.model.k_prior import KPrior
 from tests.support import Z_LIMIT, blobs, matrices, short_run
 from tests.support.joint import LEARNT, above_floor, model_of, prior_covariances
 
@@ -116,7 +116,7 @@ def test_prior_draws_respect_the_floor_as_the_model_does(covariance, rng):
     assert stats.ks_2samp(drawn, kept.reshape(len(kept), -1)).pvalue.min() > 1e-5
     above = [above_floor(matrices(plain, covariance, 3, 2)[:, :size], 0.3).mean() for size in (1, 3)]
     assert_allclose(
-        _size_chances(model, Sizes.of(range(1, 4, 2))),
+        _size_chances(model, KPrior.of(range(1, 4, 2))),
         above / np.sum(above),
         atol=Z_LIMIT / np.sqrt(4 * len(kept)),
     )

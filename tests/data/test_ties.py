@@ -18,8 +18,8 @@ from fastgmm.inference.problem import set_up
 from fastgmm.inference.search.em import run_em
 from fastgmm.inference.search.evidence import Evidence
 from fastgmm.model.components import COMPONENT_TYPES
+from fastgmm.model.k_prior import KPrior
 from fastgmm.model.mixture import parameters_of
-from fastgmm.model.sizes import Sizes
 from fastgmm.posterior.diagnostics import diagnose
 from tests.support import CORNERS, Z_LIMIT, agreement, corners, short_run
 
@@ -177,8 +177,8 @@ def test_zeros_inside_a_cluster_are_no_cluster_and_come_back_as_zeros(share, rng
 
 def test_a_component_for_each_grid_value_has_less_evidence_than_the_blobs():
     X = np.rint(B)
-    problem = set_up(ArrayTable(X), Sizes.of("auto"), COMPONENT_TYPES["full"])
-    evidence = Evidence(problem.model, problem.sizes, len(X))
+    problem = set_up(ArrayTable(X), KPrior.of("auto"), COMPONENT_TYPES["full"])
+    evidence = Evidence(problem.model, problem.k_prior, len(X))
 
     def mode_from(means, weights, variance):
         start = fastgmm.Mixture(weights / weights.sum(), means, [variance * np.eye(2)] * len(means))

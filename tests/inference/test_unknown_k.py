@@ -4,14 +4,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
 import fastgmm
-from fastgmm.model.sizes import Sizes
+from fastgmm.model.k_prior import KPrior
 from tests.support import agreement, blobs, short_run
 
 
 def test_the_auto_prior_is_beta_negative_binomial():
     from scipy.stats import betanbinom
 
-    assert_allclose(Sizes.of("auto").log_prior, betanbinom.logpmf(np.arange(100), 1, 4, 3))
+    assert_allclose(KPrior.of("auto").log_prior, betanbinom.logpmf(np.arange(100), 1, 4, 3))
 
 
 @pytest.mark.parametrize("rounded", [False, True])

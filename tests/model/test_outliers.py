@@ -17,7 +17,7 @@ from tests.support.joint import LEARNT, PARTS, geweke, sweep, with_prior
 from tests.support.moves import collapsed
 
 # Each gives far rows, how many clusters they add, and their errors.
-FAR = {
+OUTLIERS = {
     "a row": lambda rng: (np.full((1, 8), -999), 0, None),
     "a cluster": lambda rng: (1000 + rng.normal(size=(50, 8)), 1, None),
     "most rows": lambda rng: (1e5 + rng.normal(size=(400, 8)), 1, None),
@@ -28,12 +28,12 @@ FAR = {
 
 @pytest.mark.filterwarnings("ignore:.* of the 170 rows lie far")
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("kind", FAR)
+@pytest.mark.parametrize("kind", OUTLIERS)
 def test_clusters_that_are_8_sds_apart_stay_apart(kind, seed):
     rng = np.random.default_rng(seed)
     labels = rng.integers(3, size=150)
     near = rng.normal(size=(150, 8)) + 8 * np.eye(3, 8, -1)[labels]
-    far, added, error = FAR[kind](rng)
+    far, added, error = OUTLIERS[kind](rng)
     X = np.r_[near, far]
     errors = error and np.r_[np.full(near.shape, 0.1), np.full(far.shape, error)]
     clustering = fastgmm.cluster(X, errors=errors, rng=0)

@@ -10,13 +10,16 @@ from scipy import stats
 
 import fastgmm
 from fastgmm.core.randomness import Randomness
-from fastgmm.data.observations import Observations
-from fastgmm.data.table import ArrayTable
-from fastgmm.data.units import Units
-from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.kernels.student import Student
-from fastgmm.passes.devices import backend_named
-from tests.support import Z_LIMIT, agreement, as_parameters, misshapen, random_mixture, short_run
+from tests.support import (
+    Z_LIMIT,
+    agreement,
+    as_parameters,
+    likelihood_of,
+    misshapen,
+    random_mixture,
+    short_run,
+)
 
 
 def test_a_student_t_is_fitted_scored_and_saved(rng, tmp_path):
@@ -44,13 +47,8 @@ def test_a_student_t_is_fitted_scored_and_saved(rng, tmp_path):
 def test_the_scales_of_a_tile_are_gamma(degrees):
     """Rows at the mean have scales that are Gamma((degrees + 1) / 2) over degrees / 2."""
     rows, chains = 600, 4000
-    likelihood = Likelihood(
-        Observations(ArrayTable(np.zeros((rows, 1)))),
-        Units.plain(1),
-        "float32",
-        backend_named(threads=1),
-        radial=Student(degrees),
-    )
+    likelihood = likelihood_of(np.zeros((rows, 1)), "float32", threads=1)
+    likelihood.terms = likelihood.terms._replace(radial=Student(degrees))
     parameters = as_parameters(fastgmm.Mixture([1], [[0]], [[[1]]])).repeat(chains)
     totals = likelihood.draw(parameters, Randomness(np.arange(chains, dtype=np.uint64), 0)).scales[:, 0]
     shape = rows * (degrees + 1) / 2

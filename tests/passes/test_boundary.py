@@ -40,7 +40,7 @@ def test_the_draws_are_the_cpus(X, n_components, options, holds, placed, monkeyp
     remote = short_run(X, n_components, device="remote", **options)
     assert_array_equal(remote.whole.means, short_run(X, n_components, **options).whole.means)
     assert set(placed) == {ROWS}
-    assert (placed[ROWS] == 1) == holds
+    assert (placed[ROWS] <= 2) == holds  # Once for each precision, or once for each read.
 
 
 def test_a_checkpoint_resumes(X, tmp_path):

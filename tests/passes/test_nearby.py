@@ -18,7 +18,7 @@ from fastgmm.inference.work import Meter
 from fastgmm.kernels import dense
 from fastgmm.likelihood.likelihood import MOST_LEFT_OUT
 from fastgmm.model.coordinates import Coordinates
-from fastgmm.passes.cpu.kernels.nearby.envelope import envelope_of
+from fastgmm.passes.cpu.envelope import envelope_of
 from fastgmm.passes.devices import backend_named
 from fastgmm.passes.neighbourhood import Changes, Neighbourhood
 from tests.support import as_parameters, likelihood_of, likelihood_with_terms, naive_arguments, random_mixture
@@ -56,7 +56,7 @@ def test_a_tally_matches_an_expect_pass(covariance, features, components, rows, 
     expected = likelihood_with_terms(X, spreads, terms, "float64", counts).expect(mixtures)
     assert_allclose(found.log_likelihood, expected.log_likelihood, atol=MOST_LEFT_OUT, rtol=1e-6)
     assert_allclose(found.counts, expected.counts, atol=2 * MOST_LEFT_OUT)
-    assert_allclose(found.far, expected.far, atol=2 * MOST_LEFT_OUT)
+    assert_allclose(found.outliers, expected.outliers, atol=2 * MOST_LEFT_OUT)
 
 
 @given(families, st.integers(1, 6), st.integers(0, 1000))

@@ -53,7 +53,7 @@ def test_expectations_and_scores(covariance, precision, features, components, ga
     scores, centres, scatter = map(np.array, zip(*(conditionals(row, mixture) for row in X), strict=True))
     scores -= naive.charges(full, spreads) + ~np.isnan(X) @ naive.log_grid_masses(full, terms.steps).T
     with_far = np.c_[scores, terms.background[0] + ~np.isnan(X) @ terms.background[1:]]
-    *shares, far = (naive.responsibilities(with_far) * counts[:, None]).T
+    *shares, outliers = (naive.responsibilities(with_far) * counts[:, None]).T
     offsets = centres - mixture.means
     scatter += offsets[..., None] * offsets[..., None, :] + (spreads[..., None] * np.eye(features))[:, None]
     second = np.einsum("kn,nkij->kij", shares, scatter)
@@ -67,7 +67,7 @@ def test_expectations_and_scores(covariance, precision, features, components, ga
     for found, wanted in zip(moments(sums), expected, strict=True):
         assert_allclose(found.reshape(wanted.shape), wanted, atol=tolerance)
     assert_allclose(sums.observed[0], np.array(shares) @ ~np.isnan(X), atol=tolerance)
-    assert sums.far[0] == pytest.approx(far.sum(), abs=tolerance)
+    assert sums.outliers[0] == pytest.approx(outliers.sum(), abs=tolerance)
     assert sums.log_likelihood[0] == pytest.approx(counts @ naive.logsumexp(with_far), abs=tolerance)
 
     results = likelihood.scorer(parameters).score(Rows(X.T.copy(), spreads.T[terms.piled]), memberships=True)
@@ -86,8 +86,8 @@ def test_drawn_sums_average_to_the_expected_ones(covariance, components, feature
     )
     expected = likelihood.expect(parameters)
     drawn = likelihood.draw(parameters.repeat(len(keys)), Randomness(keys, 0))
-    assert_allclose(drawn.far + drawn.counts.sum(axis=1), likelihood.n_rows)
-    assert expected.far[0] > 10
+    assert_allclose(drawn.outliers + drawn.counts.sum(axis=1), likelihood.n_rows)
+    assert expected.outliers[0] > 10
     often = expected.counts[0] > 1  # Rarer ones have too long a tail for a z-score.
     change = (drawn.packed - expected.packed)[:, often, 1:]
     assert (np.abs(change.mean(0)) <= Z_LIMIT * change.std(0) / np.sqrt(len(keys)) + 1e-3).all()

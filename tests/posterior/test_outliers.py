@@ -43,7 +43,7 @@ def test_strays_take_no_component_and_are_named(kind, size, rows):
     assert_allclose(posterior.covariances.mean(), [np.eye(2)] * 3, atol=8 / np.sqrt(rows))
     assert np.flatnonzero(posterior.outlier_proba(X) > 0.5).tolist() == strays
     assert (posterior.outlier_proba([[1e9, 1e9], [-50, -50]]) > 0.99).all()
-    assert posterior.run.start.n_far == len(strays)
+    assert posterior.run.start.n_outliers == len(strays)
     assert f"(row {strays[0]}" in posterior.summary()
     assert fastgmm.evaluate(posterior, X, "waic") > -4.2
 
@@ -55,7 +55,7 @@ def test_every_family_and_every_way_to_start(covariance):
     gibbs = fastgmm.Gibbs(X, 3, covariance=covariance, init=found.mean(), rng=0)
     gibbs.update()
     for posterior in (found, short_run(X, 3, covariance=covariance, init=poor), gibbs.posterior()):
-        assert posterior.run.start.far_rows == (2999,)
+        assert posterior.run.start.outlier_rows == (2999,)
         assert posterior.covariances.mean().max() < 1.3
 
 

@@ -26,10 +26,10 @@ from fastgmm.kernels.tiles import empty_tiles
 from fastgmm.likelihood.likelihood import MOST_LEFT_OUT, Likelihood
 from fastgmm.model.components import component_type_named
 from fastgmm.model.components.mean_prior import MeanPrior
+from fastgmm.model.k_prior import KPrior
 from fastgmm.model.prior import build_model, for_features
-from fastgmm.model.sizes import Sizes
+from fastgmm.model.weights.background import WeightsWithBackground
 from fastgmm.model.weights.by_level import LevelWeights
-from fastgmm.model.weights.clutter import ClutteredWeights
 from fastgmm.passes.cpu.shards import make_shard
 from fastgmm.passes.devices import backend_named
 from tests.support import family_of, matrices
@@ -110,7 +110,7 @@ def in_full(model, extras):
     if extras.study:
         weights = LevelWeights(weights.concentration, np.bincount(LEVELS))
     if extras.clutter:
-        weights = ClutteredWeights(weights.concentration, weights, np.log(BACKGROUND_WEIGHT))
+        weights = WeightsWithBackground(weights.concentration, weights, np.log(BACKGROUND_WEIGHT))
     if extras.parts:
         model = with_prior(model, means=MeanPrior.of(*PARTS, Units.plain(3)))
     return dataclasses.replace(model, weights=weights)
@@ -162,14 +162,14 @@ def draw_joint(prior, covariance, floor, count, rng, components, features, terms
     if extras.clutter:
         far_share = rng.uniform(size=(count, 1))
         parameters.log_weights[:] += np.log(BACKGROUND_WEIGHT * (1 - far_share) / far_share)
-    far = rng.random((count, N)) < far_share
-    X[far] = rng.uniform(-BACKGROUND_REACH, BACKGROUND_REACH, (far.sum(), features))
+    outliers = rng.random((count, N)) < far_share
+    X[outliers] = rng.uniform(-BACKGROUND_REACH, BACKGROUND_REACH, (outliers.sum(), features))
     X = np.where(hide(X), np.nan, X) if hide else X
     if not len(terms.steps):
         return parameters, X
     grid_losses = np.einsum("rnd,rkd->rnk", ~np.isnan(X), naive.log_grid_masses(full, terms.steps))
     losses = naive.charges(full, SPREADS[:, :features]) + grid_losses
-    loss = (np.take_along_axis(losses, labels[..., None], 2)[..., 0] * ~far).sum(1)
+    loss = (np.take_along_axis(losses, labels[..., None], 2)[..., 0] * ~outliers).sum(1)
     kept = rng.random(count) < np.exp(-loss)
     return parameters.take(kept), X[kept]
 
@@ -352,7 +352,7 @@ def geweke(
     With three features, the indexing of a triangle first matters.
     Unless `plain`, the model has piles, rounding and a background. `extras` are the fields of `Extras`.
     """
-    sizes = Sizes.of(sizes)
+    sizes = KPrior.of(sizes)
     extras = Extras(**extras)
     terms = all_terms(features)
     if plain:

@@ -27,7 +27,7 @@ class NumpyBackend(CpuBackend):
             shares = self._draw(shares, shard, randomness)
 
         sums = Sums.zeros(parameters)
-        sums.set_totals(log_densities.sum(axis=1), far=0)
+        sums.set_totals(log_densities.sum(axis=1), outliers=0)
         sums.counts[:] = shares.sum(axis=2)
         sums.scales[:] = sums.counts
         sums.first[:] = np.einsum("ckn,cknd->ckd", shares, offsets)

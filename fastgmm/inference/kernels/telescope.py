@@ -10,7 +10,7 @@ from numpy import bool_, int64, uint64
 
 from fastgmm.core.arrays import Array
 from fastgmm.core.randomness import FOR_BIRTHS, FOR_PARAMETERS, STREAM_WORDS
-from fastgmm.core.sums import COUNT, FAR, LOG_LIKELIHOOD
+from fastgmm.core.sums import COUNT, LOG_LIKELIHOOD, OUTLIERS
 from fastgmm.kernels import random, rounding
 from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.scratch import zeros
@@ -52,7 +52,7 @@ class Target(NamedTuple):
 
 @helper
 def tabulate_sizes(target: Target, filled: int, rows: float, running: Array) -> None:
-    """The running sum of the masses of each K given the partition, as `Sizes.given_partition` has them."""
+    """The running sum of the masses of each K given the partition, as `KPrior.given_partition` has them."""
     top = -math.inf
     for place in range(len(running)):
         size = target.sizes[place]
@@ -166,15 +166,15 @@ def sweep_chains(
             )  # fmt: skip
             filled = 0
             log_likelihood = 0.0
-            far = sums[0, 0, FAR]
+            outliers = sums[0, 0, OUTLIERS]
             for k in range(sums.shape[1]):
                 filled += 1 if sums[0, k, COUNT] > 0 else 0
                 log_likelihood += sums[0, k, LOG_LIKELIHOOD]
                 sums[0, k, LOG_LIKELIHOOD] = 0.0
-            sums[0, 0, FAR] = 0.0
+            sums[0, 0, OUTLIERS] = 0.0
 
             # K, given the partition.
-            rows = target.n_rows - int64(far)
+            rows = target.n_rows - int64(outliers)
             running = tables[filled]
             if table_rows[filled] != rows + 1:
                 tabulate_sizes(target, filled, float(rows), running)
@@ -198,4 +198,4 @@ def sweep_chains(
             )  # fmt: skip
             states.coarseness[chain] = max(states.coarseness[chain], coarseness)
             sums[0, 0, LOG_LIKELIHOOD] = log_likelihood
-            sums[0, 0, FAR] = far
+            sums[0, 0, OUTLIERS] = outliers

@@ -25,8 +25,8 @@ class GibbsSweep(Move):
         return Offer(Schedule((cls(),)), pilot.sweeping_work, burn_in)
 
     def step(self, chains: Chains) -> None:
-        if chains.sizes is not None:
-            telescoping_sweep(chains, chains.sizes)
+        if chains.k_prior is not None:
+            telescoping_sweep(chains, chains.k_prior)
             return
         # The labels live only inside this pass. Their sums are all that the parameters' conditionals need.
         sums = chains.likelihood.draw(chains.parameters, chains.randomness)

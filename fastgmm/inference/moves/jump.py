@@ -125,7 +125,7 @@ class Jump(Move):
 
     def _log_ratios(self, chains: Chains, mixtures: list[Parameters], sources: Array | None = None) -> Array:
         """Of the posterior to the proposal. NaN for a mixture with no home, or not at home in its source."""
-        assert chains.sizes is not None
+        assert chains.k_prior is not None
         homes, orders = zip(*map(self._home_of, mixtures), strict=True)
         log_ratios = np.full(len(mixtures), np.nan)
         for place, site in enumerate(self.sites):
@@ -134,7 +134,7 @@ class Jump(Move):
                 members = [n for n in members if sources[n] == place and (np.diff(orders[n]) > 0).all()]
             if members:
                 in_order = Parameters.stack([mixtures[chain].select(orders[chain]) for chain in members])
-                log_ratios[members] = site.log_ratios(in_order) + chains.sizes.log_prior_of(
+                log_ratios[members] = site.log_ratios(in_order) + chains.k_prior.log_prior_of(
                     site.mode.n_components
                 )
         return log_ratios + chains.likelihood.expect(Parameters.stack(mixtures)).log_likelihood

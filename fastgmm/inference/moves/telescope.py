@@ -9,11 +9,11 @@ import numpy as np
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.sums import Sums
 from fastgmm.inference.chains import Chains
-from fastgmm.model.sizes import Sizes
+from fastgmm.model.k_prior import KPrior
 
 
 def _resize(
-    chains: Chains, sizes: Sizes, chain: int, drawn: Sums, rng: np.random.Generator
+    chains: Chains, k_prior: KPrior, chain: int, drawn: Sums, rng: np.random.Generator
 ) -> tuple[Parameters, Sums]:
     """Redraw one chain's K and its empty components given the partition, as a Metropolis step.
 
@@ -24,8 +24,8 @@ def _resize(
     own = drawn[chain : chain + 1]
     sums = own[:, : mixture.n_components]
     filled = np.flatnonzero(sums.counts[0])
-    rows_in_components = chains.likelihood.n_rows - round(float(own.far[0]))
-    size = sizes.draw(len(filled), rows_in_components, model.weights.concentration, rng)
+    rows_in_components = chains.likelihood.n_rows - round(float(own.outliers[0]))
+    size = k_prior.draw(len(filled), rows_in_components, model.weights.concentration, rng)
     if size == len(filled) == mixture.n_components:
         return mixture, sums
 
@@ -42,17 +42,17 @@ def _resize(
     return proposal, resized
 
 
-def telescoping_sweep(chains: Chains, sizes: Sizes) -> None:
+def telescoping_sweep(chains: Chains, k_prior: KPrior) -> None:
     drawn = chains.likelihood.draw(chains.parameters, chains.randomness)
     rng = chains.generator()
-    resized = [_resize(chains, sizes, chain, drawn, rng) for chain in range(len(chains.keys))]
+    resized = [_resize(chains, k_prior, chain, drawn, rng) for chain in range(len(chains.keys))]
     for chain, (mixture, sums) in enumerate(resized):
         coarseness = chains.model.draw_in_place(mixture, sums, chains.randomness.of_chain(chain))
         chains.likelihood.ensure_precision(coarseness)
 
     parameters = Parameters.stack([mixture for mixture, _ in resized])
     kept = Sums.zeros(parameters)
-    kept.set_totals(drawn.log_likelihood, drawn.far)
+    kept.set_totals(drawn.log_likelihood, drawn.outliers)
     for chain, (mixture, sums) in enumerate(resized):
         kept.counts[chain, : mixture.n_components] = sums.counts[0]
     chains.move_to(parameters, counted=kept)

@@ -42,8 +42,8 @@ class ThinnedSweeps(Move):
         problem = pilot.problem
         sweeps = int(_WORK_PER_DRAW / _sweep_work(pilot.costs))
         suits = (
-            not problem.sizes.fixed
-            and problem.sizes.most <= _MOST_SIZES
+            not problem.k_prior.fixed
+            and problem.k_prior.most <= _MOST_SIZES
             and problem.likelihood.n_rows <= _MOST_ROWS
             and not problem.likelihood.observations.n_incomplete
             and not problem.likelihood.has_errors
@@ -78,7 +78,7 @@ class ThinnedSweeps(Move):
 
 
 def _target_of(chains: Chains) -> telescope.Target:
-    assert chains.sizes is not None
+    assert chains.k_prior is not None
     likelihood = chains.likelihood
     prior = chains.model.prior
     return telescope.Target(
@@ -88,8 +88,8 @@ def _target_of(chains: Chains) -> telescope.Target:
         steps=likelihood.terms.steps,
         background=likelihood.terms.background,
         tied=chains.parameters.tied,
-        sizes=chains.sizes.values,
-        log_size_prior=chains.sizes.log_prior,
+        sizes=chains.k_prior.values,
+        log_size_prior=chains.k_prior.log_prior,
         concentration=chains.model.weights.concentration,
         means=(*prior.means,),
         degrees=prior.degrees,

@@ -35,16 +35,16 @@ def fingerprint(*arrays: Any) -> str:
 def _settings_of(problem: Problem) -> dict[str, Any]:
     """The keys are the words that a refusal uses."""
     table = problem.data.given.table
-    repeats = problem.likelihood.observations.repeats
+    row_counts = problem.likelihood.observations.row_counts
     idle = problem.data.idle
     return {
-        "n_components": problem.sizes.name,
+        "n_components": problem.k_prior.name,
         "covariance": problem.model.component_type.name,
         "tails": problem.model.component_type.tails,
         "errors": None if table.errors is None else fingerprint(table.errors),
         "prior": fields_given(problem.data.prior),
         "init": None if problem.init is None else fingerprint(*problem.init.arrays),
-        "counts": None if repeats is None else fingerprint(repeats),
+        "counts": None if row_counts is None else fingerprint(row_counts),
         "by": None if table.levels is None else fingerprint(repr(table.levels.values), table.levels.codes),
         "the data's shape": [table.n_rows, table.n_features],
         "idle columns": None if idle is None else fingerprint(*idle.units, idle.slopes),
@@ -122,7 +122,7 @@ class Checkpoint(Saver):
         parameters = Parameters.of_named(state, "chains", problem.model.family.tied)
         problem = problem.in_full(parameters.n_components)
         model = problem.model
-        chains = Chains(likelihood, model, parameters, state["keys"], problem.sizes, saved["clock"])
+        chains = Chains(likelihood, model, parameters, state["keys"], problem.k_prior, saved["clock"])
         kinds = MOVES | HELPERS
         moves = (kinds[move["name"]].restored(model, move["settings"], state) for move in saved["moves"])
         n_chains, length, components = stored.whole.weights.shape

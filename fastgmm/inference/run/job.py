@@ -27,9 +27,9 @@ from fastgmm.io.input import Input
 from fastgmm.io.writing import PathLike
 from fastgmm.model.components.base import ComponentType
 from fastgmm.model.family import Family
-from fastgmm.model.sizes import Sizes
+from fastgmm.model.k_prior import KPrior
 from fastgmm.posterior.assessment import Assessment
-from fastgmm.posterior.fit import Fit
+from fastgmm.posterior.fit import Fit, fit_of
 from fastgmm.posterior.notes import data_warnings
 from fastgmm.posterior.trace import draw_bytes
 
@@ -92,20 +92,20 @@ class Job:
     def run(
         self,
         kind: type[Result],
-        sizes: Sizes,
+        k_prior: KPrior,
         component_type: ComponentType,
         goal: Goal,
         projection: Projection | None = None,
     ) -> tuple[Result, Problem]:
         """`kind` is the class of the fit that it returns, and that Ctrl-C leaves."""
         features = self.table.n_features if projection is None else len(projection.axes)
-        saver = self._saver(sizes, component_type, features)
+        saver = self._saver(k_prior, component_type, features)
         options = self.for_set_up | saver.earlier_model()
 
         with progress_for(self.progress) as bar:
             bar.stage("finding the mode")
             problem = set_up(
-                self.table, sizes, component_type, projection=projection, progress=bar, **options
+                self.table, k_prior, component_type, projection=projection, progress=bar, **options
             )
             problem.data.warn(_USERS_STACK_LEVEL)
             keys = chain_keys(self.rng, self.chains)
@@ -119,9 +119,9 @@ class Job:
             warnings.warn(DataWarning(message), stacklevel=_USERS_STACK_LEVEL)
         return posterior, problem
 
-    def _saver(self, sizes: Sizes, component_type: ComponentType, features: int) -> Saver:
+    def _saver(self, k_prior: KPrior, component_type: ComponentType, features: int) -> Saver:
         """Refuses now what would fail only after the work is done."""
-        least_bytes = self._check_trace_fits(component_type.family, sizes.least_for(1), features)
+        least_bytes = self._check_trace_fits(component_type.family, k_prior.least_for(1), features)
         return Saver() if self.checkpoint is None else Checkpoint(self.checkpoint, least_bytes)
 
     def _check_trace_fits(self, family: Family, components: int, features: int) -> int:
@@ -187,10 +187,10 @@ class Job:
             length = sampler.trace.length
             raise Interrupted(
                 f"stopped after {length:,} draws a chain, which this exception holds as .posterior",
-                lambda: kind.of(Assessment(kept, run.fixed_k), covariance, run, backend),
+                lambda: fit_of(kind, Assessment(kept, run.fixed_k), covariance, run, backend),
             ) from None
         saver.finish(complete=True)
-        return kind.of(assessment, covariance, sampler.describe(complete=True), backend)
+        return fit_of(kind, assessment, covariance, sampler.describe(complete=True), backend)
 
 
 def _draw_until_done(

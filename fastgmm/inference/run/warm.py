@@ -93,14 +93,14 @@ def _from_modes(
         # A move that was tuned at the best mode may be stuck at another.
         schedule = schedule.with_sweep(GibbsSweep())
         offer = offer._replace(burn_in=max(offer.burn_in, _BURN_IN_AT_RIVALS))
-    if method == "auto" and not problem.sizes.fixed and len(schedule.moves) == 1 and not pilot.spent:
+    if method == "auto" and not problem.k_prior.fixed and len(schedule.moves) == 1 and not pilot.spent:
         # A jump shuffles the components, which only a sweep does not mind.
         others = [_pilot_at(problem, mode, keys, rng) for mode in _rivals(start, POSSIBLE_GAP)]
         if others and (jump := Jump.between([pilot, *others])):
             schedule = Schedule((jump, *schedule.moves))
     parameters = Parameters.stack(mixtures)
     chains = Chains(
-        problem.likelihood, problem.model, parameters, keys, problem.sizes, pilot.chains.clock + 1
+        problem.likelihood, problem.model, parameters, keys, problem.k_prior, pilot.chains.clock + 1
     )
 
     if burn_in is None:
@@ -117,7 +117,7 @@ def _sweeps_from_init(problem: Problem, init: Parameters, burn_in: int | None, k
     report = choose_background(problem, init)
     problem = problem.in_full(init.n_components)
     chains = Chains(
-        problem.likelihood, problem.model, untilted(problem, init).repeat(len(keys)), keys, problem.sizes
+        problem.likelihood, problem.model, untilted(problem, init).repeat(len(keys)), keys, problem.k_prior
     )
     schedule = Schedule((GibbsSweep(),))
     burn_in = _burn_in(chains, schedule, _BURN_IN_FROM_INIT if burn_in is None else burn_in, problem.meter)

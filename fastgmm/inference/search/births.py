@@ -18,7 +18,9 @@ def best_birth(likelihood: Likelihood, model: Model, mode: Mode, rng: np.random.
     """The new component that adds most to the log likelihood of the likelihood's rows."""
     rows = likelihood.least_likely(mode.parameters, _TRIALS[-1][0])
     scorer = likelihood.scorer(mode.parameters)
-    before = np.logaddexp(scorer.score(rows, memberships=False).log_density, likelihood.far_scores(rows))
+    before = np.logaddexp(
+        scorer.score(rows, memberships=False).log_density, likelihood.background_scores(rows)
+    )
     values = sketch(rows, likelihood.terms, rng)
     births = []
     for count, groups in _TRIALS:

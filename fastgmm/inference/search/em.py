@@ -30,7 +30,7 @@ class Mode(NamedTuple):
 
     parameters: Parameters
     counts: Array  # Rows in each component.
-    far: float  # Rows in the background.
+    outliers: float  # Rows in the background.
     log_likelihood: float
     evidence: float  # Its log, without the terms that depend on the number of components alone.
 
@@ -138,7 +138,7 @@ def run_em(
     dtype = likelihood.dtype
     for step in range(1, steps + 1):
         sums = likelihood.expect(parameters)
-        if step == 1 and sums.far.min() > likelihood.n_rows / 2 and not likelihood.learns_background:
+        if step == 1 and sums.outliers.min() > likelihood.n_rows / 2 and not likelihood.learns_background:
             # A guess can be too narrow for most rows. Left to the background, they would never widen it.
             sums = likelihood.without_background().expect(parameters)
         current = sums.log_likelihood
@@ -161,7 +161,7 @@ def run_em(
     return Mode(
         parameters=parameters.take([best]),
         counts=sums.counts[best],
-        far=float(sums.far[best]),
+        outliers=float(sums.outliers[best]),
         log_likelihood=float(current[best]),
         evidence=float(evidence[best]),
     )

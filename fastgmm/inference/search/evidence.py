@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgmm.inference.search.em import Mode
+from fastgmm.model.k_prior import KPrior
 from fastgmm.model.model import Model
-from fastgmm.model.sizes import Sizes
 
 # A mean's default prior spans about 20 of a cluster's sds, and this is the log of that.
 _LOG_PRIOR_SPAN = 3.0
@@ -19,7 +19,7 @@ class Evidence:
     """Adds what `Mode.evidence` leaves out: the terms that depend on how many components hold rows."""
 
     model: Model
-    sizes: Sizes
+    k_prior: KPrior
     rows: int
     # Where components only describe a density: what each must add to every row's log density, beyond paying
     # for its parameters, and how few of them may hold rows.
@@ -34,14 +34,14 @@ class Evidence:
         return self._log_prior(filled) - self.rows * (self.price * filled + _SHORTFALL_PRICE * shortfall)
 
     def _log_prior(self, filled: int) -> float:
-        if not self.sizes.fixed:
-            by_size = self.sizes.log_joint(
-                min(filled, self.sizes.most), self.rows, self.model.weights.concentration
+        if not self.k_prior.fixed:
+            by_size = self.k_prior.log_joint(
+                min(filled, self.k_prior.most), self.rows, self.model.weights.concentration
             )
             return float(np.logaddexp.reduce(by_size))
         # The filled components can take their places among the K in this many ways.
-        spare = max(self.sizes.most - filled, 0)
-        labellings = math.lgamma(self.sizes.most + 1) - math.lgamma(spare + 1)
+        spare = max(self.k_prior.most - filled, 0)
+        labellings = math.lgamma(self.k_prior.most + 1) - math.lgamma(spare + 1)
         if self._spare_components_share():
             # `Mode.evidence` charges a component N ** -1/2 for each parameter, as if the rows fixed it. On
             # a shared cluster they fix neither its weight nor its mean, so that much is given back.

@@ -12,7 +12,7 @@ from fastgmm.data.rows import Rows
 from fastgmm.inference.problem import EMPTY_LOG_WEIGHT, Problem, Target
 from fastgmm.inference.search.em import Mode, run_em, same_mode
 from fastgmm.inference.search.evidence import Evidence
-from fastgmm.inference.search.far_rows import far_rows
+from fastgmm.inference.search.outliers import outlier_rows
 from fastgmm.inference.search.refine import Refiner
 from fastgmm.inference.search.search import Search
 from fastgmm.posterior.run import StartReport
@@ -57,14 +57,14 @@ def starts_reaching(search: Search, ends: list[Mode], mode: Mode) -> int:
 
 def _independent_starts(search: Search) -> list[Mode]:
     """Where each start ended. None sees what an earlier one found."""
-    sizes = search.evidence.sizes
-    most = min(sizes.most, len(search.rows))
+    k_prior = search.evidence.k_prior
+    most = min(k_prior.most, len(search.rows))
     ends: list[Mode] = []
     repaired = False
     most_work = search.target.meter.total + _SEARCH_WORK
-    modes_matter = most > 1 and len(search.rows) >= _ROWS_TO_FIX_MODE * sizes.least_for(1)
+    modes_matter = most > 1 and len(search.rows) >= _ROWS_TO_FIX_MODE * k_prior.least_for(1)
     for turn in range(_MOST_STARTS if modes_matter else 1):
-        if not sizes.fixed:
+        if not k_prior.fixed:
             seeded = search.seed_any_size(most)
         elif turn % 2 and repaired:
             seeded = search.seed_from_above(min(2 * most, len(search.rows)))
@@ -87,9 +87,9 @@ def _independent_starts(search: Search) -> list[Mode]:
 
 def search_on_sample(target: Target, sample: Rows, evidence: Evidence, rng: np.random.Generator) -> Search:
     """On as much of the survey's sample as the number of components needs."""
-    sizes = evidence.sizes
+    k_prior = evidence.k_prior
     features = len(sample.values)
-    components = sizes.most if sizes.fixed else min(sizes.most, _EXPECTED_MOST)
+    components = k_prior.most if k_prior.fixed else min(k_prior.most, _EXPECTED_MOST)
     size = max(_SAMPLE_ROWS, _ROWS_PER_COMPONENT * components, _ROWS_PER_MEAN * components * features)
     return Search(target, sample[:size], evidence, rng)
 
@@ -107,11 +107,11 @@ def finish_start(problem: Problem, modes: list[Mode], report: StartReport) -> St
     """Keep the background only if some row needs it, so that clean data gets the plain model."""
     if problem.likelihood.learns_background:
         return Start(modes, report)
-    if modes[0].far < HALF_A_ROW:
+    if modes[0].outliers < HALF_A_ROW:
         problem.likelihood.set_background(None)
     else:
-        n_far, named = far_rows(problem.likelihood, modes[0].parameters)
-        report = dataclasses.replace(report, n_far=n_far, far_rows=named)
+        n_outliers, named = outlier_rows(problem.likelihood, modes[0].parameters)
+        report = dataclasses.replace(report, n_outliers=n_outliers, outlier_rows=named)
     return Start(modes, report)
 
 
@@ -135,13 +135,13 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
     )
 
     best = settled[leader]
-    if problem.likelihood.n_rows > len(search.rows) and problem.sizes.most > 1 and not meter.out_of_time:
+    if problem.likelihood.n_rows > len(search.rows) and problem.k_prior.most > 1 and not meter.out_of_time:
         others = sorted(settled, key=evidence, reverse=True)[1:] if refiner.is_cheap else []
         best = refiner.with_rare_clusters(refiner.second_look(best, others))
-        if problem.sizes.fixed:
+        if problem.k_prior.fixed:
             best = refiner.with_spare_components_used(best)
     next_door: list[Mode] = []
-    if not problem.sizes.fixed:
+    if not problem.k_prior.fixed:
         best, next_door = refiner.with_best_size(best)
 
     rivals = [(evidence(best) - evidence(mode), mode) for mode in settled]
@@ -170,7 +170,7 @@ def mode_from_init(problem: Problem, init: Parameters) -> Start:
     """The mode to which the user's mixture leads."""
     likelihood = problem.likelihood
     mode = run_em(problem.target, init, _STEPS_FROM_INIT)
-    if mode.far >= HALF_A_ROW and not likelihood.learns_background:
+    if mode.outliers >= HALF_A_ROW and not likelihood.learns_background:
         # The background may have taken a cluster that the components had yet to reach.
         reaching = run_em(
             problem.target._replace(likelihood=likelihood.without_background()), init, _STEPS_FROM_INIT
@@ -184,7 +184,7 @@ def choose_background(problem: Problem, init: Parameters) -> StartReport:
     """Settle whether there is a background, for chains that begin at the user's mixture itself."""
     likelihood = problem.likelihood
     if likelihood.learns_background or (
-        likelihood.terms.has_background and likelihood.expect(init).far[0] >= HALF_A_ROW
+        likelihood.terms.has_background and likelihood.expect(init).outliers[0] >= HALF_A_ROW
     ):
         return mode_from_init(problem, init).report
     likelihood.set_background(None)
@@ -193,8 +193,8 @@ def choose_background(problem: Problem, init: Parameters) -> StartReport:
 
 def with_empty_components(problem: Problem, mode: Mode) -> Parameters:
     """Fill the mixture up to size with copies that have no weight; a sweep draws them from the prior."""
-    if problem.search_is_simpler and mode.size == problem.sizes.most:
+    if problem.search_is_simpler and mode.size == problem.k_prior.most:
         return mode.parameters.copy()  # It may have tilts, or weights whose total matters.
-    spare = mode.parameters.select([0] * (problem.sizes.least_for(mode.size) - mode.size))
+    spare = mode.parameters.select([0] * (problem.k_prior.least_for(mode.size) - mode.size))
     spare.log_weights[:] = EMPTY_LOG_WEIGHT
     return mode.parameters.join(spare).normalised()

@@ -44,9 +44,9 @@ class Refiner:
         self._target = problem.target
         self._likelihood = problem.likelihood
         self._model = problem.model
-        self._most = problem.sizes.most
+        self._most = problem.k_prior.most
         self._rng = rng
-        self.evidence = Evidence(problem.model, problem.sizes, problem.likelihood.n_rows)
+        self.evidence = Evidence(problem.model, problem.k_prior, problem.likelihood.n_rows)
         self.sample = problem.sample_rows()
         self._second_look_rows = max(_SECOND_LOOK_CELLS // max(4, len(self.sample.values)), len(self.sample))
         self._steps = int(

@@ -40,5 +40,5 @@ def disjoint(repairs: list[Repair], count: int) -> list[Repair]:
 def shares_of(likelihood: Likelihood, parameters: Parameters, rows: Rows) -> Array:
     """Each row's share in each component, shaped (K, rows). What they leave of 1 is the background's."""
     scores = likelihood.scorer(parameters).score(rows, memberships=True)
-    in_components = expit(scores.log_density - likelihood.far_scores(rows))
+    in_components = expit(scores.log_density - likelihood.background_scores(rows))
     return scores.memberships * in_components

@@ -16,7 +16,7 @@ from fastgmm.inference.search.em import Mode, from_partition, lacking, run_em, s
 from fastgmm.inference.search.evidence import Evidence
 from fastgmm.inference.search.merges import rank_merges
 from fastgmm.inference.search.repairs import Repair, apply_repairs, disjoint
-from fastgmm.inference.search.seeding import k_means, sketch, views, without_strays
+from fastgmm.inference.search.seeding import k_means, sketch, views, without_outliers
 from fastgmm.inference.search.splits import KnownSplits, rank_splits
 
 # Steps of EM: to reach a mode; for the neighbours of a new component to make room; to rank rival merges.
@@ -50,7 +50,7 @@ class Search:
         self.evidence = dataclasses.replace(evidence, rows=len(rows))
         self.modes: list[Mode] = []  # The best that it has seen, distinct and in order.
         self._model = evidence.model
-        self._most = evidence.sizes.most
+        self._most = evidence.k_prior.most
         self._scale = target.likelihood.units.scale
         self._rng = rng
         self._known_splits: KnownSplits = []  # Within one call of `improve`.
@@ -78,7 +78,7 @@ class Search:
         rows = self.rows[: max(_SEEDING_ROWS, _SEEDING_ROWS_PER_COMPONENT * size)]
         values = sketch(rows, self.likelihood.terms, self._rng)
         if self.likelihood.terms.has_background:
-            values = without_strays(values)
+            values = without_outliers(values)
         modes = []
         for view in views(values, self._scale) if size > 1 else [values]:
             labels = k_means(view, size, self._rng)

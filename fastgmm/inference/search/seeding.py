@@ -20,7 +20,7 @@ _STEPS_AFTER_MOVE = 5
 _MOST_FAILURES = 3
 _COMPONENTS_PER_TRY = 4
 _WORTHWHILE_GAIN = 0.05
-# The bulk of a column lies between this quantile and its mirror, and a stray this many bulks beyond it.
+# The bulk of a column lies between this quantile and its mirror, and an outlier this many bulks beyond it.
 _TAIL = 0.05
 _STRAY_REACH = 2.0
 
@@ -69,7 +69,7 @@ def sketch(rows: Rows, terms: Terms, rng: np.random.Generator) -> Array:
     return values
 
 
-def without_strays(values: Array) -> Array:
+def without_outliers(values: Array) -> Array:
     """Feature-major rows less those far outside the bulk, each of which would draw a k-means centre."""
     low, high = np.quantile(values, [_TAIL, 1 - _TAIL], axis=1, keepdims=True)
     reach = np.where(high > low, _STRAY_REACH * (high - low), np.inf)

@@ -25,7 +25,7 @@ def untilted(problem: Problem, pooled: Parameters) -> Parameters:
 def weigh_background(problem: Problem, rng: np.random.Generator, budget: Budget) -> None:
     """If its weight is to be learnt, give it about the right one for the search.
 
-    A first search lets it have half the rows. With less, components would take the clutter.
+    A first search lets it have half the rows. With less, components would take the outliers.
     """
     likelihood = problem.likelihood
     if not likelihood.learns_background:
@@ -35,7 +35,7 @@ def weigh_background(problem: Problem, rng: np.random.Generator, budget: Budget)
     first = problem.init or find_modes(problem, rng).modes[0].parameters
     target = problem.in_full(first.n_components).target
     mode = run_em(target, untilted(problem, first), _EM_STEPS, _EM_TOLERANCE)
-    likelihood.weigh_background(float(np.log((mode.far + 1) / (mode.counts.sum() + 1))))
+    likelihood.weigh_background(float(np.log((mode.outliers + 1) / (mode.counts.sum() + 1))))
 
 
 def start_in_full(problem: Problem, start: Start) -> tuple[Problem, Start]:

@@ -157,7 +157,7 @@ class Pilot:
     @property
     def needs_sweeps(self) -> bool:
         """Whether the moves in the coordinates cannot reach all of the posterior by themselves."""
-        return self.has_thin_component or self.has_thin_level or not self.problem.sizes.fixed
+        return self.has_thin_component or self.has_thin_level or not self.problem.k_prior.fixed
 
     @property
     def spent(self) -> bool:
@@ -181,10 +181,10 @@ class Pilot:
     def size_wanders(self) -> bool:
         """Whether K changes so often that components do not keep their places in the coordinates."""
         problem = self.problem
-        if problem.sizes.fixed:
+        if problem.k_prior.fixed:
             return False
         filled = len(self.coordinates.moving)
-        chances = problem.sizes.given_partition(
+        chances = problem.k_prior.given_partition(
             filled, problem.likelihood.n_rows, problem.model.weights.concentration
         )
         return bool(chances.max() < _SETTLED_SIZE)

@@ -15,6 +15,8 @@ class Format(enum.Enum):
 
 
 BY_SUFFIX = {".npy": Format.NPY, ".parquet": Format.PARQUET, ".pq": Format.PARQUET, ".fcs": Format.FCS}
+BY_SUFFIX |= {".h5ad": Format.H5AD}
+BY_SUFFIX |= dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], Format.WORKBOOK)
 _SIGNATURES = {Format.NPY: rb"\x93NUMPY", Format.PARQUET: rb"PAR1\x15", Format.FCS: rb"FCS\d\.\d {4}"}
 SIGNATURE_BYTES = 10
 # What Spark, Dask, Arrow and DuckDB call the parts of one table, or the folders of its partitions.

@@ -85,4 +85,4 @@ def check_takes_errors(component_type: ComponentType, counts: Any = None) -> Non
             "errors cannot be combined with tails: a Student-t plus a Gaussian has no closed form"
         )
     if counts is not None:
-        raise ValueError("errors cannot be combined with counts; write out the repeats of each row")
+        raise ValueError("errors cannot be combined with counts; write out the counts of each row")

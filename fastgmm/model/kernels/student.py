@@ -56,8 +56,8 @@ class Student(NamedTuple):
     def mean_scale(self, distance: Any, observed: int) -> Any:
         return (self.degrees + observed) / (distance + self.degrees)
 
-    def draw_scale(self, distance: float, observed: int, repeats: float, stream: Array) -> float:
-        shape = repeats * (self.degrees + observed) / 2
+    def draw_scale(self, distance: float, observed: int, row_counts: float, stream: Array) -> float:
+        shape = row_counts * (self.degrees + observed) / 2
         return math.exp(random.log_gamma(stream, shape)) * 2 / (self.degrees + distance)
 
     def draw_tile_scales(self, line: Array, observed: int, pool: Pool) -> None:

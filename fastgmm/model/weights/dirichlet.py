@@ -36,7 +36,7 @@ class DirichletWeights:
     def occam_factor(self, estimate: Parameters, counts: Array) -> Array:
         """The labels' probability with the weights integrated out, over that at the estimate.
 
-        `Sizes.log_joint` has the rest of the Dirichlet's normaliser, which depends on K.
+        `KPrior.log_joint` has the rest of the Dirichlet's normaliser, which depends on K.
         """
         integrated = gammaln(counts + self.concentration) - gammaln(self.concentration)
         held = np.maximum(counts.sum(1), 1)  # The background may hold every row.

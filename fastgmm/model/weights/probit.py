@@ -18,8 +18,8 @@ _FAR_LOG = float(log_ndtr(_FAR_PROBIT))
 
 def of_log(logs: Array) -> Array:
     """From log r."""
-    is_far = logs < _FAR_LOG
-    return np.where(is_far, 1, -1) * ndtri_exp(np.where(is_far, logs, -np.exp(logs)))
+    is_outlier = logs < _FAR_LOG
+    return np.where(is_outlier, 1, -1) * ndtri_exp(np.where(is_outlier, logs, -np.exp(logs)))
 
 
 def to_log(probits: Array) -> Array:
@@ -34,8 +34,8 @@ class Slopes(NamedTuple):
 
 
 def slopes(probits: Array) -> Slopes:
-    is_far = probits < _FAR_PROBIT
+    is_outlier = probits < _FAR_PROBIT
     # The normal's hazard is the slope of r. Far out, its mirror image is the slope of log Phi(x).
-    hazard = np.sqrt(2 / np.pi) / erfcx(np.where(is_far, -probits, probits) / np.sqrt(2))
-    value = hazard / np.where(is_far, 1, -log_ndtr(-probits))
-    return Slopes(value, np.where(is_far, 0, hazard) - probits - value)
+    hazard = np.sqrt(2 / np.pi) / erfcx(np.where(is_outlier, -probits, probits) / np.sqrt(2))
+    value = hazard / np.where(is_outlier, 1, -log_ndtr(-probits))
+    return Slopes(value, np.where(is_outlier, 0, hazard) - probits - value)

@@ -59,13 +59,13 @@ def tally_tiles(shard: Shard, proposals: Proposals, terms: Terms, threads: int |
     out = np.zeros((stripes, *shape))
 
     rows = (shard.tiles, shard.n_rows, stripe_tiles)
-    model = (_packed(shard, centre, terms), reach, terms.far_score, proposals.allowance, changes)
+    model = (_packed(shard, centre, terms), reach, terms.background_score, proposals.allowance, changes)
     share_out(tallies.tally_stripes, (*rows, *model, tops, settled, out), stripes, threads)
 
     statistics = settled.sum(axis=0)[:, :size]
-    *counts, far, log_likelihood = out.sum(axis=0)[:, :batch]
+    *counts, outliers, log_likelihood = out.sum(axis=0)[:, :batch]
     log_likelihood += tops.sum() + np.einsum("nks,ks->n", proposals.coefficients, statistics)
-    return Sums.of_tallies(np.transpose(counts) + statistics[:, 0], log_likelihood, far)
+    return Sums.of_tallies(np.transpose(counts) + statistics[:, 0], log_likelihood, outliers)
 
 
 def inform_tiles(shard: Shard, centre: Parameters, terms: Terms, threads: int | None) -> Array:
@@ -76,7 +76,13 @@ def inform_tiles(shard: Shard, centre: Parameters, terms: Terms, threads: int | 
     stripes, stripe_tiles = _stripes(shard, len(down) * side * side)
     out = np.zeros((stripes, len(down), side, side))
 
-    arguments = (shard.tiles, shard.n_rows, stripe_tiles, _packed(shard, centre, terms), terms.far_score)
+    arguments = (
+        shard.tiles,
+        shard.n_rows,
+        stripe_tiles,
+        _packed(shard, centre, terms),
+        terms.background_score,
+    )
     share_out(information.inform_stripes, (*arguments, out), stripes, threads)
 
     blocks = out.sum(axis=0)[:, :size, :size]

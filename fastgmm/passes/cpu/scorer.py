@@ -12,11 +12,11 @@ from fastgmm.kernels.driver import share_out
 from fastgmm.kernels.rounding import discounted
 from fastgmm.kernels.tiles import TILE, as_tiles, tile_count
 from fastgmm.passes.backend import RowScorer, Scores
+from fastgmm.passes.cpu.envelope import Envelope, envelope_of
 from fastgmm.passes.cpu.kernels.irregular import imputation, noisy
 from fastgmm.passes.cpu.kernels.irregular.imputation import FILL_WITH_DRAWS, FILL_WITH_MEANS, LEAVE_GAPS
 from fastgmm.passes.cpu.kernels.nearby import screening
 from fastgmm.passes.cpu.kernels.nearby.centre import pack_centre
-from fastgmm.passes.cpu.kernels.nearby.envelope import Envelope, envelope_of
 from fastgmm.passes.cpu.kernels.tiled import prediction
 from fastgmm.passes.cpu.kernels.tiled.levels import NO_RUNS, NO_TILTS, Runs
 from fastgmm.passes.cpu.kernels.tiled.prediction import LOG_DENSITY, LOG_MEAN, LOG_VARIANCE, MEMBERSHIP

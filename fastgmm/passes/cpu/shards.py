@@ -58,7 +58,7 @@ class Shard(NamedTuple):
 
 class _Piece(NamedTuple):
     values: Array
-    repeats: Array
+    row_counts: Array
     details: Details
     ends_shard: bool
 
@@ -66,15 +66,15 @@ class _Piece(NamedTuple):
 def _pieces(observations: Observations) -> Iterator[_Piece]:
     """Chunks, cut at the ends of shards."""
     seen = 0
-    for values, repeats in observations.chunks():
+    for values, row_counts in observations.chunks():
         start = 0
-        while start < len(repeats):
-            size = min(len(repeats) - start, SHARD_ROWS - seen % SHARD_ROWS)
+        while start < len(row_counts):
+            size = min(len(row_counts) - start, SHARD_ROWS - seen % SHARD_ROWS)
             seen += size
             ends_shard = seen % SHARD_ROWS == 0 or seen == observations.n_kept
             yield _Piece(
                 values[:, start : start + size],
-                repeats[start : start + size],
+                row_counts[start : start + size],
                 observations.errors_of(seen - size, seen),
                 ends_shard,
             )
@@ -147,12 +147,12 @@ def build_shards(
     n_tiled = 0
     n_irregular = 0
     flags = []  # Of the shard's rows so far: whether each is irregular.
-    for values, repeats, details, ends_shard in _pieces(observations):
+    for values, row_counts, details, ends_shard in _pieces(observations):
         lines = encoding.rows(values, units, details).lines
-        is_irregular = np.zeros(len(repeats), bool)
+        is_irregular = np.zeros(len(row_counts), bool)
         if observations.n_irregular:
-            is_irregular = np.isnan(lines).any(axis=0) | (repeats > 1) | (details.errors is not None)
-            found = np.vstack([lines[:, is_irregular], repeats[is_irregular]]).T
+            is_irregular = np.isnan(lines).any(axis=0) | (row_counts > 1) | (details.errors is not None)
+            found = np.vstack([lines[:, is_irregular], row_counts[is_irregular]]).T
             irregular[n_irregular : n_irregular + len(found)] = found
             n_irregular += len(found)
             lines = lines[:, ~is_irregular]

@@ -3,7 +3,7 @@
 import math
 
 from fastgmm.core.arrays import Array
-from fastgmm.core.sums import COUNT, FAR, LOG_LIKELIHOOD
+from fastgmm.core.sums import COUNT, LOG_LIKELIHOOD, OUTLIERS
 from fastgmm.kernels import linalg
 from fastgmm.kernels.jit import kernel
 from fastgmm.kernels.scratch import zeros
@@ -45,7 +45,7 @@ def record(
             for i in range(features):
                 kept_means[chain, draw, k, i] = centre[i] + scale[i] * means[chain, k % components, i]
         for k in range(components):
-            rows = sums[chain, k, COUNT] + sums[chain, k, FAR]
+            rows = sums[chain, k, COUNT] + sums[chain, k, OUTLIERS]
             log_likelihood += sums[chain, k, LOG_LIKELIHOOD] - rows * log_volume
             kept_counts[chain, draw, k] = sums[chain, k, COUNT]
             kept_weights[chain, draw, k] = math.exp(log_weights[chain, k])

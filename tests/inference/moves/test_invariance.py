@@ -11,8 +11,8 @@ from fastgmm.inference.moves.gibbs import GibbsSweep
 from fastgmm.inference.warmup.crest import Crest
 from fastgmm.inference.warmup.ridge import Ridge
 from fastgmm.model.coordinates import Coordinates
+from fastgmm.model.k_prior import KPrior
 from fastgmm.model.kernels.conjugate import propose_precisions
-from fastgmm.model.sizes import Sizes
 from tests.support import Z_LIMIT
 from tests.support.joint import FIXED, LEARNT, OwnRows, draw_from, geweke, sweep, whole_choleskys, with_prior
 from tests.support.moves import (
@@ -157,9 +157,9 @@ def test_a_blend_with_unknown_k(covariance):
 
 
 def test_a_wrong_count_of_labellings_is_caught(covariance, monkeypatch):
-    log_joint = Sizes.log_joint
+    log_joint = KPrior.log_joint
     monkeypatch.setattr(
-        Sizes, "log_joint", lambda sizes, *given: log_joint(sizes, *given) - np.log(sizes.values)
+        KPrior, "log_joint", lambda sizes, *given: log_joint(sizes, *given) - np.log(sizes.values)
     )
     assert geweke(sweep, covariance, count=2000, sizes=range(1, 6)) > Z_LIMIT
 
@@ -191,5 +191,5 @@ def test_a_forgotten_term_is_caught(term, move, monkeypatch):
 
 
 def test_counting_the_background_among_the_rows_that_fix_k_is_caught(monkeypatch):
-    monkeypatch.setattr(Sums, "far", property(lambda sums: 0 * sums.log_likelihood))
+    monkeypatch.setattr(Sums, "outliers", property(lambda sums: 0 * sums.log_likelihood))
     assert geweke(sweep, "diag", sizes=range(1, 5), **REAL_DATA) > Z_LIMIT

@@ -9,7 +9,7 @@ from scipy.stats import norm
 from scipy.stats import t as student
 
 import fastgmm
-from fastgmm.model.weights import clutter
+from fastgmm.model.weights import background as clutter
 from fastgmm.posterior.diagnostics import diagnose
 from tests.support import Z_LIMIT, short_run
 from tests.support.joint import LEARNT, OwnRows, geweke, sweep
@@ -92,13 +92,15 @@ def enumerated(kind):
     by_row = densities(kind, means, np.exp(log_variances))
     masses, events = [], []
     for labels in map(np.array, itertools.product(range(3 if kind == "clutter" else 2), repeat=4)):
-        far = (labels == 2).sum()
-        mass = np.exp(betaln(1 + far, 5 - far)) / np.ptp(ROWS) ** far
-        mass *= np.exp(gammaln(1.5 + np.bincount(labels, minlength=2)[:2]).sum() - gammaln(7 - far))
+        outliers = (labels == 2).sum()
+        mass = np.exp(betaln(1 + outliers, 5 - outliers)) / np.ptp(ROWS) ** outliers
+        mass *= np.exp(gammaln(1.5 + np.bincount(labels, minlength=2)[:2]).sum() - gammaln(7 - outliers))
         masses.append(
             mass * np.prod([(prior * by_row[..., labels == k].prod(axis=2)).sum() for k in range(2)])
         )
-        events.append([labels[i] == labels[j] < 2 for i, j in PAIRS] + [(1 + far) / 6 * (kind == "clutter")])
+        events.append(
+            [labels[i] == labels[j] < 2 for i, j in PAIRS] + [(1 + outliers) / 6 * (kind == "clutter")]
+        )
     return np.average(events, axis=0, weights=masses)
 
 
@@ -108,15 +110,15 @@ def worst_z(kind, method, **planted):
     draws = short_run(
         ROWS, 2, method=method, chains=16, draws=1500 if method == "gibbs" else 300, **options
     ).whole
-    far = draws.far_weights[..., None, None]
+    outliers = draws.outlier_weights[..., None, None]
     masses = (
-        (1 - far)
+        (1 - outliers)
         * draws.weights[..., None]
         * densities(kind, draws.means[..., 0], draws.values.variances[..., 0])
     )
-    shares = masses / (masses.sum(axis=2, keepdims=True) + far / np.ptp(ROWS))
+    shares = masses / (masses.sum(axis=2, keepdims=True) + outliers / np.ptp(ROWS))
     events = np.stack(
-        [*((shares[..., i] * shares[..., j]).sum(axis=2) for i, j in PAIRS), draws.far_weights], axis=2
+        [*((shares[..., i] * shares[..., j]).sum(axis=2) for i, j in PAIRS), draws.outlier_weights], axis=2
     )
     return (np.abs(events.mean(axis=(0, 1)) - enumerated(kind)) / (diagnose(events).mcse + 1e-12)).max()
 

@@ -34,8 +34,8 @@ _LEAST_PIVOT = 1e-60
 # The lines of `Work.lines`.
 TOP = 0  # The greatest score.
 MASS = 1  # The sum of the masses, the background's included.
-FAR_MASS = 2
-_FAR_SCORE = 3
+BACKGROUND_MASS = 2
+_BACKGROUND_SCORE = 3
 _NORMALISER = 4
 _LINES = 5
 
@@ -102,7 +102,7 @@ def _gather(rows: Array, first: int, size: int, column: int, line: Array) -> Non
 def load_block(work: Work, rows: Array, first: int, size: int, error_lines: int, background: Array) -> None:
     """Put so many rows in the lanes, and the last again in any spare. A row's errors follow its features."""
     features = len(work.values)
-    far_score = fill(work.lines, background[0] if len(background) else -math.inf)
+    background_score = fill(work.lines, background[0] if len(background) else -math.inf)
     normaliser = fill(work.lines, 0.0)
     column = features
     for i in range(features):
@@ -113,11 +113,11 @@ def load_block(work: Work, rows: Array, first: int, size: int, error_lines: int,
         store(work.seen, (i, 0), seen)
         normaliser = fnma(seen, _HALF_LOG_2PI, normaliser)
         if len(background):
-            far_score += seen * background[1 + i]
+            background_score += seen * background[1 + i]
         for j in range(i if error_lines == features else 0, i + 1):
             _gather(rows, first, size, column, work.errors[i, j])
             column += 1
-    store(work.lines, (_FAR_SCORE, 0), far_score)
+    store(work.lines, (_BACKGROUND_SCORE, 0), background_score)
     store(work.lines, (_NORMALISER, 0), normaliser)
     for k in range(len(work.masses)):
         store(work.masses, (k, 0), fill(work.lines, 0.0))
@@ -160,16 +160,16 @@ def _log_density(work: Work, k: int, means: Array) -> Any:
 def score_block(work: Work, log_weights: Array, means: Array, cutoff: float) -> None:
     """Replace the tilts by masses, and fill the lines. `cutoff` is in powers of 2."""
     masses = work.masses
-    far_score = load(work.lines, (_FAR_SCORE, 0))
-    top = far_score
+    background_score = load(work.lines, (_BACKGROUND_SCORE, 0))
+    top = background_score
     for k in range(len(masses)):
         score = _log_density(work, k, means) + load(masses, (k, 0)) + log_weights[k]
         score = maximum(score, -1e307)
         store(masses, (k, 0), score)
         top = maximum(score, top)
     floor = fill(work.lines, cutoff)
-    total = exp2((far_score - top) * LOG2E, floor)
-    store(work.lines, (FAR_MASS, 0), total)
+    total = exp2((background_score - top) * LOG2E, floor)
+    store(work.lines, (BACKGROUND_MASS, 0), total)
     for k in range(len(masses)):
         mass = exp2((load(masses, (k, 0)) - top) * LOG2E, floor)
         store(masses, (k, 0), mass)
@@ -181,7 +181,7 @@ def score_block(work: Work, log_weights: Array, means: Array, cutoff: float) -> 
 @inlined
 def draw_label(work: Work, lane: int, uniform: float) -> int:
     """-1 for the background."""
-    left = uniform * work.lines[MASS, lane] - work.lines[FAR_MASS, lane]
+    left = uniform * work.lines[MASS, lane] - work.lines[BACKGROUND_MASS, lane]
     label = -1
     for k in range(len(work.masses)):
         mass = item(work.masses, (k, lane))

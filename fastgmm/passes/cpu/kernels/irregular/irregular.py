@@ -12,7 +12,7 @@ from numpy import uint64
 
 from fastgmm.core.arrays import Array
 from fastgmm.core.randomness import FOR_IRREGULAR, STREAM_WORDS
-from fastgmm.core.sums import COUNT, FAR, FIRST, LOG_LIKELIHOOD, SCALE
+from fastgmm.core.sums import COUNT, FIRST, LOG_LIKELIHOOD, OUTLIERS, SCALE
 from fastgmm.kernels import random
 from fastgmm.kernels.jit import helper, inlined, kernel
 from fastgmm.kernels.scratch import zeros
@@ -136,7 +136,7 @@ def _end_pattern(
 
 
 @helper
-def _far_score(work: Work, background: Array) -> float:
+def _background_score(work: Work, background: Array) -> float:
     """The background's score for rows that miss the current cells."""
     score = log_level(background)
     for feature in range(len(background) - 1):
@@ -159,23 +159,25 @@ def _draw_single(work: Work, missing: int, k: int, radial: Any, stream: Array) -
 
 
 @helper
-def _draw_repeats(
+def _draw_counted(
     work: Work, missing: int, components: int, radial: Any, stream: Array, totals: Totals
 ) -> None:
     """For the repeats that SHARES gives to each component, draw the mean and the scatter of their gaps."""
     for k in range(components):
-        repeats = work.lines[SHARES, k]
-        scale = repeats
+        row_counts = work.lines[SHARES, k]
+        scale = row_counts
         if radial is not None:
             distance = work.lines[DISTANCES, k]
             scale = (
-                draw_scale(radial, distance, len(work.absent) - missing, repeats, stream) if repeats else 0.0
+                draw_scale(radial, distance, len(work.absent) - missing, row_counts, stream)
+                if row_counts
+                else 0.0
             )
         work.lines[SCALED, k] = scale
-        if repeats > 0 and missing and correlated(work):
+        if row_counts > 0 and missing and correlated(work):
             for a in range(missing):
                 work.along[a, k] += random.normal(stream) / math.sqrt(scale)
-            _add_scatter(work, missing, k, repeats - 1, True, stream, totals)
+            _add_scatter(work, missing, k, row_counts - 1, True, stream, totals)
 
 
 @inlined
@@ -236,8 +238,8 @@ def sum_stripes(
             index = (first_tile + stripe * stripe_tiles) << 32
             random.open_stream(stream, keys[chain], index, clock, FOR_IRREGULAR)
         missing = marginals.set_gaps(work, rows, first)
-        far_score = _far_score(work, background)
-        far_rows = 0.0
+        background_score = _background_score(work, background)
+        outlier_rows = 0.0
         log_likelihood = 0.0
         product = 1.0
         run = -1  # In a study, that of the row.
@@ -245,7 +247,7 @@ def sum_stripes(
             if not marginals.same_gaps(work, rows, row):
                 _end_pattern(work, missing, components, drawing, stream, totals)
                 missing = marginals.set_gaps(work, rows, row)
-                far_score = _far_score(work, background)
+                background_score = _background_score(work, background)
             place = row & (TILE - 1)
             if drawing and place == 0:
                 random.tile_uniforms(keys[chain], clock, TILE_OFFSET + first_tile + row // TILE, uniforms)
@@ -253,21 +255,21 @@ def sum_stripes(
                 run = firsts[row // TILE] if place == 0 else run + 1
                 marginals.set_level(work, tilts[chain], spans[run, LEVEL])
 
-            top, mass, far_mass = marginals.score_row(
-                work, rows, row, missing, components, radial, far_score, CUTOFF
+            top, mass, background_mass = marginals.score_row(
+                work, rows, row, missing, components, radial, background_score, CUTOFF
             )
-            repeats = item(rows, (row, features + len(piled)))
-            if repeats == 1 and product < _LARGEST_PRODUCT:
+            row_counts = item(rows, (row, features + len(piled)))
+            if row_counts == 1 and product < _LARGEST_PRODUCT:
                 log_likelihood += top
                 product *= mass
             else:
-                log_likelihood = log_likelihood + repeats * (top + math.log(mass)) + math.log(product)
+                log_likelihood = log_likelihood + row_counts * (top + math.log(mass)) + math.log(product)
                 product = 1.0
 
-            if drawing and repeats == 1:
+            if drawing and row_counts == 1:
                 uniform = item(uniforms, place)
-                if uniform * mass <= far_mass:
-                    far_rows += 1
+                if uniform * mass <= background_mass:
+                    outlier_rows += 1
                 else:
                     k = marginals.draw_label(work, components, uniform)
                     lane = _draw_single(work, missing, k, radial, stream)
@@ -276,11 +278,11 @@ def sum_stripes(
                         run_counts[chain, run, k] += 1
                 continue
             if drawing:
-                far_rows += marginals.split_count(work, components, repeats, stream)
-                _draw_repeats(work, missing, components, radial, stream, totals)
+                outlier_rows += marginals.split_count(work, components, row_counts, stream)
+                _draw_counted(work, missing, components, radial, stream, totals)
             else:
-                far_rows += repeats * far_mass / mass
-                _expect_shares(work, missing, repeats / mass, radial)
+                outlier_rows += row_counts * background_mass / mass
+                _expect_shares(work, missing, row_counts / mass, radial)
             for k in range(components if run >= 0 else 0):
                 run_counts[chain, run, k] += item(work.lines, (SHARES, k))
             for group in range(lanes // NARROW):
@@ -293,4 +295,4 @@ def sum_stripes(
                 out[stripe, chain, k, place] = totals.sums[place, k]
                 totals.sums[place, k] = 0.0
         out[stripe, chain, 0, LOG_LIKELIHOOD] = log_likelihood + math.log(product)
-        out[stripe, chain, 0, FAR] = far_rows
+        out[stripe, chain, 0, OUTLIERS] = outlier_rows

@@ -213,12 +213,12 @@ def score_row(
     missing: int,
     components: int,
     radial: Any,
-    far_score: float,
+    background_score: float,
     cutoff: float,
 ) -> tuple[float, float, float]:
     """Put masses relative to the greatest in SHARES.
 
-    Returns the log of the greatest, the sum of all, and that of the background, whose score is `far_score`.
+    Returns the log of the greatest, the sum of all, and that of the background.
     """
     lines = work.lines
     features = len(work.absent)
@@ -235,18 +235,18 @@ def score_row(
             observed = features - missing
             score = constant + log_normaliser(radial, observed) + log_profile(radial, distance, observed)
         store(lines, (SHARES, lane), maximum(score, -1e307))
-    top = far_score
+    top = background_score
     for k in range(components):
         top = top if top > item(lines, (SHARES, k)) else item(lines, (SHARES, k))
     for group in range(groups):
         power = (load_narrow(lines, (SHARES, group * NARROW)) - top) * LOG2E
         store(lines, (SHARES, group * NARROW), exp2(power, fill_narrow(cutoff)))
-    far_mass = math.exp(far_score - top) if (far_score - top) * LOG2E > cutoff else 0.0
-    mass = far_mass
+    background_mass = math.exp(background_score - top) if (background_score - top) * LOG2E > cutoff else 0.0
+    mass = background_mass
     for k in range(components):
         mass += item(lines, (SHARES, k))
         lines[_RUNNING, k] = mass
-    return top, mass, far_mass
+    return top, mass, background_mass
 
 
 @inlined

@@ -11,7 +11,7 @@ from numpy import uint64
 
 from fastgmm.core.arrays import Array
 from fastgmm.core.randomness import FOR_IRREGULAR, STREAM_WORDS
-from fastgmm.core.sums import COUNT, FAR, FIRST, LOG_LIKELIHOOD, SCALE
+from fastgmm.core.sums import COUNT, FIRST, LOG_LIKELIHOOD, OUTLIERS, SCALE
 from fastgmm.kernels import random
 from fastgmm.kernels.elementary import LN2, log2
 from fastgmm.kernels.jit import helper, inlined, kernel
@@ -30,7 +30,7 @@ from fastgmm.kernels.vector import (
     where_less,
 )
 from fastgmm.passes.cpu.kernels.irregular import convolution
-from fastgmm.passes.cpu.kernels.irregular.convolution import FAR_MASS, MASS, TOP, Work
+from fastgmm.passes.cpu.kernels.irregular.convolution import BACKGROUND_MASS, MASS, TOP, Work
 from fastgmm.passes.cpu.kernels.irregular.imputation import (
     FILL_WITH_DRAWS,
     FILL_WITH_MEANS,
@@ -194,7 +194,7 @@ def sum_stripes(
                 for lane in range(size):
                     k = convolution.draw_label(work, lane, uniforms[place + lane])
                     if k < 0:
-                        sums[0, FAR] += 1
+                        sums[0, OUTLIERS] += 1
                         continue
                     convolution.true_offset(work, k, lane, drawing, stream)
                     _add_drawn(work.offset, width, sums[k])
@@ -202,7 +202,7 @@ def sum_stripes(
                         run_counts[chain, runs[lane], k] += 1
                 continue
             per_mass = live / mass
-            sums[0, FAR] += total(load(work.lines, (FAR_MASS, 0)) * per_mass)
+            sums[0, OUTLIERS] += total(load(work.lines, (BACKGROUND_MASS, 0)) * per_mass)
             for k in range(components):
                 share = load(work.masses, (k, 0)) * per_mass
                 store(work.masses, (k, 0), share)

@@ -20,7 +20,7 @@ from fastgmm.passes.cpu.kernels.nearby.centre import Centre, score_at_centre, wr
 from fastgmm.passes.cpu.kernels.tiled import assignment
 from fastgmm.passes.cpu.kernels.tiled.assignment import CUTOFF
 from fastgmm.passes.cpu.kernels.tiled.background import admit_background
-from fastgmm.passes.cpu.kernels.tiled.scoring import FAR_MASS, LINES, LIVE, MASS
+from fastgmm.passes.cpu.kernels.tiled.scoring import BACKGROUND_MASS, LINES, LIVE, MASS
 
 _GATHERED_TILES = 16  # Enough for most pairs to have many rows, and few enough to stay in cache.
 _GATHERED_ROWS = 32  # Of one pair, before their products are taken.
@@ -44,7 +44,7 @@ class Scratch(NamedTuple):
 
 @helper
 def _gather_tile(
-    tile: Array, live: int, centre: Centre, far_score: float, first: int, scratch: Scratch
+    tile: Array, live: int, centre: Centre, background_score: float, first: int, scratch: Scratch
 ) -> None:
     """Put a tile's rows and shares in the scratch, from row `first` on."""
     scores = scratch.scores
@@ -52,7 +52,7 @@ def _gather_tile(
     for row in range(TILE):
         lines[LIVE, row] = 1.0 if row < live else 0.0
     score_at_centre(tile, centre, scores, lines)
-    admit_background(far_score * LOG2E, CUTOFF, lines)
+    admit_background(background_score * LOG2E, CUTOFF, lines)
     assignment.exponentiate(scores, lines, CUTOFF, False)
     assignment.responsibilities(scores, lines)
     transpose_tile(tile, scratch.rows[first:])
@@ -62,7 +62,7 @@ def _gather_tile(
         for row in range(TILE):
             shares[row] = scores[k, row]
             # The background is a partner with no statistics.
-            own_weights[row] = scores[k, row] * lines[FAR_MASS, row] / lines[MASS, row]
+            own_weights[row] = scores[k, row] * lines[BACKGROUND_MASS, row] / lines[MASS, row]
 
 
 @helper
@@ -119,7 +119,7 @@ def inform_stripes(
     n_rows: int,
     stripe_tiles: int,
     centre: Centre,
-    far_score: float,
+    background_score: float,
     out: Array,
     start: int,
     stop: int,
@@ -153,7 +153,7 @@ def inform_stripes(
             gathered = min(_GATHERED_TILES, end - first)
             for n in range(gathered):
                 live = n_rows - (first + n) * TILE
-                _gather_tile(tiles[first + n], live, centre, far_score, n * TILE, scratch)
+                _gather_tile(tiles[first + n], live, centre, background_score, n * TILE, scratch)
             for k in range(components):
                 n_members = 0
                 for row in range(gathered * TILE):

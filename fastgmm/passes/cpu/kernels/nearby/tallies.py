@@ -34,7 +34,7 @@ from fastgmm.kernels.vector import (
 from fastgmm.passes.cpu.kernels.nearby.centre import Centre, bound_scores, score_at_centre, write_statistics
 from fastgmm.passes.cpu.kernels.tiled.assignment import CUTOFF
 from fastgmm.passes.cpu.kernels.tiled.background import admit_background
-from fastgmm.passes.cpu.kernels.tiled.scoring import FAR_MASS, LINES, TOP
+from fastgmm.passes.cpu.kernels.tiled.scoring import BACKGROUND_MASS, LINES, TOP
 
 _BATCH_ROWS = 64  # Their entries' scores stay in cache from one stage to the next.
 _ROWS_PER_LOGARITHM = 8  # Each mass is at most K + 1, so the product of so many cannot overflow.
@@ -65,9 +65,9 @@ class Scratch(NamedTuple):
 
 
 @helper
-def _bound_masses(far_score: float, scratch: Scratch) -> None:
+def _bound_masses(background_score: float, scratch: Scratch) -> None:
     """Turn the bounds on scores into the most that each mass can be, as a share of the row's greatest."""
-    admit_background(far_score * LOG2E, CUTOFF, scratch.lines)
+    admit_background(background_score * LOG2E, CUTOFF, scratch.lines)
     floor = fill(scratch.bounds, CUTOFF)
     for vector in range(TILE // lanes(scratch.bounds)):
         row = vector * lanes(scratch.bounds)
@@ -86,9 +86,9 @@ def _find_candidates(row: int, allowance: float, scratch: Scratch) -> tuple[int,
     components = len(scratch.bounds)
     budget = scratch.budget[0] + allowance
     affordable = float32(budget / (components + 2))
-    far_mass = item(scratch.lines, (FAR_MASS, row))
-    far_matters = far_mass > affordable
-    spent = 0.0 if far_matters else far_mass
+    background_mass = item(scratch.lines, (BACKGROUND_MASS, row))
+    background_matters = background_mass > affordable
+    spent = 0.0 if background_matters else background_mass
     found = 0
     for k in range(components):
         mass = item(scratch.bounds, (k, row))
@@ -98,13 +98,13 @@ def _find_candidates(row: int, allowance: float, scratch: Scratch) -> tuple[int,
         spent += mass * (1 - matters)  # A branch here would be mispredicted half of the time.
     scratch.candidates[found] = components
     scratch.budget[0] = budget - spent
-    return found, far_matters
+    return found, background_matters
 
 
 @helper
 def _list_entries(
     centre: Centre,
-    far_score: float,
+    background_score: float,
     allowance: float,
     start: int,
     stop: int,
@@ -122,9 +122,9 @@ def _list_entries(
     n_entries = 0
     tops = 0.0
     for row in range(start, stop):
-        found, far_matters = _find_candidates(row, allowance, scratch)
+        found, background_matters = _find_candidates(row, allowance, scratch)
 
-        if found == 1 and not far_matters:
+        if found == 1 and not background_matters:
             k = candidates[0]
             tops += write_statistics(centre, k, scratch.rows, row, features, scratch.white, scratch.lone, 0)
             for part in range(settled.shape[1] // NARROW):
@@ -132,8 +132,8 @@ def _list_entries(
                 store(settled, at, load_narrow(settled, at) + load_narrow(scratch.lone, (0, part * NARROW)))
             continue
 
-        top = far_score
-        scratch.exact[found] = far_score
+        top = background_score
+        scratch.exact[found] = background_score
         for n in range(found):
             scratch.exact[n] = write_statistics(
                 centre,
@@ -146,7 +146,7 @@ def _list_entries(
                 n_entries + n,
             )
             top = max(top, item(scratch.exact, n))
-        for n in range(found + 1 if far_matters else found):
+        for n in range(found + 1 if background_matters else found):
             k = item(candidates, n)
             entries.gaps[n_entries] = (item(scratch.exact, n) - top) * LOG2E
             entries.components[n_entries] = k
@@ -230,7 +230,7 @@ def tally_stripes(
     stripe_tiles: int,
     centre: Centre,
     reach: Array,
-    far_score: float,
+    background_score: float,
     allowance: float,
     changes: Array,
     tops: Array,
@@ -274,13 +274,13 @@ def tally_stripes(
         for t in range(stripe * stripe_tiles, min(len(tiles), (stripe + 1) * stripe_tiles)):
             score_at_centre(tiles[t], centre, scratch.bounds, scratch.lines)
             bound_scores(centre, reach, scratch.bounds, scratch.lines)
-            _bound_masses(far_score, scratch)
+            _bound_masses(background_score, scratch)
             transpose_tile(tiles[t], scratch.rows)
             live = min(n_rows - t * TILE, TILE)
             for first in range(0, live, _BATCH_ROWS):
                 last = min(first + _BATCH_ROWS, live)
                 n_listed, own_tops = _list_entries(
-                    centre, far_score, allowance, first, last, scratch, entries, settled[stripe]
+                    centre, background_score, allowance, first, last, scratch, entries, settled[stripe]
                 )
                 tops[stripe] += own_tops
                 for vector in range(vectors if n_listed else 0):

@@ -7,7 +7,7 @@ from fastgmm.kernels.elementary import exp2, log2
 from fastgmm.kernels.jit import helper, keep_loops_rolled
 from fastgmm.kernels.tiles import TILE
 from fastgmm.kernels.vector import divide, fill, lanes, load, store, total, where_less, widen
-from fastgmm.passes.cpu.kernels.tiled.scoring import FAR_MASS, LABEL, LIVE, MASS, TOP, UNIFORM
+from fastgmm.passes.cpu.kernels.tiled.scoring import BACKGROUND_MASS, LABEL, LIVE, MASS, TOP, UNIFORM
 
 # A mass below 2 ** CUTOFF of a row's greatest is 0: it cannot change a float64 sum.
 CUTOFF = -60.0
@@ -24,7 +24,7 @@ def exponentiate(scores: Array, lines: Array, cutoff: float, cumulative: Any) ->
     for vector in range(TILE // lanes(scores)):
         row = vector * lanes(scores)
         top = load(lines, (TOP, row))
-        running = load(lines, (FAR_MASS, row))
+        running = load(lines, (BACKGROUND_MASS, row))
         for k in range(scores.shape[0]):
             mass = exp2(load(scores, (k, row)) - top, floor)
             running += mass

@@ -7,7 +7,7 @@ from fastgmm.kernels.elementary import exp2
 from fastgmm.kernels.jit import helper
 from fastgmm.kernels.tiles import TILE
 from fastgmm.kernels.vector import divide, fill, fma, lanes, load, maximum, store, total, where_less
-from fastgmm.passes.cpu.kernels.tiled.scoring import FAR_MASS, LABEL, LIVE, MASS, TOP, UNIFORM
+from fastgmm.passes.cpu.kernels.tiled.scoring import BACKGROUND_MASS, LABEL, LIVE, MASS, TOP, UNIFORM
 
 
 @helper
@@ -27,28 +27,30 @@ def admit_background(score: float, cutoff: float, lines: Array) -> None:
         row = vector * lanes(lines)
         top = maximum(load(lines, (TOP, row)), score)
         store(lines, (TOP, row), top)
-        store(lines, (FAR_MASS, row), exp2(score - top, floor))
+        store(lines, (BACKGROUND_MASS, row), exp2(score - top, floor))
 
 
 @helper
-def label_far_rows(components: int, lines: Array) -> float:
+def label_outliers(components: int, lines: Array) -> float:
     """Give the label `components` to the rows whose uniform falls in the background, and count them."""
     count = fill(lines, 0.0)
     for vector in range(TILE // lanes(lines)):
         row = vector * lanes(lines)
         threshold = load(lines, (UNIFORM, row)) * load(lines, (MASS, row))
-        far_mass = load(lines, (FAR_MASS, row))
-        store(lines, (LABEL, row), where_less(far_mass, threshold, load(lines, (LABEL, row)), components))
-        count += where_less(far_mass, threshold, 0.0, load(lines, (LIVE, row)))
+        background_mass = load(lines, (BACKGROUND_MASS, row))
+        store(
+            lines, (LABEL, row), where_less(background_mass, threshold, load(lines, (LABEL, row)), components)
+        )
+        count += where_less(background_mass, threshold, 0.0, load(lines, (LIVE, row)))
     return total(count)
 
 
 @helper
-def expect_far_rows(lines: Array) -> float:
+def expect_outliers(lines: Array) -> float:
     """The sum of the rows' probabilities of belonging to the background."""
     count = fill(lines, 0.0)
     for vector in range(TILE // lanes(lines)):
         row = vector * lanes(lines)
-        share = divide(load(lines, (FAR_MASS, row)), load(lines, (MASS, row)))
+        share = divide(load(lines, (BACKGROUND_MASS, row)), load(lines, (MASS, row)))
         count = fma(share, load(lines, (LIVE, row)), count)
     return total(count)

@@ -6,7 +6,7 @@ from numpy import int32, int64, uint64
 
 from fastgmm.core.arrays import Array
 from fastgmm.core.randomness import FOR_SCALES, STREAM_WORDS
-from fastgmm.core.sums import COUNT, FAR, LOG_LIKELIHOOD, SCALE
+from fastgmm.core.sums import COUNT, LOG_LIKELIHOOD, OUTLIERS, SCALE
 from fastgmm.core.terms import Pool
 from fastgmm.kernels import random
 from fastgmm.kernels.elementary import LN2, LOG2E
@@ -20,8 +20,8 @@ from fastgmm.passes.cpu.kernels.tiled import assignment, levels, moments, scorin
 from fastgmm.passes.cpu.kernels.tiled.assignment import CUTOFF
 from fastgmm.passes.cpu.kernels.tiled.background import (
     admit_background,
-    expect_far_rows,
-    label_far_rows,
+    expect_outliers,
+    label_outliers,
     log_level,
 )
 from fastgmm.passes.cpu.kernels.tiled.radial import (
@@ -196,7 +196,7 @@ def sum_stripes(
     scratch = _make_scratch(tiles, means, width, by_label, radial is None)
     scores = scratch.scores
     lines = scratch.lines
-    far_score = log_level(background) * LOG2E
+    background_score = log_level(background) * LOG2E
     is_study = len(spans) > 0
     if is_study:
         levels.number_places(lines)
@@ -242,19 +242,19 @@ def sum_stripes(
             if is_mixed:
                 levels.tilt_scores(spans[runs], tilts[chain], scores, lines)
             if len(background):
-                admit_background(far_score, CUTOFF, lines)
+                admit_background(background_score, CUTOFF, lines)
             assignment.exponentiate(scores, lines, CUTOFF, drawing)
             sums[0, LOG_LIKELIHOOD] += LN2 * assignment.log2_likelihood(lines)
             if drawing:
                 random.tile_uniforms(keys[chain], clock, first_tile + t, lines[UNIFORM])
                 assignment.draw_labels(scores, lines)
                 if len(background):
-                    sums[0, FAR] += label_far_rows(components, lines)
+                    sums[0, OUTLIERS] += label_outliers(components, lines)
                 if len(piled) or is_mixed or not by_label:
                     assignment.indicators(scores, lines)
             else:
                 if len(background):
-                    sums[0, FAR] += expect_far_rows(lines)
+                    sums[0, OUTLIERS] += expect_outliers(lines)
                 assignment.responsibilities(scores, lines)
 
             # 4. Sum.

@@ -27,7 +27,7 @@ _CROWDED = 24
 # The lines of `lines`, the scratch array that has a place for each row of a tile.
 TOP = 0  # The greatest score.
 MASS = 1  # The sum of 2 ** (score - top).
-FAR_MASS = 2  # The background's part of that.
+BACKGROUND_MASS = 2  # The background's part of that.
 UNIFORM = 3
 LABEL = 4
 LIVE = 5  # 1 for a row, and 0 for the padding of the last tile.

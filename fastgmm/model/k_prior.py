@@ -14,18 +14,17 @@ _RANGE_MOST = 10_000
 
 
 @dataclass(frozen=True)
-class Sizes:
+class KPrior:
     """The values that K may take. A fixed K is the case of one value."""
 
     name: str
     values: Array  # In order.
     log_prior: Array
-    _running: dict[tuple[int, int, float], Array] = field(
-        default_factory=dict, repr=False
-    )  # A cache for `draw`.
+    # A cache for `draw`.
+    _running: dict[tuple[int, int, float], Array] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, n_components: Any) -> "Sizes":
+    def of(cls, n_components: Any) -> "KPrior":
         if isinstance(n_components, str):
             if n_components != "auto":
                 raise ValueError(

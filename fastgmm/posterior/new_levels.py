@@ -18,7 +18,7 @@ from fastgmm.data.table import Table
 from fastgmm.data.units import Units
 from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.model.components.base import ComponentType
-from fastgmm.model.prediction import Values, for_scoring
+from fastgmm.model.prediction import FittedParameters, for_scoring
 from fastgmm.model.weights.by_level import LevelWeights
 from fastgmm.passes.backend import Backend
 
@@ -31,7 +31,7 @@ _BURN_IN = (10, 100)
 
 
 @dataclass(frozen=True)
-class NewSamples:
+class NewLevels:
     """The likelihood of some rows, under a batch of fitted components."""
 
     likelihood: Likelihood
@@ -42,21 +42,21 @@ class NewSamples:
     def of(
         cls,
         table: Table,
-        repeats: Array | None,
-        draws: Values,
+        row_counts: Array | None,
+        draws: FittedParameters,
         *,
         component_type: ComponentType,
         encoding: Encoding,
         concentration: float,
         backend: Backend,
-    ) -> "NewSamples":
+    ) -> "NewLevels":
         """`table` has levels, and is in fitted units."""
         components, units = for_scoring(component_type, encoding, draws)
         if table.errors is None:
             # The lines are finished here, since an encoding may make gaps that a shard would not expect.
             names = tuple(map(str, range(table.n_features + len(encoding.piled))))
             table = table.remade(functools.partial(_lines, encoding, units), names)
-        observations = Observations(table, repeats)
+        observations = Observations(table, row_counts)
         if not observations.total:
             raise ValueError("a new sample's weights need some row with something observed")
         own_units = Units.plain(table.n_features) if table.errors is None else units

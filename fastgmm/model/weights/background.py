@@ -26,12 +26,12 @@ def log_total(parameters: Parameters) -> Array:
 
 
 @dataclass(frozen=True)
-class ClutteredWeights(DirichletWeights):
+class WeightsWithBackground(DirichletWeights):
     inner: DirichletWeights  # Of the rows that are not in the background.
     log_reference: float  # Of b.
 
     def _update_total(self, parameters: Parameters, sums: Sums, drawing: bool, streams: Array) -> None:
-        counts = np.stack([sums.counts.sum(axis=1), sums.far], axis=1)[..., None]
+        counts = np.stack([sums.counts.sum(axis=1), sums.outliers], axis=1)[..., None]
         logs = np.empty_like(counts)
         update_level_weights(logs, counts, _CONCENTRATION, drawing, streams)
         parameters.log_weights[:] += self.log_reference + logs[:, 0] - logs[:, 1]
@@ -48,12 +48,12 @@ class ClutteredWeights(DirichletWeights):
         return self.inner.occam_factor(estimate.normalised(), counts)
 
     def patch(self, mode: Parameters, counts: Array, moving: Array) -> Patch:
-        return _ClutteredPatch(
+        return _BackgroundPatch(
             self.inner.patch(mode.normalised(), counts, moving), self.log_reference, mode, counts
         )
 
 
-class _ClutteredPatch(Patch):
+class _BackgroundPatch(Patch):
     """A point is the inner patch's, and then the log odds against the background."""
 
     def __init__(self, inner: Patch, log_reference: float, mode: Parameters, counts: Array) -> None:
@@ -83,5 +83,5 @@ class _ClutteredPatch(Patch):
 
     def gradient(self, parameters: Parameters, sums: Sums) -> Array:
         held = sums.counts.sum(axis=1) + _CONCENTRATION
-        own = held - (held + sums.far + _CONCENTRATION) * expit(self._log_odds(parameters))
+        own = held - (held + sums.outliers + _CONCENTRATION) * expit(self._log_odds(parameters))
         return np.column_stack([self._inner.gradient(parameters.normalised(), sums), own * self._sd])
