@@ -63,13 +63,8 @@ def _independent_starts(search: Search) -> list[Mode]:
     repaired = False
     most_work = search.target.meter.total + _SEARCH_WORK
     modes_matter = most > 1 and len(search.rows) >= _ROWS_TO_FIX_MODE * k_prior.least_for(1)
-    for turn in range(_MOST_STARTS if modes_matter else 1):
-        if not k_prior.fixed:
-            seeded = search.seed_any_size(most)
-        elif turn % 2 and repaired:
-            seeded = search.seed_from_above(min(2 * most, len(search.rows)))
-        else:
-            seeded = search.seed(most)
+    for _ in range(_MOST_STARTS if modes_matter else 1):
+        seeded = search.seed(most) if k_prior.fixed else search.seed_any_size(most)
         ends.append(search.improve(seeded))
         repaired |= ends[-1] is not seeded
 
@@ -136,8 +131,7 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
 
     best = settled[leader]
     if problem.likelihood.n_rows > len(search.rows) and problem.k_prior.most > 1 and not meter.out_of_time:
-        others = sorted(settled, key=evidence, reverse=True)[1:] if refiner.is_cheap else []
-        best = refiner.with_rare_clusters(refiner.second_look(best, others))
+        best = refiner.with_rare_clusters(refiner.second_look(best))
         if problem.k_prior.fixed:
             best = refiner.with_spare_components_used(best)
     next_door: list[Mode] = []

@@ -97,16 +97,13 @@ class Refiner:
             likelihood.ensure_precision(self._model.draw_in_place(parameters, sums, randomness))
         return parameters
 
-    def second_look(self, mode: Mode, rivals: list[Mode]) -> Mode:
-        """Clusters that overlap, or that are small and tight, may show only on a larger sample.
-
-        So may the worth of a component that one of the `rivals` has.
-        """
+    def second_look(self, mode: Mode) -> Mode:
+        """Clusters that overlap, or that are small and tight, may show only on a larger sample."""
         if self._target.meter.spent:
             return mode
         search = Search(self._target, self._larger_sample(), self.evidence, self._rng)
         settled = search.settle(mode.parameters)
-        found = search.improve(search.borrow(settled, rivals), long_shots=False)
+        found = search.improve(settled, long_shots=False)
         if found is settled:
             return mode
         return max(mode, self.settle(found.parameters), key=self.evidence)

@@ -17,7 +17,7 @@ from fastgmm.inference.search.evidence import Evidence
 from fastgmm.inference.search.merges import rank_merges
 from fastgmm.inference.search.repairs import Repair, apply_repairs, disjoint
 from fastgmm.inference.search.seeding import k_means, sketch, views, without_outliers
-from fastgmm.inference.search.splits import KnownSplits, rank_splits
+from fastgmm.inference.search.splits import rank_splits
 
 # Steps of EM: to reach a mode; for the neighbours of a new component to make room; to rank rival merges.
 _EM_STEPS = 24
@@ -53,7 +53,6 @@ class Search:
         self._most = evidence.k_prior.most
         self._scale = target.likelihood.units.scale
         self._rng = rng
-        self._known_splits: KnownSplits = []  # Within one call of `improve`.
         self._dead_ends: list[Mode] = []  # Where every repair has failed. A start that gets there ends.
 
     def settle(self, parameters: Parameters, steps: int = _EM_STEPS, rival: Mode | None = None) -> Mode:
@@ -85,10 +84,6 @@ class Search:
             modes.append(self.settle(from_partition(self._model, values, labels, labels.max() + 1), steps))
         return max(modes, key=self.evidence)
 
-    def seed_from_above(self, size: int) -> Mode:
-        """Seed too many components, and merge them down. This finds modes that `seed` does not."""
-        return self._merged_down(self.seed(size, _ADJUSTING_STEPS))
-
     def seed_any_size(self, most: int) -> Mode:
         """Double the number of components until the best mode has half as many or fewer."""
         size = 1
@@ -100,7 +95,6 @@ class Search:
 
     def improve(self, mode: Mode, long_shots: bool = True) -> Mode:
         """Take repairs for as long as one helps."""
-        self._known_splits = []
 
         def trials(mode: Mode) -> Iterator[Mode]:
             if not any(self._is_same(mode, end) for end in self._dead_ends):
@@ -141,7 +135,7 @@ class Search:
         return rank_merges(self._model, self.likelihood, self.rows, mode)
 
     def splits(self, mode: Mode, steps: int = _EM_STEPS) -> list[Repair]:
-        return rank_splits(self.target, self.rows, mode, steps, self._rng, self._known_splits)
+        return rank_splits(self.target, self.rows, mode, steps, self._rng)
 
     def _with(self, mode: Mode, repairs: list[Repair], steps: int = _EM_STEPS) -> Mode:
         return self.settle(apply_repairs(mode.parameters, repairs), steps)

@@ -8,7 +8,7 @@ from fastgmm.core.parameters import Parameters
 from fastgmm.data.rows import Rows
 from fastgmm.inference.problem import Target
 from fastgmm.inference.search.crowds import densest_crowd
-from fastgmm.inference.search.em import Mode, distances_between, from_partition, run_em
+from fastgmm.inference.search.em import Mode, from_partition, run_em
 from fastgmm.inference.search.repairs import Repair, shares_of
 from fastgmm.inference.search.seeding import principal_components, sketch, standardise
 from fastgmm.likelihood.likelihood import Likelihood
@@ -21,10 +21,6 @@ _SCREENING_STEPS = 5  # Of EM, after which the most promising cut is plain.
 # In sds. Halves that lie much further from their centre would have shown on a sample.
 _HIDDEN_OFFSET = 0.4
 _CHUNK_CELLS = 1 << 19  # Of memberships, to bound memory.
-_UNMOVED = 0.02  # As `distances_between` measures. Such a component still has nearly the same rows.
-
-# Components, each with its best split.
-KnownSplits = list[tuple[Parameters, Repair]]
 
 
 def _halvings(values: Array, rng: np.random.Generator) -> list[Array]:
@@ -96,36 +92,13 @@ def split_lengthwise(parameters: Parameters, k: int) -> Repair:
     return Repair(0.0, (int(k),), pair)
 
 
-def _still_known(parameters: Parameters, known: KnownSplits) -> dict[int, Repair]:
-    """The earlier splits of those components that have hardly moved since."""
-    splits = {}
-    for component, split in known:
-        distances = distances_between(component, parameters)[0]
-        k = int(distances.argmin())
-        if distances[k] < _UNMOVED and not parameters.tied:
-            splits[k] = split._replace(removes=(k,))
-    return splits
-
-
-def rank_splits(
-    target: Target,
-    rows: Rows,
-    mode: Mode,
-    steps: int,
-    rng: np.random.Generator,
-    known: KnownSplits | None = None,
-) -> list[Repair]:
-    """Each component's best split, after `steps` of EM. The best come first.
-
-    `known` saves finding a split again, and gains the new ones.
-    """
-    known = [] if known is None else known
-    splits = _still_known(mode.parameters, known)
+def rank_splits(target: Target, rows: Rows, mode: Mode, steps: int, rng: np.random.Generator) -> list[Repair]:
+    """Each component's best split, after `steps` of EM. The best come first."""
     labels = _draw_labels(target.likelihood, mode, rows, rng)
+    splits = []
     for k in np.flatnonzero(np.bincount(labels)[: mode.size] >= 2).tolist():
-        if k not in splits and not target.meter.out_of_time:
+        if not target.meter.out_of_time:
             gain, pair = _best_split(target, rows[np.flatnonzero(labels == k)], steps, rng)
             pair.log_weights[:] += mode.parameters.log_weights[0, k]
-            splits[k] = Repair(gain, (k,), pair)
-            known.append((mode.parameters.select([k]), splits[k]))
-    return sorted(splits.values(), key=lambda split: -split.gain)
+            splits.append(Repair(gain, (k,), pair))
+    return sorted(splits, key=lambda split: -split.gain)
