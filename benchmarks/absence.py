@@ -29,10 +29,9 @@ from fastgmm.inference.warmup.ridge import Ridge
 from . import calibration
 from .workloads import blobs, fit_data, least_ess
 
-SEARCH = "fastgmm.inference.search.search."
-REFINER = "fastgmm.inference.search.refine.Refiner."
-GROWTHS = pkgutil.resolve_name(SEARCH + "Search._growths")
-VIEWS = pkgutil.resolve_name(SEARCH + "views")
+SEARCH = "fastgmm.inference.search."
+SPLITTING = pkgutil.resolve_name(SEARCH + "on_sample._splitting")
+VIEWS = pkgutil.resolve_name(SEARCH + "starts.views")
 WAY_TO_APPROXIMATE = pkgutil.resolve_name("fastgmm.inference.warmup.pilot.Pilot._way_to_approximate")
 
 
@@ -66,20 +65,20 @@ OF_THE_MOVES = {
     "recentring": ("fastgmm.inference.warmup.proposal.Proposal.recentred", lambda proposal, *_: proposal),
 }
 OF_THE_SEARCH = {
-    "momentum": ("fastgmm.inference.search.em._Momentum.push", nothing),
-    "moved centres": ("fastgmm.inference.search.seeding._MOST_FAILURES", 0),
-    "views": (SEARCH + "views", lambda rows, scale: VIEWS(rows, scale)[:1]),
-    "merges": (SEARCH + "Search._prunings", no_trials),
-    "splits": (SEARCH + "Search._growths", no_trials),
-    "long shots": (SEARCH + "Search._growths", lambda search, mode, _: GROWTHS(search, mode, False)),
-    "crowds": ("fastgmm.inference.search.splits._with_crowd", no_trials),
-    "births": (SEARCH + "Search._births", no_trials),
-    "transplants": (SEARCH + "Search._transplants", no_trials),
-    "second look": (REFINER + "second_look", unchanged),
-    "rare clusters": (REFINER + "with_rare_clusters", unchanged),
-    "spare components": (REFINER + "with_spare_components_used", unchanged),
-    "best size": (REFINER + "with_best_size", lambda _, mode: (mode, [])),
-    "shaking": ("fastgmm.inference.search.refine._MOST_SHAKES", 0),
+    "momentum": (SEARCH + "em._Momentum.push", nothing),
+    "moved centres": (SEARCH + "seeding._MOST_FAILURES", 0),
+    "views": (SEARCH + "starts.views", lambda rows, scale: VIEWS(rows, scale)[:1]),
+    "merges": (SEARCH + "on_sample._merging", no_trials),
+    "splits": (SEARCH + "on_sample._splitting", no_trials),
+    "long shots": (SEARCH + "on_sample._splitting", lambda search, mode, **_: SPLITTING(search, mode, False)),
+    "crowds": (SEARCH + "splits._with_crowd", no_trials),
+    "births": (SEARCH + "on_sample._birth", no_trials),
+    "transplants": (SEARCH + "on_sample._transplants", no_trials),
+    "second look": (SEARCH + "on_all_rows.second_look", unchanged),
+    "rare clusters": (SEARCH + "on_all_rows._birth", no_trials),
+    "spare components": (SEARCH + "on_all_rows._hidden_split", no_trials),
+    "best size": (SEARCH + "on_all_rows.with_best_size", lambda _, mode: (mode, [])),
+    "shaking": (SEARCH + "shaking._MOST_SHAKES", 0),
 }
 STAND_INS = OF_THE_MOVES | OF_THE_SEARCH
 _SEEDS = {"moves": 2, "search": 4}

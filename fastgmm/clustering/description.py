@@ -13,14 +13,15 @@ from fastgmm.clustering.hierarchy import Hierarchy, are_stragglers, build_hierar
 from fastgmm.clustering.overlap import Density
 from fastgmm.clustering.reduction import parameters_each
 from fastgmm.core.parameters import Parameters
-from fastgmm.core.sums import HALF_A_ROW
 from fastgmm.inference.budget import SEARCH, Budget
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.search.em import Mode
 from fastgmm.inference.search.evidence import Evidence
-from fastgmm.inference.search.modes import Start, finish_start, run_starts, search_on_sample, starts_reaching
-from fastgmm.inference.search.refine import MOST_BIRTHS, Refiner
+from fastgmm.inference.search.modes import Start, finish_start
+from fastgmm.inference.search.on_all_rows import MOST_BIRTHS, with_rare_clusters
 from fastgmm.inference.search.search import Search
+from fastgmm.inference.search.shaking import settle_from_afar
+from fastgmm.inference.search.starts import Starts
 from fastgmm.model.k_prior import KPrior
 from fastgmm.model.prediction import FittedParameters
 from fastgmm.posterior.run import StartReport
@@ -62,36 +63,38 @@ def _search(
     price = unit_price * parameters_each(problem.model.family, len(problem.likelihood.units.scale))
     sample = problem.sample_rows()
 
-    def search_among(k_prior: KPrior) -> Search:
+    def starts_among(k_prior: KPrior) -> Starts:
         evidence = Evidence(problem.model, k_prior, problem.likelihood.n_rows, price, fewest)
-        return search_on_sample(problem.target, sample, evidence, rng)
+        return Starts(problem.target, sample, evidence, rng)
 
-    any_size = search_among(KPrior.of(range(1, most + 1)))
-    mode = any_size.improve(any_size.seed_any_size(min(most, len(sample))))
+    any_size = starts_among(KPrior.of(range(1, most + 1)))
+    mode = any_size.start_from(any_size.seed_any_size(min(most, len(sample))))
     for _ in range(_MOST_SIZES):
-        one_size = search_among(KPrior.of(max(mode.size, fewest)))
-        ends = [one_size.improve(one_size.settle(mode.parameters)), *run_starts(one_size)]
-        best = one_size.modes[0]
-        mode = any_size.improve(any_size.settle(best.parameters))
+        one_size = starts_among(KPrior.of(max(mode.size, fewest)))
+        one_size.start_from(one_size.search.settle(mode.parameters))
+        one_size.run()
+        best = one_size.search.modes[0]
+        mode = any_size.start_from(any_size.search.settle(best.parameters))
         if mode.size == best.size or problem.meter.spent:
             break
-    report = StartReport(n_starts=len(ends), n_agreeing=starts_reaching(one_size, ends, best))
-    scaling = problem.likelihood.n_rows / len(one_size.rows)
-    close = [mode for mode in one_size.modes if mode.size == best.size][:_MODES_SETTLED]
+    report = StartReport(n_starts=len(one_size.ends), n_agreeing=one_size.reaching(best))
+    scaling = problem.likelihood.n_rows / len(one_size.search.rows)
+    close = [mode for mode in one_size.search.modes if mode.size == best.size][:_MODES_SETTLED]
     return [mode._replace(counts=mode.counts * scaling) for mode in close], report
 
 
 def _with_rare_clusters(problem: Problem, candidates: list[Mode], rng: np.random.Generator) -> Mode:
     """The mode on all rows, with a component for each cluster that was too rare to pay and stands apart."""
-    size = candidates[0].size
-    refiner = Refiner(replace(problem, k_prior=KPrior.of(range(1, size + MOST_BIRTHS + 1))), rng)
-    mode = refiner.settle_from_afar([candidate.parameters for candidate in candidates])
-    grown = mode if problem.meter.out_of_time else refiner.with_rare_clusters(mode)
-    if grown.size == size:
+    k_prior = KPrior.of(range(1, candidates[0].size + MOST_BIRTHS + 1))
+    search = Search.on_all_rows(replace(problem, k_prior=k_prior), rng)
+    mode = settle_from_afar(search, [candidate.parameters for candidate in candidates])
+    size = mode.size
+    grown = with_rare_clusters(search, mode)
+    if grown.size <= size:
         return mode
     hierarchy = _hierarchy(problem, grown)
     rare = [k for group in hierarchy.groups(hierarchy.n_apart) if min(group) >= size for k in group]
-    return refiner.settle(mode.parameters.join(grown.parameters.select(rare))) if rare else mode
+    return search.settle(mode.parameters.join(grown.parameters.select(rare))) if rare else mode
 
 
 def describe_density(
@@ -127,9 +130,6 @@ def describe_density(
             break
     mode = _with_rare_clusters(problem, modes, rng)
     cut_short |= problem.meter.out_of_time
-    # A component that has emptied would only wander.
-    filled = np.flatnonzero(mode.counts >= min(HALF_A_ROW, mode.counts.max()))
-    mode = mode._replace(parameters=mode.parameters.select(filled), counts=mode.counts[filled])
     problem = replace(problem, k_prior=KPrior.of(max(mode.size, n_clusters)))
     return problem, finish_start(problem, [mode], replace(report, cut_short=cut_short))
 
@@ -140,5 +140,5 @@ def describe_density_from(
     """The problem with just these components, and the start to which they settle."""
     problem = replace(problem, k_prior=KPrior.of(parameters.n_components))
     budget.begin(SEARCH, problem)
-    mode = Refiner(problem, rng).settle_from_afar([parameters])
+    mode = settle_from_afar(Search.on_all_rows(problem, rng), [parameters])
     return problem, finish_start(problem, [mode], StartReport(cut_short=was_cut_short))

@@ -1,6 +1,6 @@
 """Finds where the chains should begin. At large N no chain leaves its mode, so this decides the answer.
 
-`modes.find_modes` is the way in. It makes independent starts on a sample of the rows (`search`). Each is
-seeded by k-means (`seeding`), fitted by EM (`em`), and mended by `splits`, `merges` and `births` for as long
-as its `evidence` rises. The best are then fitted to all rows (`refine`).
+`modes.find_modes` is the way in. It makes independent `starts` on a sample of the rows, and then takes the
+best to all rows. Both stages use the loop in `search`: fit by `em`, and take `splits`, `merges` and `births`
+for as long as the `evidence` rises. `on_sample` and `on_all_rows` say which of those each stage tries.
 """
