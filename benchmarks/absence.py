@@ -101,6 +101,12 @@ def simulated(name):
         return np.r_[rng.normal(0, 1, 1_500_000), rng.normal(0.9, 1, 500_000)], 2, {}
     if name == "unknown K":
         return fit_data("pair", 300_000)[0], "auto", {}
+    if name == "noisy columns":
+        return (
+            np.c_[6 * rng.integers(6, size=3000) + rng.normal(size=3000), rng.normal(size=(3000, 15))],
+            6,
+            {},
+        )
     if name == "histogram":
         cells = np.indices((32, 32, 32)).reshape(3, -1).T
         chances = np.exp(blobs("full-3x4", 1, 2)[1].log_prob((cells - 15.5) / 2))
@@ -118,7 +124,7 @@ def simulated(name):
 
 
 SIMULATED = ("touching", "pair", "close pair", "hidden pair", "unknown K", "histogram")
-SIMULATED += ("rare", "knot", "gaps", "tails")
+SIMULATED += ("rare", "knot", "gaps", "tails", "noisy columns")
 
 
 @functools.lru_cache(1)

@@ -1,4 +1,4 @@
-"""One look over the data: what the default prior, the units and the start need to know."""
+"""One look over the data: what the default prior, the units and the search need to know."""
 
 import functools
 from dataclasses import dataclass
