@@ -4,7 +4,7 @@ from typing import Any
 
 from fastgmm.api.posterior import Posterior
 from fastgmm.core.sums import Sums
-from fastgmm.data.transform import Transform
+from fastgmm.data.transform import Transform, missing_codes
 from fastgmm.errors import as_generator, check_count
 from fastgmm.inference.budget import SEARCH, Budget
 from fastgmm.inference.chains import Chains
@@ -116,7 +116,7 @@ class Gibbs:
         device: str = "cpu",
         precision: str = "auto",
     ) -> None:
-        table = Input(X).table(by, errors)
+        table = Input(X).table(by, errors, missing=missing_codes(transform))
         component_type = component_type_named(covariance, tails)
         k_prior = KPrior.of(n_components)
         rng = as_generator(rng)

@@ -328,7 +328,9 @@ class Posterior(Fit):
         of_others = [name for other, name in enumerate(self.predictor.error_columns) if other != place]
         by = given.as_in_fit(by, self.run.preparation.get("by"))
         errors = given.as_in_fit(errors, of_others)
-        cells = with_blank_column(given, by, errors, place, self.columns, self.n_features)
+        cells = with_blank_column(
+            given, by, errors, place, self.columns, self.n_features, self.transform.missing
+        )
         return Conditional(self.predictor, self.predictor.table(cells), place, draws)
 
     @functools.cached_property

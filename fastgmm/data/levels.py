@@ -88,10 +88,8 @@ def factorise(labels: Any, n_rows: int, name: str) -> tuple[tuple[Level, ...], A
 
 def joined_labels(parts: list[Array]) -> Array:
     """One file's labels may all look like numbers, where another's are text."""
-    kinds = {isinstance(label, str) for part in parts for label in set(part) if label is not None}
+    kinds = {isinstance(label, str) for part in parts for label in set(part) if as_level(label) is not None}
     labels = np.concatenate(parts)
-    return (
-        labels
-        if len(kinds) < 2
-        else np.array([None if each is None else str(each) for each in labels], object)
-    )
+    if len(kinds) < 2:
+        return labels
+    return np.array([None if as_level(label) is None else str(label) for label in labels], object)

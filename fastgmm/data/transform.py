@@ -121,6 +121,11 @@ def as_transform(value: Any, table: Table) -> Transform:
     return Transform(value)
 
 
+def missing_codes(option: Any) -> Sequence[float]:
+    """The numbers that the `transform` option takes for missing cells."""
+    return option.missing if isinstance(option, Transform) else ()
+
+
 def of_column(transform: Transform, place: int) -> Transform:
     """What is done to the cells of one column."""
     function = None if place in transform.linear else transform.function

@@ -72,7 +72,8 @@ class MemoryPart(Part):
 
     def labels(self, name: str, option: str, missing: Sequence[str] = ("",)) -> Any:
         self.check_has([name], option)
-        return self.X[name]
+        is_numbered = hasattr(self.X, "iloc") and name not in self.X.columns
+        return self.X.iloc[:, self.names.index(name)] if is_numbered else self.X[name]
 
     def check_has(self, names: Sequence[str], option: str) -> None:
         for name in set(names) - set(self.names):
@@ -133,9 +134,11 @@ class FilePart(Part):
         from fastgmm.io.features import read_and_tell
 
         stands_in = n_features and file.columns and not set(columns or ()) <= set(file.columns)
+        # A file with no header has only the names that stand for its places, such as column1.
+        by_name = columns and (source.named or all(name in source.by_name for name in columns))
         if stands_in and source.named:
             columns = file.columns
-        elif not (columns and source.named):
+        elif stands_in or not by_name:
             columns = file.columns
             excluded = [*file.exclude, *source.among_features(excluded)]
         with blaming(file):

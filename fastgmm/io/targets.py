@@ -37,13 +37,14 @@ def with_blank_column(
     place: int,
     columns: Sequence[str] | None,
     n_features: int,
+    missing: Sequence[float],
 ) -> Table:
     """A table of all the fit's columns, with nothing in the one at `place`."""
     has_all_errors = len(error_names(errors)) == n_features or np.shape(errors)[-1:] == (n_features,)
     wanted = columns
     if columns and given.has_names and n_features > 1 and not has_all_errors:
         wanted = [name for other, name in enumerate(columns) if other != place]
-    table = given.table(by, errors, wanted)
+    table = given.table(by, errors, wanted, missing=missing)
     if table.n_features == n_features:
         return table.then(functools.partial(_blanked, place))
     if table.n_features != n_features - 1:

@@ -108,9 +108,9 @@ class Mixture:
     def _table(self, X: Any, errors: Any) -> Table:
         if errors is not None:
             check_takes_errors(component_type_named(self.covariance, self.tails))
-        cells = Input(X, self.encoding.extraction).table(
-            None, errors, *self.encoding.given_columns(self.n_features)
-        )
+        columns, n_features = self.encoding.given_columns(self.n_features)
+        given = Input(X, self.encoding.extraction)
+        cells = given.table(None, errors, columns, n_features, self.encoding.transform.missing)
         return as_fitted_table(cells.with_levels(None), self.encoding)
 
     def log_prob(self, X: Any, *, errors: Any = None) -> Array:

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import fastgmm
 from fastgmm.cli.main import main
+from tests.support import short_run
 
 SIDES = np.arange(300) % 2
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)) + 8 * SIDES[:, None], columns=["a", "b"])
@@ -74,3 +75,40 @@ def test_the_two_options_for_outliers_exclude_each_other(capfd):
     with pytest.raises(SystemExit):
         main(["fit", "rows.csv", "--outliers", "--no-outliers"])
     assert "not allowed with" in capfd.readouterr().err
+
+
+def test_a_file_with_no_header_has_columns_for_errors_and_samples(tmp_path):
+    errors = np.tile([0.05, 0.6], (300, 1))
+    rows = np.c_[np.arange(300) // 100 + 0.5, FRAME + 9, errors]
+    np.savetxt(path := tmp_path / "rows.csv", rows, delimiter=",")
+    expected = short_run(rows[:, 1:3], 2, by=rows[:, 0].astype(str), errors=errors)
+    for X in (path, fastgmm.File(path, ["column2", "column3"])):
+        posterior = short_run(X, 2, by="column1", errors=["column4", "column5"])
+        assert_allclose(posterior.means.draws, expected.means.draws)
+        assert_allclose(posterior.log_prob(X, by=False), expected.log_prob(rows[:, 1:3], errors=errors))
+
+
+def test_a_code_for_missing_cells_holds_in_columns_of_errors():
+    gappy = FRAME.assign(ea=0.05, eb=0.6)
+    gappy.loc[::10, ["a", "ea"]] = np.nan
+    coded = gappy.fillna(-999)
+    options = {"errors": ["ea", "eb"], "transform": fastgmm.Transform(missing=-999)}
+    posterior = short_run(coded, 2, **options)
+    assert_allclose(posterior.means.draws, short_run(gappy, 2, errors=["ea", "eb"]).means.draws)
+    assert_allclose(posterior.conditional(coded, "b").mean(), posterior.conditional(gappy, "b").mean())
+    mixture = posterior.mean()
+    assert_allclose(*(mixture.log_prob(X, errors=["ea", "eb"]) for X in (coded, gappy)))
+    assert np.isfinite(fastgmm.Gibbs(coded, 2, rng=0, **options).update().log_likelihood)
+
+
+def test_a_row_with_no_sample_is_refused_among_several_tables():
+    named = FRAME.assign(site=np.where(SIDES, "x", "y").astype(object))
+    with pytest.raises(ValueError, match="column 'site' is missing in row 300"):
+        fastgmm.sample(
+            {"a": named, "b": named.assign(site=named.site.shift(fill_value=np.nan))}, 2, by="site"
+        )
+
+
+def test_a_numbered_column_may_name_the_samples():
+    posterior = short_run(pd.DataFrame(np.c_[FRAME, np.arange(300) % 3]), 2, by="2")
+    assert (posterior.n_features, list(posterior.levels)) == (2, [0, 1, 2])

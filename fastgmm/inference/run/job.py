@@ -10,6 +10,7 @@ import numpy as np
 from fastgmm.core.arrays import Array
 from fastgmm.data.projection import Projection
 from fastgmm.data.table import Table
+from fastgmm.data.transform import missing_codes
 from fastgmm.errors import DataWarning, Interrupted, as_generator, check_choice, check_count, check_seconds
 from fastgmm.inference.budget import SAMPLING, Budget
 from fastgmm.inference.moves import MOVES
@@ -83,7 +84,7 @@ class Job:
             warmup=None if warmup is None else check_count("warmup", warmup, 0),
             rng=as_generator(rng),
             is_seeded=rng is not None,
-            table=Input(X).table(by, errors),
+            table=Input(X).table(by, errors, missing=missing_codes(for_set_up.get("transform"))),
             progress=progress,
             checkpoint=checkpoint,
             for_set_up=for_set_up,
