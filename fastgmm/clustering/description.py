@@ -15,7 +15,7 @@ from fastgmm.clustering.reduction import parameters_each
 from fastgmm.core.parameters import Parameters
 from fastgmm.inference.budget import SEARCH, Budget
 from fastgmm.inference.problem import Problem
-from fastgmm.inference.search.em import Mode
+from fastgmm.inference.search.em import Mode, distances_between
 from fastgmm.inference.search.evidence import Evidence
 from fastgmm.inference.search.modes import Start, finish_start
 from fastgmm.inference.search.on_all_rows import MOST_BIRTHS, with_rare_clusters
@@ -88,12 +88,12 @@ def _with_rare_clusters(problem: Problem, candidates: list[Mode], rng: np.random
     k_prior = KPrior.of(range(1, candidates[0].size + MOST_BIRTHS + 1))
     search = Search.on_all_rows(replace(problem, k_prior=k_prior), rng)
     mode = settle_from_afar(search, [candidate.parameters for candidate in candidates])
-    size = mode.size
     grown = with_rare_clusters(search, mode)
-    if grown.size <= size:
+    if grown is mode:
         return mode
     hierarchy = _hierarchy(problem, grown)
-    rare = [k for group in hierarchy.groups(hierarchy.n_apart) if min(group) >= size for k in group]
+    old = set(distances_between(mode.parameters, grown.parameters).argmin(axis=1).tolist())
+    rare = [k for group in hierarchy.groups(hierarchy.n_apart) if old.isdisjoint(group) for k in group]
     return search.settle(mode.parameters.join(grown.parameters.select(rare))) if rare else mode
 
 
