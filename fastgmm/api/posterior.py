@@ -11,11 +11,11 @@ from fastgmm.clustering.grouping import Grouping
 from fastgmm.clustering.hierarchy import Hierarchy, hierarchy_of
 from fastgmm.core.arrays import Array
 from fastgmm.errors import as_generator, check_count
+from fastgmm.io.blank_column import place_of, with_blank_column
 from fastgmm.io.blocks import place_of_feature
 from fastgmm.io.file import File
 from fastgmm.io.in_memory import column_names
 from fastgmm.io.input import Input
-from fastgmm.io.targets import place_of, with_blank_column
 from fastgmm.io.writing import PathLike
 from fastgmm.model.mixture import Mixture, unchecked_mixture
 from fastgmm.passes.backend import Backend

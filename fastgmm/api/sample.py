@@ -91,7 +91,7 @@ def sample(
         them as exact numbers.
     outliers : "auto", True or False, default "auto"
         Rows that lie far from every component go to a uniform background of tiny weight. True learns its
-        weight, for clutter; an unknown K is then chosen by the search. False gives every row to a component.
+        weight, for many of them; the search then chooses an unknown K. False gives every row to a component.
     rng : int, numpy.random.Generator or None, default None
         On one kind of CPU a seed fixes the draws, whatever the threads and wherever the rows are.
     threads : int, optional

@@ -8,11 +8,11 @@ from typing import Any
 
 import fastgmm
 from fastgmm.api.posterior import Posterior, as_clustering
-from fastgmm.cli.cluster import connect, on_cluster
 from fastgmm.cli.outputs import Outputs, unused_path
 from fastgmm.cli.reading import Dataset, OpenFile, describe_input, file_at, read_dataset
 from fastgmm.cli.result import as_json, merged_as_asked
 from fastgmm.cli.rows import Labeller
+from fastgmm.cli.scheduler import connect, on_cluster
 from fastgmm.clustering import tables as cluster_tables
 from fastgmm.clustering.clustering import Clustering
 from fastgmm.clustering.labelled_rows import RowsByCluster

@@ -183,7 +183,7 @@ def _parser() -> argparse.ArgumentParser:
         "--outliers",
         action="store_true",
         default="auto",
-        help="learn the weight of a uniform background, for clutter",
+        help="learn the weight of a uniform background, for many outliers",
     )
     add(
         "--tails",

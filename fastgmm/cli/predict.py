@@ -18,12 +18,12 @@ from fastgmm.data.levels import Levels
 from fastgmm.data.table import Table
 from fastgmm.errors import blaming
 from fastgmm.inference.progress import Progress
+from fastgmm.io.blank_column import place_of
 from fastgmm.io.columns import Choice, choose_columns, split_names
 from fastgmm.io.features import Reader, read_features
 from fastgmm.io.file import File
 from fastgmm.io.folders import name_files
 from fastgmm.io.source import Source
-from fastgmm.io.targets import place_of
 from fastgmm.io.writing import check_writable, remove_partials, replacing
 from fastgmm.posterior.notes import preparation_notes
 from fastgmm.posterior.run import Run

@@ -19,7 +19,14 @@ from fastgmm.data.table import JoinedTable, Table
 from fastgmm.data.transform import Transform, apply_transform, transformed
 from fastgmm.errors import blaming
 from fastgmm.io.columns import Choice, choose_columns, split_names
-from fastgmm.io.features import FileTable, Reader, cautions, read_counts, read_features, read_labels
+from fastgmm.io.features import (
+    Reader,
+    cautions,
+    read_counts,
+    read_features,
+    read_labels,
+    read_numbers,
+)
 from fastgmm.io.file import File
 from fastgmm.io.input import differences_in_columns
 from fastgmm.io.parts import FilePart
@@ -51,12 +58,10 @@ class OpenFile:
 
     def errors(self, names: list[str], n_features: int) -> Array:
         """The standard errors in these columns, shaped (rows, features)."""
-        choice = choose_columns(self.source, names, [], check_totals=False)
-        if len(choice.names) != n_features:
-            raise ValueError(
-                f"--errors names {len(choice.names)} columns, but there are {n_features} features"
-            )
-        return FileTable(self.source, Reader.of(self.source, choice)).per_row(np.transpose)
+        errors = read_numbers(self.source, names)
+        if errors.shape[1] != n_features:
+            raise ValueError(f"--errors names {errors.shape[1]} columns, but there are {n_features} features")
+        return errors
 
     def labels(self, column: str, n_rows: int) -> Array:
         """Each row's name. All are None if the file lacks the column."""

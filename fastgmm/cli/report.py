@@ -100,7 +100,7 @@ def _answer(fit: Clustering | Posterior, sizes: str, rows: _Rows) -> str:
     )
     overview = _picture(
         "Overview",
-        "Rows by cluster, with any outliers in black. The axes leave out strays.",
+        "Rows by cluster, with any outliers in black. The axes may leave some out.",
         (1, 1),
         (5.6, 5.2),
         lambda ax: rows.draw(plots.overview, fit, ax, most=2),

@@ -17,7 +17,7 @@ from fastgmm.inference.budget import SEARCH, Budget
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.search.em import Mode, distances_between
 from fastgmm.inference.search.evidence import Evidence
-from fastgmm.inference.search.modes import Start, finish_start
+from fastgmm.inference.search.modes import FoundModes, with_background_settled
 from fastgmm.inference.search.on_all_rows import MOST_BIRTHS, with_rare_clusters
 from fastgmm.inference.search.search import Search
 from fastgmm.inference.search.shaking import settle_from_afar
@@ -99,7 +99,7 @@ def _with_rare_clusters(problem: Problem, candidates: list[Mode], rng: np.random
 
 def describe_density(
     problem: Problem, n_clusters: int, most: int, rng: np.random.Generator, budget: Budget
-) -> tuple[Problem, Start]:
+) -> tuple[Problem, FoundModes]:
     """The problem with a fixed number of components, enough for `n_clusters`, and its start.
 
     The search takes up to `most` components, and more where all of those stand apart.
@@ -131,14 +131,14 @@ def describe_density(
     mode = _with_rare_clusters(problem, modes, rng)
     cut_short |= problem.meter.out_of_time
     problem = replace(problem, k_prior=KPrior.of(max(mode.size, n_clusters)))
-    return problem, finish_start(problem, [mode], replace(report, cut_short=cut_short))
+    return problem, with_background_settled(problem, [mode], replace(report, cut_short=cut_short))
 
 
 def describe_density_from(
     problem: Problem, parameters: Parameters, was_cut_short: bool, rng: np.random.Generator, budget: Budget
-) -> tuple[Problem, Start]:
+) -> tuple[Problem, FoundModes]:
     """The problem with just these components, and the start to which they settle."""
     problem = replace(problem, k_prior=KPrior.of(parameters.n_components))
     budget.begin(SEARCH, problem)
     mode = settle_from_afar(Search.on_all_rows(problem, rng), [parameters])
-    return problem, finish_start(problem, [mode], StartReport(cut_short=was_cut_short))
+    return problem, with_background_settled(problem, [mode], StartReport(cut_short=was_cut_short))

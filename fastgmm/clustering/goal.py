@@ -13,7 +13,7 @@ from fastgmm.inference.budget import Budget
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.run.goal import Goal
 from fastgmm.inference.run.sampler import Sampler
-from fastgmm.inference.search.modes import Start
+from fastgmm.inference.search.modes import FoundModes
 from fastgmm.model.k_prior import KPrior
 from fastgmm.posterior.assessment import Assessment
 from fastgmm.posterior.convergence import Verdict
@@ -45,7 +45,7 @@ class ClusterGoal(Goal):
 
     def choose(
         self, problem: Problem, rng: np.random.Generator, budget: Budget
-    ) -> tuple[Problem, Start | None]:
+    ) -> tuple[Problem, FoundModes | None]:
         problem = replace(problem, choices=self.choices)
         n_rows = problem.likelihood.n_rows
         fewest = self.n_clusters or 1
@@ -72,7 +72,7 @@ class ClusterGoal(Goal):
         sampler: Sampler,
         rng: np.random.Generator,
         budget: Budget,
-    ) -> tuple[Problem, Start] | None:
+    ) -> tuple[Problem, FoundModes] | None:
         """Components that the rows do not fix can carry rows from one cluster to another, and slowly."""
         choices = sampler.first_run.choices or self.choices
         posterior = _fit_so_far(assessment, sampler)

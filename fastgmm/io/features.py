@@ -142,9 +142,14 @@ def read_and_tell(source: Source, choice: Choice, name: object) -> Table:
     return table
 
 
+def read_numbers(source: Source, names: Sequence[str]) -> Array:
+    """These columns, shaped (rows, columns)."""
+    choice = choose_columns(source, names, [], check_totals=False)
+    return FileTable(source, Reader.of(source, choice)).per_row(np.transpose)
+
+
 def read_counts(source: Source, name: str) -> Array:
-    choice = choose_columns(source, [name], [], check_totals=False)
-    counts = FileTable(source, Reader.of(source, choice)).per_row(lambda values: values[0])
+    counts = np.ascontiguousarray(read_numbers(source, [name])[:, 0])
     for row in np.flatnonzero(~(counts >= 0) | (counts != np.rint(counts)))[:1]:
         raise ValueError(
             f"row {row + 1}, column {name!r} is {counts[row]:g}, but a count is a whole number from 0 up"

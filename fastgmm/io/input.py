@@ -58,11 +58,11 @@ def _levels_in(X: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def _parts_by_level(samples: Mapping[Any, Any], fitted: Extraction) -> dict[Level, Part]:
-    if not samples:
+def _parts_by_level(levels: Mapping[Any, Any], fitted: Extraction) -> dict[Level, Part]:
+    if not levels:
         raise ValueError("X has no samples")
     parts: dict[Level, Part] = {}
-    for key, X in samples.items():
+    for key, X in levels.items():
         level = as_level(key)
         if level is None or level in parts:
             raise ValueError(f"a sample of X has the name {key!r}, which is missing or repeated")
@@ -84,8 +84,8 @@ class Input:
     """X, as one part or as a part for each sample. `fitted` holds the choices of an earlier fit."""
 
     def __init__(self, X: Any, fitted: Extraction = NO_CHOICES) -> None:
-        samples = _levels_in(X)
-        self._by_level = {} if samples is None else _parts_by_level(samples, fitted)
+        levels = _levels_in(X)
+        self._by_level = {} if levels is None else _parts_by_level(levels, fitted)
         self._parts = list(self._by_level.values()) or [open_part(X, fitted)]
 
     @property
@@ -166,7 +166,7 @@ class Input:
                 raise ValueError(
                     f"errors names {len(names)} columns, but there are {table.n_features} features"
                 )
-            errors = self._features(names, None, ()).per_row(np.transpose)
+            errors = np.concatenate([part.numbers(names) for part in self._parts])
             errors = apply_transform(Transform(missing=missing), errors)
         elif table.columns and not np.isscalar(errors):
             own = _error_labels(errors)

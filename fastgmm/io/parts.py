@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgmm.core.arrays import Array
 from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.data.table import Table
 from fastgmm.errors import blaming, import_extra
@@ -52,12 +53,16 @@ class Part(ABC):
         self, columns: Sequence[str] | None, n_features: int | None = None, excluded: Sequence[str] = ()
     ) -> Table:
         """These `columns`, or by default all but the `excluded`."""
-        table = self._read(columns, n_features, () if columns else excluded)
+        table = self._read(columns, n_features, excluded)
         table.provenance.extraction.check_widths(self._fitted)
         if n_features is not None and table.n_features != n_features:
             hint = "; a single row needs the shape (1, n)" if table.n_features == 1 else ""
             raise ValueError(f"X has {table.n_features} columns, but the model has {n_features}{hint}")
         return table
+
+    def numbers(self, names: Sequence[str]) -> Array:
+        """The columns that an option names, shaped (rows, columns)."""
+        return self.features(names).per_row(np.transpose)
 
 
 class MemoryPart(Part):
@@ -80,7 +85,7 @@ class MemoryPart(Part):
             raise ValueError(f"{option} names {name!r}, but X has no column of that name")
 
     def _read(self, columns: Sequence[str] | None, n_features: int | None, excluded: Sequence[str]) -> Table:
-        if excluded:
+        if excluded and not columns:
             columns = [name for name in self.names if name not in excluded] or None
         return from_memory(self.X, columns, n_features)
 
@@ -123,22 +128,28 @@ class FilePart(Part):
         with blaming(self.file):
             return read_labels(source, name, missing)
 
+    def numbers(self, names: Sequence[str]) -> Array:
+        source = self.source
+        from fastgmm.io.features import read_numbers
+
+        with blaming(self.file):
+            return read_numbers(source, names)
+
     def _read(self, columns: Sequence[str] | None, n_features: int | None, excluded: Sequence[str]) -> Table:
         file = self.file
         if isinstance(self.X, str) and not file.path.exists() and not file.path.suffix:
             raise ValueError(f"X is the text {self.X!r:.60}, which is not the path of a file")
-        if self._is_npy and not isinstance(self.X, File) and not excluded:
+        if self._is_npy and not isinstance(self.X, File) and (columns or not excluded):
             return self._read_array(columns)
         source = self.source
         from fastgmm.io.columns import choose_columns
         from fastgmm.io.features import read_and_tell
 
         stands_in = n_features and file.columns and not set(columns or ()) <= set(file.columns)
-        # A file with no header has only the names that stand for its places, such as column1.
-        by_name = columns and (source.named or all(name in source.by_name for name in columns))
-        if stands_in and source.named:
-            columns = file.columns
-        elif stands_in or not by_name:
+        if columns and source.named:
+            columns = file.columns if stands_in else columns
+            excluded = ()
+        else:
             columns = file.columns
             excluded = [*file.exclude, *source.among_features(excluded)]
         with blaming(file):

@@ -80,12 +80,13 @@ def test_the_two_options_for_outliers_exclude_each_other(capfd):
 def test_a_file_with_no_header_has_columns_for_errors_and_samples(tmp_path):
     errors = np.tile([0.05, 0.6], (300, 1))
     rows = np.c_[np.arange(300) // 100 + 0.5, FRAME + 9, errors]
-    np.savetxt(path := tmp_path / "rows.csv", rows, delimiter=",")
-    expected = short_run(rows[:, 1:3], 2, by=rows[:, 0].astype(str), errors=errors)
-    for X in (path, fastgmm.File(path, ["column2", "column3"])):
-        posterior = short_run(X, 2, by="column1", errors=["column4", "column5"])
+    np.savetxt(path := tmp_path / "rows.csv", rows, fmt="%.17g", delimiter=",")
+    samples = rows[:, 0].astype(str)
+    expected = short_run(rows[:, 1:3], 2, by=samples, errors=errors)
+    for X in (path, fastgmm.File(path, ["x1", "x2"])):
+        posterior = short_run(X, 2, by="x0", errors=["x3", "x4"])
         assert_allclose(posterior.means.draws, expected.means.draws)
-        assert_allclose(posterior.log_prob(X, by=False), expected.log_prob(rows[:, 1:3], errors=errors))
+        assert_allclose(posterior.log_prob(X), expected.log_prob(rows[:, 1:3], by=samples, errors=errors))
 
 
 def test_a_code_for_missing_cells_holds_in_columns_of_errors():

@@ -5,7 +5,7 @@ import numpy as np
 from fastgmm.inference.budget import Budget
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.run.sampler import Sampler
-from fastgmm.inference.search.modes import Start
+from fastgmm.inference.search.modes import FoundModes
 from fastgmm.posterior.assessment import Assessment
 from fastgmm.posterior.convergence import Verdict
 
@@ -19,7 +19,7 @@ class Goal:
 
     def choose(
         self, problem: Problem, rng: np.random.Generator, budget: Budget
-    ) -> tuple[Problem, Start | None]:
+    ) -> tuple[Problem, FoundModes | None]:
         """The problem that is to be sampled, and its start if settling it has found one."""
         return problem, None
 
@@ -36,6 +36,6 @@ class Goal:
         sampler: Sampler,
         rng: np.random.Generator,
         budget: Budget,
-    ) -> tuple[Problem, Start] | None:
+    ) -> tuple[Problem, FoundModes] | None:
         """A simpler problem and its start, if one is worth trying after these draws failed to converge."""
         return None

@@ -21,7 +21,7 @@ from fastgmm.inference.run.goal import Goal
 from fastgmm.inference.run.sampler import Sampler
 from fastgmm.inference.run.stopping import first_length, next_length, trial_lengths
 from fastgmm.inference.run.warm import warm_up
-from fastgmm.inference.search.modes import Start
+from fastgmm.inference.search.modes import FoundModes
 from fastgmm.inference.search.whole_model import weigh_background
 from fastgmm.inference.work import Meter
 from fastgmm.io.input import Input
@@ -144,7 +144,7 @@ class Job:
         }
 
     def _sampler(
-        self, problem: Problem, start: Start | None, keys: Array, rng: np.random.Generator, bar: Progress
+        self, problem: Problem, start: FoundModes | None, keys: Array, rng: np.random.Generator, bar: Progress
     ) -> Sampler:
         if start is not None:  # The goal has chosen the size of the model, so check it before the warm-up.
             self._check_trace_fits(

@@ -18,7 +18,7 @@ from fastgmm.inference.search.em import Mode
 from fastgmm.inference.search.modes import (
     POSSIBLE_GAP,
     SERIOUS_GAP,
-    Start,
+    FoundModes,
     choose_background,
     find_modes,
     mode_from_init,
@@ -59,7 +59,7 @@ def _burn_in(chains: Chains, schedule: Schedule, iterations: int, meter: Meter) 
     return iterations
 
 
-def _rivals(start: Start, within: float) -> list[Mode]:
+def _rivals(start: FoundModes, within: float) -> list[Mode]:
     return [mode for mode, gap in zip(start.modes[1:], start.report.rival_gaps, strict=True) if gap < within]
 
 
@@ -72,7 +72,7 @@ def _pilot_at(problem: Problem, mode: Mode, keys: Array, rng: np.random.Generato
 
 def _from_modes(
     problem: Problem,
-    start: Start,
+    start: FoundModes,
     method: str,
     burn_in: int | None,
     keys: Array,
@@ -126,7 +126,7 @@ def _sweeps_from_init(problem: Problem, init: Parameters, burn_in: int | None, k
 
 def warm_up(
     problem: Problem,
-    start: Start | None,
+    start: FoundModes | None,
     method: str,
     burn_in: int | None,
     keys: Array,

@@ -29,24 +29,24 @@ SERIOUS_GAP = 3.0
 POSSIBLE_GAP = 10.0
 
 
-class Start(NamedTuple):
+class FoundModes(NamedTuple):
     modes: list[Mode]  # Best first, with filled components only.
     report: StartReport
 
 
-def finish_start(problem: Problem, modes: list[Mode], report: StartReport) -> Start:
+def with_background_settled(problem: Problem, modes: list[Mode], report: StartReport) -> FoundModes:
     """Keep the background only if some row needs it, so that clean data gets the plain model."""
     if problem.likelihood.learns_background:
-        return Start(modes, report)
+        return FoundModes(modes, report)
     if modes[0].outliers < HALF_A_ROW:
         problem.likelihood.set_background(None)
     else:
         n_outliers, named = outlier_rows(problem.likelihood, modes[0].parameters)
         report = dataclasses.replace(report, n_outliers=n_outliers, outlier_rows=named)
-    return Start(modes, report)
+    return FoundModes(modes, report)
 
 
-def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
+def find_modes(problem: Problem, rng: np.random.Generator) -> FoundModes:
     """Search for the best mode, and note its rivals."""
     whole = Search.on_all_rows(problem, rng)
     evidence = whole.evidence
@@ -94,10 +94,10 @@ def find_modes(problem: Problem, rng: np.random.Generator) -> Start:
         next_door=tuple((mode.size, evidence(mode) - evidence(best)) for mode in next_door),
         cut_short=meter.spent,
     )
-    return finish_start(problem, modes, report)
+    return with_background_settled(problem, modes, report)
 
 
-def mode_from_init(problem: Problem, init: Parameters) -> Start:
+def mode_from_init(problem: Problem, init: Parameters) -> FoundModes:
     """The mode to which the user's mixture leads."""
     likelihood = problem.likelihood
     mode = run_em(problem.target, init, _STEPS_FROM_INIT)
@@ -108,7 +108,7 @@ def mode_from_init(problem: Problem, init: Parameters) -> Start:
         )
         other = run_em(problem.target, reaching.parameters, _STEPS_FROM_INIT)
         mode = max(mode, other, key=lambda found: found.evidence)
-    return finish_start(problem, [mode], StartReport())
+    return with_background_settled(problem, [mode], StartReport())
 
 
 def choose_background(problem: Problem, init: Parameters) -> StartReport:

@@ -84,7 +84,7 @@ def _birth(search: Search, mode: Mode) -> Iterator[Mode]:
 
 def _hidden_split(search: Search, mode: Mode) -> Iterator[Mode]:
     """A split's gain grows with the rows, so one that no sample pays for can still win by far."""
-    if mode.size == search.most or search.evidence.rows <= search.larger_sample_size:
+    if mode.size == search.most or search.evidence.rows <= search.larger_sample_rows:
         return
     top = _at_top(search, mode)
     # A sample may show which way to cut. If it does not, the longest axis is the best guess.

@@ -1,4 +1,7 @@
-"""A repair takes components out of a mixture and puts others in: a split, a merge or a birth."""
+"""A repair takes components out of a mixture and puts others in: a split, a merge or a birth.
+
+EM then turns the repaired mixture into a trial mode.
+"""
 
 from typing import NamedTuple
 

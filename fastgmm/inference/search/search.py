@@ -31,7 +31,7 @@ ON_ALL_ROWS = Effort(steps=16, tolerance=6e-6, slack=0.0)
 # On many rows EM takes fewer steps: about so many rows' worth, but no fewer than so many.
 _EM_ROWS = 2_000_000
 FEWEST_STEPS = 3
-_LEAST_SLACK = 0.5
+_LEAST_SLACK = 0.5  # In all, whatever the effort.
 _MODES_KEPT = 6  # A few more than are reported, since some may turn out to be twins on all rows.
 _SPARE_ROUNDS = 20  # Of repairs, beyond one for each component. They only guard against a cycle.
 _LARGER_SAMPLE_CELLS = 1 << 21  # 16 MB.
@@ -133,7 +133,7 @@ class Search:
         return len(self.rows) / self.evidence.rows
 
     def merges(self, mode: Mode) -> list[Repair]:
-        """Their gains are on `rows`."""
+        """Each way to merge two neighbours, the best first, with its gain on `rows`."""
         on_rows = mode._replace(counts=mode.counts * self.sampled_share)
         return rank_merges(self.target.model, self.target.likelihood, self.rows, on_rows)
 
@@ -141,12 +141,12 @@ class Search:
         return rank_splits(self.target, self.rows, mode, steps, self.rng)
 
     @property
-    def larger_sample_size(self) -> int:
+    def larger_sample_rows(self) -> int:
         return max(_LARGER_SAMPLE_CELLS // max(4, len(self.rows.values)), len(self.rows))
 
     def larger_sample(self) -> Rows:
         """A fresh one of the target's rows."""
         likelihood = self.target.likelihood
         return likelihood.rows_at(
-            *likelihood.observations.sample_and_places(self.larger_sample_size, self.rng)
+            *likelihood.observations.sample_and_places(self.larger_sample_rows, self.rng)
         )

@@ -31,7 +31,7 @@ _SAME_HEIGHT = 2e-3
 
 
 class Starts:
-    """Its `search` is on as much of the survey's sample as the number of components needs."""
+    """The starts so far. They share a search, on as many of the sample's rows as the components need."""
 
     def __init__(self, target: Target, sample: Rows, evidence: Evidence, rng: np.random.Generator) -> None:
         k_prior = evidence.k_prior

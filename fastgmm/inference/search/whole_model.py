@@ -8,7 +8,7 @@ from fastgmm.core.parameters import Parameters
 from fastgmm.inference.budget import SEARCH, Budget
 from fastgmm.inference.problem import Problem
 from fastgmm.inference.search.em import run_em
-from fastgmm.inference.search.modes import Start, find_modes, with_empty_components
+from fastgmm.inference.search.modes import FoundModes, find_modes, with_empty_components
 
 # Levels can tell apart components that the pooled rows barely do, so the mode may lie some way off.
 _EM_STEPS = 50
@@ -38,7 +38,7 @@ def weigh_background(problem: Problem, rng: np.random.Generator, budget: Budget)
     likelihood.weigh_background(float(np.log((mode.outliers + 1) / (mode.counts.sum() + 1))))
 
 
-def start_in_full(problem: Problem, start: Start) -> tuple[Problem, Start]:
+def start_in_full(problem: Problem, start: FoundModes) -> tuple[Problem, FoundModes]:
     """Both are unchanged unless the search's model is simpler."""
     if not problem.search_is_simpler:
         return problem, start
@@ -52,4 +52,4 @@ def start_in_full(problem: Problem, start: Start) -> tuple[Problem, Start]:
     ]
     # The gaps were those of the simpler model.
     report = replace(start.report, rival_gaps=(), next_door=())
-    return problem, Start([max(modes, key=lambda mode: mode.evidence)], report)
+    return problem, FoundModes([max(modes, key=lambda mode: mode.evidence)], report)
