@@ -91,7 +91,7 @@ def test_a_checkpoint_never_replaces_another_file(toy_posterior, tmp_path):
 
 KILLED = """
 import os, sys, warnings, numpy, fastgmm
-from fastgmm.inference import checkpoint
+from fastgmm.inference.run import checkpoint
 warnings.simplefilter("ignore")
 checkpoint.LEAST_SECONDS, checkpoint._WORK_PER_WRITE = 0, 1  # Half the time goes on writing.
 X = numpy.load(sys.argv[1])
