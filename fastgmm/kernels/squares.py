@@ -14,6 +14,13 @@ from fastgmm.kernels.vector import NARROW, Vector, emit_fma, has_32_registers, r
 
 SIDE = 4  # Of the squares of `fold_square`.
 _LINE = ir.VectorType(ir.DoubleType(), NARROW)
+# Lines this far apart swap single lanes, then pairs, then halves, and an 8 x 8 square is transposed. Only
+# the last step crosses the halves of a register, so AVX2 does each in one instruction.
+_TRANSPOSING_SHUFFLES = {
+    1: ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]),
+    2: ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]),
+    4: ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]),
+}
 
 
 def _pointer(context: Any, builder: Any, kind: Any, value: Any, index: list[Any], target: Any) -> Any:
@@ -49,10 +56,10 @@ def _transpose_square(_: Any, tile: Any, rows: Any, feature: Any, row: Any) -> A
                     _pointer(context, builder, tile, source, [line, row], narrow), align=4, typ=narrow
                 )
             )
-        # Three perfect shuffles of the first half with the second transpose an 8 x 8 square.
-        halves = ([0, 8, 1, 9, 2, 10, 3, 11], [4, 12, 5, 13, 6, 14, 7, 15])
-        for _ in range(3):
-            lines = [shuffle(builder, lines[i], half, lines[i + 4]) for i in range(4) for half in halves]
+        for distance, orders in _TRANSPOSING_SHUFFLES.items():
+            pairs = [(lines[i], lines[i + distance]) for i in range(NARROW) if not i & distance]
+            lines = [shuffle(builder, first, order, second) for first, second in pairs for order in orders]
+        lines = lines[::2] + lines[1::2]
         stored = context.get_value_type(Vector(rows.dtype, NARROW))
         for step, line in enumerate(lines):
             index = [builder.add(row, row.type(step)), feature]

@@ -88,24 +88,53 @@ def pack(
         lost[k] = constant - coefficients[k, 0] * LN2 if constant > _WEIGHTLESS else 0.0
 
 
+@inlined
+def _fetch_ahead(tile: Array, row: int, k: int, components: int) -> None:
+    """Ask for a little of the next tile, which lies right behind this one.
+
+    Each vector of rows asks for its share of the lines, and spreads that over the components: requests
+    that come all at once fill the queue to memory, and stall the arithmetic.
+    """
+    first = len(tile) * (TILE + row) * tile.itemsize
+    line = k
+    while line * CACHE_LINE < len(tile) * lanes(tile) * tile.itemsize:
+        prefetch(tile, first + line * CACHE_LINE)
+        line += components
+
+
+@inlined
+def _less_square(score: Any, values: Array, i: int, at: int, coefficients: Array, k: int) -> Any:
+    """`score`, less what feature i costs under the diagonal component k."""
+    white = fma(load(values, (i, at)), item(coefficients, (k, 2 * i + 2)), item(coefficients, (k, 2 * i + 1)))
+    return fnma(white, white, score)
+
+
 @helper
-def _score_diagonal(values: Array, at: int, coefficients: Array, scores: Array, row: int) -> None:
-    """Write the scores of the vector of rows at `values[:, at]` to `scores[:, row]`."""
+def _score_diagonal(
+    tile: Array, values: Array, at: int, coefficients: Array, scores: Array, row: int
+) -> None:
+    """Score the vector of rows at `tile[:, row]`, reading it from `values[:, at]`, into `scores[:, row]`."""
+    keep_loops_rolled()
+    features = len(values)
     for k in range(len(coefficients)):
+        _fetch_ahead(tile, row, k, len(coefficients))
         score = fill(values, item(coefficients, (k, 0)))
-        for i in range(len(values)):
-            offset = item(coefficients, (k, 2 * i + 1))
-            white = fma(load(values, (i, at)), item(coefficients, (k, 2 * i + 2)), offset)
-            score = fnma(white, white, score)
+        # Two features at a time halve the loop's own work.
+        for pair in range(features // 2):
+            score = _less_square(score, values, 2 * pair, at, coefficients, k)
+            score = _less_square(score, values, 2 * pair + 1, at, coefficients, k)
+        if features % 2:
+            score = _less_square(score, values, features - 1, at, coefficients, k)
         store(scores, (k, row), maximum(score, lowest_score(values)))
 
 
 @helper
-def _score_full(values: Array, at: int, coefficients: Array, scores: Array, row: int) -> None:
+def _score_full(tile: Array, values: Array, at: int, coefficients: Array, scores: Array, row: int) -> None:
     """As `_score_diagonal`, for a lower triangle W."""
     keep_loops_rolled()
     features = len(values)
     for k in range(len(coefficients)):
+        _fetch_ahead(tile, row, k, len(coefficients))
         score = fill(values, item(coefficients, (k, 0)))
         place = 1
         if features % 2:
@@ -133,14 +162,8 @@ def score_tile(tile: Array, coefficients: Array, width: int, scores: Array, line
     """Fill `scores` and the line of each row's top score."""
     keep_loops_rolled()
     features = len(tile)
-    # The next tile lies right behind this one. Fetching it a little at a time hides memory's delay.
-    ahead = features * TILE * tile.itemsize
     for vector in range(TILE // lanes(tile)):
         row = vector * lanes(tile)
-        for _ in range(features * lanes(tile) * tile.itemsize // CACHE_LINE):
-            prefetch(tile, ahead)
-            ahead += CACHE_LINE
-
         values = tile
         at = row
         if features > _CROWDED:
@@ -149,9 +172,9 @@ def score_tile(tile: Array, coefficients: Array, width: int, scores: Array, line
             for i in range(features):
                 store(values, (i, at), load(tile, (i, row)))
         if width == 1:
-            _score_diagonal(values, at, coefficients, scores, row)
+            _score_diagonal(tile, values, at, coefficients, scores, row)
         else:
-            _score_full(values, at, coefficients, scores, row)
+            _score_full(tile, values, at, coefficients, scores, row)
 
         # In a loop of its own, the top takes no registers from the sums above.
         top = lowest_score(tile)
