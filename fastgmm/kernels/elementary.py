@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.extending import intrinsic
+from numpy.polynomial import Chebyshev, Polynomial
 
-from fastgmm.kernels.vector import emit_fma
+from fastgmm.kernels.vector import emit_fma, emit_maximum
 
 LN2 = math.log(2)
 LOG2E = 1 / LN2
@@ -19,7 +20,7 @@ class _Format(NamedTuple):
     log_terms: int
 
 
-_FORMATS = {32: _Format(23, 127, 7, 5), 64: _Format(52, 1023, 14, 11)}
+_FORMATS = {32: _Format(23, 127, 6, 5), 64: _Format(52, 1023, 12, 11)}
 
 
 def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
@@ -27,6 +28,16 @@ def _horner(builder: Any, x: Any, coefficients: list[float]) -> Any:
     for coefficient in reversed(coefficients[:-1]):
         result = emit_fma(builder, result, x, x.type(coefficient))
     return result
+
+
+def _exp2_series(terms: int) -> list[float]:
+    """Of 2 ** x for |x| <= 1/2. Cutting it off among Chebyshev's polynomials saves a term over Taylor's.
+
+    The constant stays 1, so that 2 ** 0 is exact.
+    """
+    taylor = Polynomial([LN2**n / math.factorial(n) for n in range(1, 2 * terms)])
+    short = taylor.convert(domain=[-0.5, 0.5], kind=Chebyshev).truncate(terms - 1)
+    return [1.0, *map(float, short.convert(kind=Polynomial).coef)]
 
 
 @intrinsic
@@ -41,15 +52,15 @@ def exp2(_: Any, x: Any, cutoff: Any) -> Any:
         power, floor = values
         real = power.type
         bits = ir.VectorType(ir.IntType(x.dtype.bitwidth), x.lanes)
-        # Adding this leaves the nearest integer in the low bits of the mantissa.
-        rounder = real(1.5 * 2.0**form.mantissa_bits)
-        rounded = builder.fadd(power, rounder)
-        fraction = builder.fsub(power, builder.fsub(rounded, rounder))
-        taylor = [LN2**n / math.factorial(n) for n in range(form.exp_terms)]
-        mantissa = builder.bitcast(_horner(builder, fraction, taylor), bits)
-        exponent = builder.shl(builder.bitcast(rounded, bits), bits(form.mantissa_bits))
-        result = builder.bitcast(builder.add(mantissa, exponent), real)
-        return builder.select(builder.fcmp_ordered(">", power, floor), result, real(0.0))
+        # Adding this leaves the nearest integer, as a biased exponent, in the low bits of the mantissa.
+        rounder = real(1.5 * 2.0**form.mantissa_bits + form.bias)
+        bounded = emit_maximum(builder, power, floor)
+        rounded = builder.fadd(bounded, rounder)
+        fraction = builder.fsub(bounded, builder.fsub(rounded, rounder))
+        whole = builder.bitcast(builder.shl(builder.bitcast(rounded, bits), bits(form.mantissa_bits)), real)
+        # This is chosen beside the series, not after it, since the length of that chain sets the pace.
+        scale = builder.select(builder.fcmp_ordered(">", power, floor), whole, real(0.0))
+        return builder.fmul(_horner(builder, fraction, _exp2_series(form.exp_terms)), scale)
 
     return x(x, cutoff), generate
 

@@ -11,14 +11,13 @@ import numpy as np
 from numpy import uint64
 
 from fastgmm.core.arrays import Array
-from fastgmm.core.randomness import (
-    FOR_TILES,
-)
+from fastgmm.core.randomness import FOR_TILES
 from fastgmm.kernels.jit import helper, inlined, kernel
 from fastgmm.kernels.tiles import TILE
 
 _LOW = uint64(0xFFFFFFFF)
 _HALF = uint64(32)
+_ONE = np.float64(1).view(uint64)
 _QUARTER = TILE // 4
 
 
@@ -44,13 +43,19 @@ def philox(key: Any, index: Any, clock: Any, purpose: Any) -> tuple[Any, Any, An
 
 
 @inlined
+def _midpoint(word: Any) -> Any:
+    """(word + 0.5) / 2 ** 32. AVX2 cannot convert 64-bit integers, so the word is written into a mantissa."""
+    return uint64(word << uint64(20) | _ONE).view(np.float64) - (1 - 2.0**-33)
+
+
+@inlined
 def _fill_tile(key: Any, first: Any, clock: Any, purpose: Any, out: Array) -> None:
     for lane in range(_QUARTER):
         a, b, c, d = philox(key, first + lane, clock, purpose)
-        out[lane] = (np.int64(a) + 0.5) * 2.0**-32
-        out[lane + _QUARTER] = (np.int64(b) + 0.5) * 2.0**-32
-        out[lane + 2 * _QUARTER] = (np.int64(c) + 0.5) * 2.0**-32
-        out[lane + 3 * _QUARTER] = (np.int64(d) + 0.5) * 2.0**-32
+        out[lane] = _midpoint(a)
+        out[lane + _QUARTER] = _midpoint(b)
+        out[lane + 2 * _QUARTER] = _midpoint(c)
+        out[lane + 3 * _QUARTER] = _midpoint(d)
 
 
 @helper

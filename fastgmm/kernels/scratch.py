@@ -36,3 +36,18 @@ def zeros(_: Any, shape: Any, like: Any) -> Any:
         return array._getvalue()
 
     return kind(types.UniTuple(types.intp, len(shape)), like), generate
+
+
+@intrinsic
+def borrowed(_: Any, array: Any) -> Any:
+    """A kernel's argument without its reference count, for which threads would contend at every slice.
+
+    The caller keeps the array alive, so no view of this may be returned.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        view = context.make_array(array)(context, builder, values[0])
+        view.meminfo = cgutils.get_null_value(view.meminfo.type)
+        return view._getvalue()
+
+    return array(array), generate

@@ -132,7 +132,7 @@ def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b, c])
 
 
-def _emit_maximum(builder: Any, a: Any, b: Any) -> Any:
+def emit_maximum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
@@ -151,7 +151,7 @@ def fnma(_: Any, a: Any, b: Any, c: Any) -> Any:
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """The greater of each pair; b where either is NaN."""
-    return _typed(_emit_maximum, a, b)
+    return _typed(emit_maximum, a, b)
 
 
 @intrinsic

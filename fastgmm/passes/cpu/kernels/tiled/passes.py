@@ -12,7 +12,7 @@ from fastgmm.kernels import random
 from fastgmm.kernels.elementary import LN2, LOG2E
 from fastgmm.kernels.jit import helper, kernel
 from fastgmm.kernels.recentring import recentre
-from fastgmm.kernels.scratch import zeros
+from fastgmm.kernels.scratch import borrowed, zeros
 from fastgmm.kernels.squares import SIDE
 from fastgmm.kernels.tiles import CACHE_LINE, PITCH, TILE
 from fastgmm.kernels.vector import NARROW, whole_vectors
@@ -187,6 +187,7 @@ def sum_stripes(
 
     For a study, `spans` and `firsts` are the tiles' `levels.Runs`, and it fills `run_counts[chain, run]`.
     """
+    tiles = borrowed(tiles)
     chains, components, features = means.shape
     width = precision_cholesky.shape[4]
     many_sums = components * scoring.packed_size(features, width) > _FEW_SUMS

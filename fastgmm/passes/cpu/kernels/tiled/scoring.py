@@ -110,12 +110,14 @@ def _less_square(score: Any, values: Array, i: int, at: int, coefficients: Array
 
 
 @helper
-def _score_diagonal(
-    tile: Array, values: Array, at: int, coefficients: Array, scores: Array, row: int
-) -> None:
-    """Score the vector of rows at `tile[:, row]`, reading it from `values[:, at]`, into `scores[:, row]`."""
+def _score_diagonal(tile: Array, values: Array, at: int, coefficients: Array, scores: Array, row: int) -> Any:
+    """Score the vector of rows at `tile[:, row]` into `scores[:, row]`, and return its top scores.
+
+    The rows are read from `values[:, at]`, which may be a copy.
+    """
     keep_loops_rolled()
     features = len(values)
+    top = lowest_score(values)
     for k in range(len(coefficients)):
         _fetch_ahead(tile, row, k, len(coefficients))
         score = fill(values, item(coefficients, (k, 0)))
@@ -126,10 +128,12 @@ def _score_diagonal(
         if features % 2:
             score = _less_square(score, values, features - 1, at, coefficients, k)
         store(scores, (k, row), maximum(score, lowest_score(values)))
+        top = maximum(score, top)
+    return top
 
 
 @helper
-def _score_full(tile: Array, values: Array, at: int, coefficients: Array, scores: Array, row: int) -> None:
+def _score_full(tile: Array, values: Array, at: int, coefficients: Array, scores: Array, row: int) -> Any:
     """As `_score_diagonal`, for a lower triangle W."""
     keep_loops_rolled()
     features = len(values)
@@ -156,6 +160,12 @@ def _score_full(tile: Array, values: Array, at: int, coefficients: Array, scores
             score = fnma(next_white, next_white, fnma(white, white, score))
         store(scores, (k, row), maximum(score, lowest_score(values)))
 
+    # In a loop of its own, the top takes no registers from the sums above.
+    top = lowest_score(values)
+    for k in range(len(coefficients)):
+        top = maximum(load(scores, (k, row)), top)
+    return top
+
 
 @helper
 def score_tile(tile: Array, coefficients: Array, width: int, scores: Array, lines: Array) -> None:
@@ -172,12 +182,7 @@ def score_tile(tile: Array, coefficients: Array, width: int, scores: Array, line
             for i in range(features):
                 store(values, (i, at), load(tile, (i, row)))
         if width == 1:
-            _score_diagonal(tile, values, at, coefficients, scores, row)
+            top = _score_diagonal(tile, values, at, coefficients, scores, row)
         else:
-            _score_full(tile, values, at, coefficients, scores, row)
-
-        # In a loop of its own, the top takes no registers from the sums above.
-        top = lowest_score(tile)
-        for k in range(len(coefficients)):
-            top = maximum(load(scores, (k, row)), top)
+            top = _score_full(tile, values, at, coefficients, scores, row)
         store(lines, (TOP, row), top)
