@@ -7,7 +7,7 @@ from numpy import int32, uint64
 
 from fastgmm.core.arrays import Array
 from fastgmm.core.sums import COUNT, FIRST, SCALE
-from fastgmm.kernels.jit import helper, keep_loops_rolled
+from fastgmm.kernels.jit import helper, inlined, keep_loops_rolled
 from fastgmm.kernels.squares import (
     SIDE,
     add_outer_products,
@@ -33,9 +33,8 @@ from fastgmm.kernels.vector import (
 )
 from fastgmm.passes.cpu.kernels.tiled.scoring import LABEL, ROW_SCALE
 
-LATEST_COUNT = (
-    TILE + 1
-)  # Where, in a component's members, `add_labelled` leaves how many rows the tile gave it.
+# Where, in a component's members, `add_labelled` leaves how many rows the tile gave it.
+LATEST_COUNT = TILE + 1
 
 
 @helper
@@ -88,6 +87,14 @@ def drain_shared(features: int, width: int, compact: Array, sums: Array) -> None
             compact[k, place] = 0.0
 
 
+@inlined
+def _row_scale(radial: Any, lines: Array, row: int) -> float:
+    """A Gaussian's rows each have a scale of 1."""
+    if radial is None:
+        return 1.0
+    return float(item(lines, (ROW_SCALE, row)))
+
+
 @helper
 def add_labelled(
     tile: Array,
@@ -124,34 +131,34 @@ def add_labelled(
         if count == 0:
             continue
         members[k, TILE] = 0
-        scale = float(count)  # A Gaussian's rows each have a scale of 1.
         for part in range(parts):
             j = part * NARROW
             centre = load_narrow(centres, (k, j))
             first = load_narrow(padded, (k, last, j))
-            second = load_narrow(padded, (k, 0, j))
-            if radial is not None:
-                scale = 0.0
-            for place in range(count):
-                offset = widen(load_narrow(rows, (item(members, (k, place)), j))) - centre
-                if radial is None:
-                    first += offset
-                else:
-                    own = float(item(lines, (ROW_SCALE, item(members, (k, place)))))
-                    scale += own
-                    first = fma(offset, own, first)
-                    if diagonal:
-                        second = fma(offset * own, offset, second)
-                        continue
-                    offset = offset * math.sqrt(own)
-                if diagonal:
-                    second = fma(offset, offset, second)
-                else:
-                    store(offsets, (place, j), offset)
+            # A loop for each case, since a test inside one would cost a tenth of it.
+            if diagonal:
+                second = load_narrow(padded, (k, 0, j))
+                for place in range(count):
+                    row = item(members, (k, place))
+                    offset = widen(load_narrow(rows, (row, j))) - centre
+                    scaled = offset * _row_scale(radial, lines, row)
+                    first += scaled
+                    second = fma(scaled, offset, second)
+                store(padded, (k, 0, j), second)
+            else:
+                for place in range(count):
+                    row = item(members, (k, place))
+                    offset = widen(load_narrow(rows, (row, j))) - centre
+                    scale = _row_scale(radial, lines, row)
+                    first += offset * scale
+                    store(offsets, (place, j), offset * math.sqrt(scale))
             store(padded, (k, last, j), first)
-            store(padded, (k, 0, j), second)
         sums[k, COUNT] += count
-        sums[k, SCALE] += scale
+        if radial is None:
+            sums[k, SCALE] += count
+        else:
+            for place in range(count):
+                sums[k, SCALE] += _row_scale(radial, lines, item(members, (k, place)))
         for part in range(0 if diagonal else parts):
             for earlier in range(part + 1):
                 add_outer_products(offsets, offsets, count, padded, (k, part * NARROW, earlier * NARROW))
