@@ -59,15 +59,21 @@ class Scorer:
         variance = np.where(varying > 0, scores.log_density_variance, 0) * varying**2
         return scores._replace(log_density=log_density, log_density_variance=variance)
 
-    def labels(self, values: Array, details: Details) -> Array:
-        """Each row's most probable component. Only the rows that are in doubt are scored under every draw."""
+    def labels(self, values: Array, details: Details, groups: Array | None = None) -> Array:
+        """Each row's most probable component, or its most probable among the components' `groups`.
+
+        Only the rows that are in doubt are scored under every draw.
+        """
+        groups = np.arange(len(self._weights)) if groups is None else groups
         rows = self._standardised(values, details)
-        labels = self._row_scorer.clear_labels(rows)
+        labels = self._row_scorer.clear_labels(rows, groups)
         unclear = np.flatnonzero(labels == UNCLEAR)
         if len(unclear):
-            labels[unclear] = self._score_standardised(rows[unclear], memberships=True).memberships.argmax(
-                axis=0
-            )
+            memberships = self._score_standardised(rows[unclear], memberships=True).memberships
+            totals = np.zeros((groups.max() + 1, len(unclear)))
+            for group, line in zip(groups, memberships, strict=True):
+                totals[group] += line
+            labels[unclear] = totals.argmax(axis=0)
         return labels
 
     def score_with_outliers(self, values: Array, details: Details, memberships: bool) -> tuple[Scores, Array]:

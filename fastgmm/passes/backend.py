@@ -86,8 +86,8 @@ class RowScorer(ABC):
     def score(self, rows: Rows, memberships: bool) -> Scores:
         """Under the components alone: the background has no part in it."""
 
-    def clear_labels(self, rows: Rows) -> Array:
-        """The component with the greatest membership, where that is quick to tell; else UNCLEAR."""
+    def clear_labels(self, rows: Rows, groups: Array) -> Array:
+        """Among the components' `groups`, the most probable, where that is quick to tell; else UNCLEAR."""
         return np.full(len(rows), UNCLEAR)
 
     @abstractmethod

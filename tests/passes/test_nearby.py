@@ -145,7 +145,7 @@ def test_a_clear_label_is_the_most_probable_over_all_draws(covariance, features,
     X[0, 0] = np.nan
     spreads = rng.random((len(terms.piled), 3000)) * (rng.random((len(terms.piled), 3000)) < 0.2)
     scorer = backend_named().scorer(draws, terms, "float32")
-    labels = scorer.clear_labels(Rows(X.T, spreads))
+    labels = scorer.clear_labels(Rows(X.T, spreads), np.arange(components))
     clear = labels != UNCLEAR
     assert not clear[0]
     assert_array_equal(

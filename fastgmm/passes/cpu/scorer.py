@@ -65,18 +65,19 @@ class CpuScorer(RowScorer):
             shares /= shares.sum(axis=0)
         return Scores(results[LOG_DENSITY], results[LOG_MEAN], results[LOG_VARIANCE], shares)
 
-    def clear_labels(self, rows: Rows) -> Array:
+    def clear_labels(self, rows: Rows, groups: Array) -> Array:
         if (
             len(rows) < _FEWEST_SCREENED
             or any(part is not None for part in rows.details)
             or self._envelope is None
         ):
-            return super().clear_labels(rows)
+            return super().clear_labels(rows, groups)
         centre, *bounds = self._envelope
         packed = pack_centre(np.empty((0, 0, 0), self._dtype), *centre.arrays, self._terms.piled)
         arguments = (np.ascontiguousarray(rows.values), np.ascontiguousarray(rows.spreads), packed, *bounds)
+        members = np.column_stack([np.sort(groups), groups.argsort(kind="stable")])
         labels = np.empty(len(rows), np.int64)
-        share_out(screening.screen_rows, (*arguments, labels), tile_count(len(rows)), self._threads)
+        share_out(screening.screen_rows, (*arguments, members, labels), tile_count(len(rows)), self._threads)
         return labels
 
     @functools.cached_property

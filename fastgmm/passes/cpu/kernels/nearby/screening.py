@@ -5,6 +5,8 @@ score of component k by more than u[k], and let the variance of that change be a
 Jensen's inequality and Bennett's, the draws' mean probabilities then put A above B if
 
     m[A] - m[B] > the sum over k of m[k] v[k] (exp(u[k]) - 1 - u[k]).
+
+The same holds where A and B are groups of components, whose masses add.
 """
 
 from fastgmm.core.arrays import UNCLEAR, Array
@@ -33,14 +35,15 @@ def _copy_lines(source: Array, first_row: int, live: int, target: Array) -> None
 
 @helper
 def _label_clear_rows(
-    centre: Centre, reach: Array, variance_shares: Array, scores: Array, lines: Array
+    centre: Centre, reach: Array, variance_shares: Array, members: Array, scores: Array, lines: Array
 ) -> None:
     floor = fill(scores, CUTOFF)
     for vector in range(TILE // lanes(scores)):
         row = vector * lanes(scores)
         top = load(lines, (TOP, row))
-        label = first = second = excess = fill(scores, 0.0)
-        for k in range(len(scores)):
+        label = first = second = excess = together = fill(scores, 0.0)
+        for place in range(len(members)):
+            group, k = members[place, 0], members[place, 1]
             score = load(scores, (k, row))
             change = most_change(centre, reach, k, score)
             mass = exp2(score - top, floor)
@@ -48,9 +51,12 @@ def _label_clear_rows(
             excess += (most - mass * fma(minimum(change, _HIGHEST_BOUND), LN2, 1.0)) * item(
                 variance_shares, k
             )
-            label = where_less(first, mass, k, label)
-            second = maximum(minimum(mass, first), second)
-            first = maximum(mass, first)
+            together += mass
+            if place + 1 == len(members) or members[place + 1, 0] != group:
+                label = where_less(first, together, group, label)
+                second = maximum(minimum(together, first), second)
+                first = maximum(together, first)
+                together = fill(scores, 0.0)
         label = where_less(second + excess + _LEAST_LEAD, first, label, UNCLEAR)
         store(lines, (LABEL, row), where_less(_LOWEST_TOP, top, label, UNCLEAR))
 
@@ -62,12 +68,14 @@ def screen_rows(
     centre: Centre,
     reach: Array,
     variance_shares: Array,
+    members: Array,
     out: Array,
     start: int,
     stop: int,
 ) -> None:
-    """Write the label, or UNCLEAR, of the feature-major rows in the tiles from `start` to `stop`.
+    """Write the group, or UNCLEAR, of the feature-major rows in the tiles from `start` to `stop`.
 
+    Each line of `members` holds a group and one of its components, in order of group.
     A row with a gap has no score, and so is unclear.
     """
     features = len(values)
@@ -79,7 +87,7 @@ def screen_rows(
         _copy_lines(values, t * TILE, live, tile)
         _copy_lines(spreads, t * TILE, live, tile[features:])
         score_at_centre(tile, centre, scores, lines)
-        _label_clear_rows(centre, reach, variance_shares, scores, lines)
+        _label_clear_rows(centre, reach, variance_shares, members, scores, lines)
         labels = out[t * TILE :]
         for row in range(live):
             labels[row] = int(lines[LABEL, row])
