@@ -26,6 +26,8 @@ RANGE_FLOOR = 1e-12
 DEPENDENT_FLOOR = 1e-5
 # The defaults of Richardson and Green (1997). The rate is over the square of a column's range.
 _VARIANCE_SHAPE = 2.0
+# Under that shape, a tight cluster inside a broad one costs more than its rows can pay. Under this it can.
+BROAD_SHAPE = 1.0
 CONCENTRATION = 1.0  # Of the weights' Dirichlet: every split of the rows is as likely as any other.
 _SCALE_SHAPE = 0.2
 _SCALE_RATE = 10
@@ -144,6 +146,13 @@ class Prior:
         units = Units.plain(mixture.n_features)
         model = build_model(self, component_type_named(mixture.covariance), units)
         return float(model.log_prior(parameters_of(mixture, units))[0])
+
+
+def with_broad_variances(prior: Any) -> Any:
+    """With the broad `variance_shape`, unless it says something of the variances. It is not yet checked."""
+    prior = Prior() if prior is None else prior
+    is_open = isinstance(prior, Prior) and prior.variance_shape is None and prior.variance_scale is None
+    return dataclasses.replace(prior, variance_shape=BROAD_SHAPE) if is_open else prior
 
 
 def follows_data(prior: Prior) -> bool:

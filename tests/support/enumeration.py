@@ -25,7 +25,7 @@ def group_evidence(rows, covariances):
     return np.exp(-(distance + np.linalg.slogdet(2 * np.pi * joint)[1]) / 2)
 
 
-def enumerated(X, sizes, covariance, rng, by):
+def enumerated(X, sizes, covariance, rng, by, pins):
     """The probability that each pair of rows shares a component, then of each K; and their standard errors.
 
     In a study, last comes the probability that new rows of two levels would share one.
@@ -37,6 +37,8 @@ def enumerated(X, sizes, covariance, rng, by):
     masses, events, alpha, evidence = [], [], FIXED.concentration, {}
     for size in sizes:
         for labels in map(np.array, itertools.product(range(size), repeat=len(X))):
+            if any(labels[row] != k for row, k in pins.items()):
+                continue
             mass = 1.0
             weights = []
             for own in (labels[by == level] for level in set(by)):
@@ -55,7 +57,9 @@ def enumerated(X, sizes, covariance, rng, by):
     return ratio, (above - ratio[:, None] * below).std(axis=1) / below.mean() / np.sqrt(len(below))
 
 
-def worst_z(covariance, method, draws, rng, X=PLAIN, sizes=range(2, 3), counts=None, by=None):
+def worst_z(covariance, method, draws, rng, X=PLAIN, sizes=range(2, 3), counts=None, by=None, pins=None):
+    """`pins` are the components of the rows that the caller has had pinned."""
+    pins = pins or {}
     given = X if counts is None else X[: len(counts)]
     levels = np.zeros(len(X), int) if by is None else np.repeat(by, counts or 1)
     options = {"covariance": covariance, "method": method, "draws": draws, "counts": counts, "by": by}
@@ -71,10 +75,14 @@ def worst_z(covariance, method, draws, rng, X=PLAIN, sizes=range(2, 3), counts=N
         weights = whole.weights if by is None else whole.level_weights[..., level]
         mass = weights / np.sqrt(np.linalg.det(marginal)) * np.exp(-distance / 2)
         shares.append(mass / mass.sum(axis=2, keepdims=True))
+    for row, k in pins.items():
+        shares[row] = np.broadcast_to(np.eye(places)[k], shares[row].shape)
     events = np.stack(
         [(shares[i] * shares[j]).sum(2) for i, j in PAIRS] + [whole.sizes == k for k in sizes[1:]], axis=2
     )
     alike = (whole.level_weights[..., :1] * whole.level_weights[..., 1:]).sum(axis=2)
     events = np.concatenate([events, alike], axis=2)
-    exact, error = enumerated(X, sizes, covariance, rng, levels)
-    return np.abs((events.mean((0, 1)) - exact) / np.hypot(error, diagnose(events).mcse)).max()
+    exact, error = enumerated(X, sizes, covariance, rng, levels, pins)
+    varies = np.ptp(events, axis=(0, 1)) > 0 if pins else slice(None)  # Two pinned rows never part or meet.
+    errors = np.hypot(error[varies], diagnose(events[..., varies]).mcse)
+    return np.abs((events.mean((0, 1)) - exact)[varies] / errors).max()

@@ -194,7 +194,8 @@ class OwnRows:
     allowance = MOST_LEFT_OUT / N
     spreads = SPREADS
     errors = ERRORS
-    _normalised = Likelihood._normalised
+    pinned = None
+    _completed = Likelihood._completed
 
     def __init__(self, X, keys, terms, extras=NO_EXTRAS):
         spreads = self.errors[:, *np.tril_indices(3)] if extras.errors else self.spreads[:, terms.piled]
@@ -214,7 +215,7 @@ class OwnRows:
             own_randomness = None if randomness is None else randomness.of_chain(n)
             sums.append(self._backend.sums(self._shards[key], own, self.terms, own_randomness).state)
         packed, *level_counts = map(np.concatenate, zip(*sums, strict=True))
-        return self._normalised(Sums(packed, parameters.n_features, *level_counts), parameters)
+        return self._completed(Sums(packed, parameters.n_features, *level_counts), parameters)
 
     def expect(self, parameters):
         return self.draw(parameters, None)

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from fastgmm.data.rows import Rows
 from fastgmm.inference.search.em import Mode, from_partition
 from fastgmm.inference.search.repairs import Repair
 from fastgmm.inference.search.seeding import k_means, sketch, standardise
@@ -14,9 +15,20 @@ from fastgmm.model.model import Model
 _TRIALS = ((16, 2), (64, 1), (64, 4), (256, 2), (256, 8), (1024, 8))
 
 
+def worst_rows(likelihood: Likelihood, mode: Mode) -> Rows:
+    """Those among which to look, worst first."""
+    return likelihood.least_likely(mode.parameters, _TRIALS[-1][0])
+
+
 def best_birth(likelihood: Likelihood, model: Model, mode: Mode, rng: np.random.Generator) -> Repair:
     """The new component that adds most to the log likelihood of the likelihood's rows."""
-    rows = likelihood.least_likely(mode.parameters, _TRIALS[-1][0])
+    return rank_births(likelihood, model, mode, worst_rows(likelihood, mode), rng)[0]
+
+
+def rank_births(
+    likelihood: Likelihood, model: Model, mode: Mode, rows: Rows, rng: np.random.Generator
+) -> list[Repair]:
+    """New components for groups of the `worst_rows`, the best first."""
     scorer = likelihood.scorer(mode.parameters)
     before = np.logaddexp(
         scorer.score(rows, memberships=False).log_density, likelihood.background_scores(rows)
@@ -37,4 +49,4 @@ def best_birth(likelihood: Likelihood, model: Model, mode: Mode, rng: np.random.
             # The other components give up the newcomer's weight, which costs 1 for each row that it takes.
             gain = np.logaddexp(0, added - before).sum() - size
             births.append(Repair(float(gain), (), born))
-    return max(births, key=lambda birth: birth.gain)
+    return sorted(births, key=lambda birth: -birth.gain)

@@ -6,6 +6,7 @@ then a short stretch of the line with many rows on it, which one sort finds.
 """
 
 import functools
+import itertools
 
 import numpy as np
 from scipy.special import ndtr
@@ -18,6 +19,8 @@ _MOST_AXIS_BITS = 16  # Keeps the table of `_interleaved` small.
 _CROWD_SIZES = (8, 32, 128, 512)  # Any crowd is within a factor of 2 of one of these, or larger.
 # The curve's jumps can cut a crowd to pieces. They fall elsewhere under another shift.
 _CURVES = 2
+# A crowd may be tight in only some features, as a star cluster is in its motions. So planes get curves too.
+_PLANES = 6
 # In log likelihood. A false crowd can be so fine that the kernels must be compiled for float64.
 _BEYOND_CHANCE = 6
 
@@ -48,8 +51,9 @@ def densest_crowd(white: Array, rng: np.random.Generator) -> Array:
     uniforms = ndtr(white[rng.permutation(features)[:_MOST_AXES]])
     crowd = np.empty(0, int)
     most_surprise = 0.0
-    for _ in range(_CURVES):
-        line = _along_curve(uniforms + rng.random((len(uniforms), 1)))
+    planes = [list(pair) for pair in itertools.combinations(range(len(uniforms)), 2)] if features > 2 else []
+    for cube in [uniforms] * _CURVES + [uniforms[plane] for plane in (planes * _CURVES)[:_PLANES]]:
+        line = _along_curve(cube + rng.random((len(cube), 1)))
         order = line.argsort()
         line = line[order]
         for size in (size for size in _CROWD_SIZES if 4 * size <= rows):

@@ -7,8 +7,9 @@ from fastgmm.core.terms import Terms
 from fastgmm.data.rows import Rows
 
 _DONORS = 256  # Enough to hold a row of every cluster that matters to a first guess.
-# A donor that shares no feature counts as a typical stranger, at a squared distance of 2 for each feature.
-_STRANGER_WEIGHT = 0.01
+# A gap is filled from one of so many nearest donors, times the share of cells that are gaps. Were it always
+# the nearest, rows with many gaps would become copies of it, and so a clump.
+_NEAR_DONORS = 40
 # Whitening keeps this many axes at most, and none whose variance is rounding beside the greatest.
 _MOST_AXES = 64
 _NEGLIGIBLE_VARIANCE = 1e-13
@@ -31,8 +32,8 @@ def standardise(rows: Array) -> Array:
     return centred / np.where(spread > 0, spread, 1)
 
 
-def borrow_missing(rows: Array) -> Array:
-    """Feature-major rows with each gap filled from the nearest of a few others; good enough for a guess."""
+def borrow_missing(rows: Array, rng: np.random.Generator) -> Array:
+    """Feature-major rows with each gap filled from one of a few near others; good enough for a guess."""
     gaps = np.isnan(rows)
     if not gaps.any():
         return rows
@@ -43,15 +44,22 @@ def borrow_missing(rows: Array) -> Array:
     centred = (filled - filled.sum(axis=1, keepdims=True) / sizes) * seen
     sds = np.sqrt(np.square(centred).sum(axis=1, keepdims=True) / sizes)
     scaled = centred / np.maximum(sds, 1e-150)
+    n_near = int(np.ceil(_NEAR_DONORS * gaps.mean()))
     for feature in np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1)):
         donors = np.flatnonzero(seen[feature])[:_DONORS]
         takers = np.flatnonzero(gaps[feature])
         ours = scaled[:, takers].T
         theirs = scaled[:, donors]
-        squares = ours**2 @ seen[:, donors] + seen[:, takers].T @ theirs**2 - 2 * ours @ theirs
-        shared = seen[:, takers].T @ seen[:, donors]
-        distances = (squares + 2 * _STRANGER_WEIGHT) / (shared + _STRANGER_WEIGHT)
-        filled[feature, takers] = rows[feature, donors[distances.argmin(axis=1)]]
+        # Expected squared distances over the taker's cells, less a constant. A donor's gap has variance 1.
+        expected_squares = theirs**2 + (1 - seen[:, donors])
+        distances = seen[:, takers].T @ expected_squares - 2 * ours @ theirs
+        count = min(n_near, len(donors))
+        near = np.sort(distances.argpartition(count - 1, axis=1)[:, :count], axis=1)
+        nearest = donors[near[np.arange(len(takers)), rng.integers(count, size=len(takers))]]
+        filled[feature, takers] = rows[feature, nearest]
+        # Later gaps must suit this cell too, or a row could get each cell from another cluster.
+        scaled[feature, takers] = scaled[feature, nearest]
+        seen[feature, takers] = 1
     return filled
 
 
@@ -60,7 +68,7 @@ def sketch(rows: Rows, terms: Terms, rng: np.random.Generator) -> Array:
 
     Only guesses see these values. Every fit is made and judged on the rows themselves.
     """
-    values = borrow_missing(rows.values)
+    values = borrow_missing(rows.values, rng)
     if len(terms.steps):
         values = values + rng.uniform(-0.5, 0.5, values.shape) * terms.steps[:, None]
     if len(terms.piled):

@@ -42,16 +42,18 @@ def _halvings(values: Array, rng: np.random.Generator) -> list[Array]:
     return [(projection > projection.mean()).astype(int) for projection in projections]
 
 
-def _with_crowd(model: Model, values: Array, whole: Parameters, rng: np.random.Generator) -> list[Parameters]:
-    """One component, and a second on the densest crowd of its rows; or nothing, if there is no crowd."""
-    cholesky = whole.precision_cholesky[0, 0]
-    offsets = (values - whole.means[0, 0, :, None]).reshape(-1, cholesky.shape[-1], values.shape[1])
+def crowd_in(
+    model: Model, values: Array, component: Parameters, rng: np.random.Generator
+) -> Parameters | None:
+    """A component on the densest crowd among the rows of another, with its share of them; if there is one."""
+    cholesky = component.precision_cholesky[0, 0]
+    offsets = (values - component.means[0, 0, :, None]).reshape(-1, cholesky.shape[-1], values.shape[1])
     crowd = densest_crowd((cholesky @ offsets).reshape(values.shape), rng)
     if not len(crowd):
-        return []
+        return None
     born = from_partition(model, values[:, crowd], np.zeros(len(crowd), int), 1)
     born.log_weights[:] = np.log(len(crowd) / values.shape[1])
-    return [whole.join(born)]
+    return born
 
 
 def _best_split(target: Target, rows: Rows, steps: int, rng: np.random.Generator) -> tuple[float, Parameters]:
@@ -66,14 +68,15 @@ def _best_split(target: Target, rows: Rows, steps: int, rng: np.random.Generator
 
     halved = from_partition(model, few, np.array(_halvings(few, rng)), 2)
     cuts = [halved.member(n) for n in range(halved.batch)]
-    cuts += _with_crowd(model, values, whole.parameters, rng)
+    if crowd := crowd_in(model, values, whole.parameters, rng):
+        cuts.append(whole.parameters.join(crowd))
     best_cut = run_em(local, Parameters.stack(cuts), _SCREENING_STEPS)
     pair = run_em(local, best_cut.parameters, steps, tolerance=0.0)
     # The Dirichlet's normaliser, which `Mode.evidence` leaves out, is the same for both.
     return pair.evidence - whole.evidence, pair.parameters
 
 
-def _draw_labels(likelihood: Likelihood, mode: Mode, rows: Rows, rng: np.random.Generator) -> Array:
+def draw_labels(likelihood: Likelihood, mode: Mode, rows: Rows, rng: np.random.Generator) -> Array:
     """A component for each row; K for the background."""
     size = max(256, _CHUNK_CELLS // mode.size)
     labels = []
@@ -94,7 +97,7 @@ def split_lengthwise(parameters: Parameters, k: int) -> Repair:
 
 def rank_splits(target: Target, rows: Rows, mode: Mode, steps: int, rng: np.random.Generator) -> list[Repair]:
     """Each component's best split, after `steps` of EM. The best come first."""
-    labels = _draw_labels(target.likelihood, mode, rows, rng)
+    labels = draw_labels(target.likelihood, mode, rows, rng)
     splits = []
     for k in np.flatnonzero(np.bincount(labels)[: mode.size] >= 2).tolist():
         if not target.meter.out_of_time:
