@@ -1,0 +1,1 @@
+"""The jitted loops of the neighbour graph."""
