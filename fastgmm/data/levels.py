@@ -58,7 +58,7 @@ def as_level(value: Any) -> Level | None:
     return str(value) or None
 
 
-def _distinct(cells: Array) -> tuple[list[Any], Array]:
+def distinct_labels(cells: Array) -> tuple[list[Any], Array]:
     if cells.dtype.kind in "biufM":
         distinct, codes = np.unique(cells, return_inverse=True)
         return list(distinct), codes
@@ -76,7 +76,7 @@ def factorise(labels: Any, n_rows: int, name: str) -> tuple[tuple[Level, ...], A
         raise ValueError(f"{name} must have one value for each of the {n_rows} rows, not shape {cells.shape}")
     if np.ma.isMaskedArray(labels):
         cells = np.where(np.ma.getmaskarray(labels), None, cells)  # type: ignore[call-overload]
-    distinct, codes = _distinct(cells)
+    distinct, codes = distinct_labels(cells)
     found = list(map(as_level, distinct))
     try:
         values = sorted({value for value in found if value is not None})

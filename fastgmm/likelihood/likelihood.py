@@ -23,6 +23,7 @@ from fastgmm.data.units import Units
 from fastgmm.engines.choice import engine_type
 from fastgmm.engines.engine import ShardJob
 from fastgmm.kernels.tiles import as_tiles
+from fastgmm.likelihood.pinned import Pinned
 from fastgmm.passes.backend import Backend, RowMix, RowScorer, Shard
 from fastgmm.passes.cpu.backend import CpuBackend
 from fastgmm.passes.neighbourhood import Changes, Neighbourhood, Proposals
@@ -94,7 +95,7 @@ class Likelihood:
         self.encoding = encoding
         self.terms = encoding.terms(units) if terms is None else terms
         self.n_rows = observations.total  # With counts, and without rows that have nothing observed.
-        self.row_mix = RowMix(observations.n_kept - observations.n_irregular, observations.n_irregular)
+        self.pinned: Pinned | None = None
         self.has_errors = observations.table.errors is not None
         self.passes = 0  # One for each mixture of a batch.
         self.reads = 1  # One for each batch, and for each time that the shards are made.
@@ -102,10 +103,32 @@ class Likelihood:
         self._observer = observer or Observer()
         self._local_tiles = np.empty(0, int)
         self._may_use_float64 = precision == "auto"
-        self.engine = engine_type(observations, encoding, backend, self.dtype)(
-            observations, encoding, units, backend
+        self._load(observations)
+
+    def _load(self, free: Observations) -> None:
+        """Make shards of the rows that the passes are to read."""
+        self.n_free = free.total
+        self.row_mix = RowMix(free.n_kept - free.n_irregular, free.n_irregular)
+        self.engine = engine_type(free, self.encoding, self.backend, self.dtype)(
+            free, self.encoding, self.units, self.backend
         )
         self.engine.load(self.dtype)
+
+    def pin_rows(self, centre: Parameters, free_counts: Array) -> None:
+        """From now on, only so many copies of each row are free. The rest keep their shares at `centre`."""
+        of_all = self._free_sums(centre, None)
+        self._read_only(free_counts)
+        of_pinned = of_all + self._free_sums(centre, None) * -1
+        self.pinned = Pinned.at(centre, of_pinned, self.terms, free_counts)
+
+    def restore_pinned(self, pinned: Pinned) -> None:
+        """As they were before a checkpoint."""
+        self._read_only(pinned.free_counts)
+        self.pinned = pinned
+
+    def _read_only(self, row_counts: Array) -> None:
+        self.reads += 2
+        self._load(Observations(self.observations.table, row_counts.astype(np.float64)))
 
     @property
     def learns_background(self) -> bool:
@@ -137,24 +160,29 @@ class Likelihood:
     def draw(self, parameters: Parameters, randomness: Randomness) -> Sums:
         """Draw every row's component, and return the sums of those assignments."""
         if self.n_rows <= _MANY_ROWS or parameters.log_weights.min() >= _SLIGHT_LOG_WEIGHT:
-            return self._pass(parameters, randomness)
+            return self._completed(self._free_sums(parameters, randomness), parameters)
         # float32 resolves a tiny probability only at the start of a running sum, so the lightest go first.
         ascending = parameters.log_weights.argsort(axis=1, kind="stable")
-        sums = self._pass(parameters.select(ascending), randomness)
-        return sums[np.arange(parameters.batch)[:, None], ascending.argsort(axis=1)]
+        sums = self._free_sums(parameters.select(ascending), randomness)
+        return self._completed(
+            sums[np.arange(parameters.batch)[:, None], ascending.argsort(axis=1)], parameters
+        )
 
     def expect(self, parameters: Parameters) -> Sums:
         """The sums with every row shared among the components, by its responsibilities."""
         self._observer.on_expect(self, parameters)
-        return self._pass(parameters, None)
+        return self._completed(self._free_sums(parameters, None), parameters)
 
-    def _pass(self, parameters: Parameters, randomness: Randomness | None) -> Sums:
+    def _free_sums(self, parameters: Parameters, randomness: Randomness | None) -> Sums:
         by_shard = self._read(functools.partial(_sums, parameters, self.terms, randomness), parameters.batch)
-        return self._normalised(functools.reduce(operator.add, by_shard), parameters)
+        return functools.reduce(operator.add, by_shard)
 
-    def _normalised(self, sums: Sums, parameters: Parameters) -> Sums:
-        """With a learnt background, the weights do not add up to 1. See `model.weights.background`."""
-        if self.learns_background:
+    def _completed(self, sums: Sums, parameters: Parameters) -> Sums:
+        """The sums of all rows, from those of the rows that a pass read."""
+        if self.pinned is not None:
+            pinned = self.pinned.sums_under(parameters, self.terms)
+            sums += pinned if sums.n_features else pinned.tallies()
+        if self.learns_background:  # The weights then do not add up to 1. See `model.weights.background`.
             log_totals = np.logaddexp.reduce(parameters.log_weights, axis=1, initial=self.terms.background[0])
             sums.packed[:, 0, LOG_LIKELIHOOD] -= self.n_rows * log_totals
         return sums
@@ -166,12 +194,12 @@ class Likelihood:
         near = Proposals(mixtures.take(inside), changes.coefficients[inside], neighbourhood, self.allowance)
         job = functools.partial(_tallies, near, mixtures.take(~inside), self.terms)
         tallies = functools.reduce(operator.add, self._read(job, mixtures.batch))
-        return self._normalised(tallies[np.argsort(~inside, kind="stable").argsort()], mixtures)
+        return self._completed(tallies[np.argsort(~inside, kind="stable").argsort()], mixtures)
 
     def missing_information(self, centre: Parameters) -> Array:
         """See `Backend.missing_information`. Irregular rows are taken to be like the others."""
         by_shard = self._read(functools.partial(_missing_information, centre, self.terms), 1)
-        return functools.reduce(operator.add, by_shard) * (self.n_rows / self.row_mix.regular)
+        return functools.reduce(operator.add, by_shard) * (self.n_free / self.row_mix.regular)
 
     def _read(self, job: ShardJob[Result], mixtures: int) -> Iterator[Result]:
         """The job's result for each shard, counted as a read by so many mixtures."""
@@ -210,7 +238,7 @@ class Likelihood:
             self._observer,
         )
 
-    def rows_at(self, values: Array, places: Array) -> Rows:
+    def rows_at(self, values: Array, places: Array | slice) -> Rows:
         """Standardised and pooled, from the values at these places in its table. They are overwritten."""
         details = self.observations.table.details_of(places)._replace(levels=None)
         return self.encoding.rows(values, self.units, details)

@@ -31,7 +31,7 @@ _MOST_STATISTICS = 3000  # Each of a few matrices then takes 72 MB.
 
 
 def has_exact_curvature(likelihood: Likelihood, mode: Parameters) -> bool:
-    mostly_regular = likelihood.row_mix.regular >= (1 - _MOST_IRREGULAR_SHARE) * likelihood.n_rows
+    mostly_regular = likelihood.row_mix.regular >= (1 - _MOST_IRREGULAR_SHARE) * likelihood.n_free
     statistics = mode.n_components * (statistics_size(mode, likelihood.terms) + mode.n_levels)
     return likelihood.terms.radial is None and mostly_regular and statistics <= _MOST_STATISTICS
 

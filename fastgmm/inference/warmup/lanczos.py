@@ -77,6 +77,7 @@ def low_rank_laplace(
         ]
         images = np.array([before - after for before, after in ends]) / (2 * steps[:, None])
         local = np.einsum("rp,sp->rs", directions[slow], images)
-        curvatures[slow], rotation = np.linalg.eigh((local + local.T) / 2)
-        directions[slow] = np.einsum("jr,jp->rp", rotation, directions[slow])
+        if np.isfinite(local).all():  # So long a step can take a thin component's variances past all range.
+            curvatures[slow], rotation = np.linalg.eigh((local + local.T) / 2)
+            directions[slow] = np.einsum("jr,jp->rp", rotation, directions[slow])
     return LowRankLaplace(directions, np.maximum(np.abs(curvatures), least))
