@@ -78,7 +78,6 @@ OF_THE_SEARCH = {
     "rare clusters": (SEARCH + "on_all_rows._birth", no_trials),
     "spare components": (SEARCH + "on_all_rows._hidden_split", no_trials),
     "best size": (SEARCH + "on_all_rows.with_best_size", lambda _, mode: (mode, [])),
-    "shaking": (SEARCH + "shaking._MOST_SHAKES", 0),
 }
 STAND_INS = OF_THE_MOVES | OF_THE_SEARCH
 _SEEDS = {"moves": 2, "search": 4}

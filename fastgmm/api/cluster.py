@@ -9,19 +9,14 @@ from fastgmm.advice import Advice, Message
 from fastgmm.api.posterior import Posterior
 from fastgmm.api.sample import sample
 from fastgmm.clustering.clustering import Clustering
-from fastgmm.clustering.goal import (
-    ClusterGoal,
-)
-from fastgmm.clustering.reduction import choose_model
-from fastgmm.data.observations import check_row_counts
-from fastgmm.data.transform import as_transform, transformed
+from fastgmm.clustering.plan import make_plan
+from fastgmm.clustering.restored import with_given_moments
 from fastgmm.errors import ConvergenceWarning, check_choice, check_count
 from fastgmm.inference.problem import check_is_mixture
 from fastgmm.inference.run.job import Job
 from fastgmm.inference.run.verdict_advice import why_not_converged
 from fastgmm.model.components import COMPONENT_TYPES, component_type_named
 from fastgmm.model.k_prior import KPrior
-from fastgmm.posterior.run import Choices
 
 # It fits several components for each cluster, so on few rows it may do this many times the work of `sample`.
 _LEAST_WORK_FACTOR = 3
@@ -62,22 +57,24 @@ def cluster(
 ) -> Clustering:
     """Find clusters, which need not be Gaussian, with intervals for their proportions and means.
 
-    It describes the rows' density with a mixture, samples that mixture's posterior, and groups the components
-    along the valleys between them. The run goes on until the clusters have converged.
+    It transforms skewed columns, drafts the clusters on a sample, and describes each by one Gaussian or a
+    few. It then samples that mixture's posterior on all rows, until the clusters have converged.
 
     Parameters
     ----------
     X : array-like, table or path, shape (n_rows, n_features)
-        In any form that `fastgmm.sample` takes.
+        In any form that `fastgmm.sample` takes. Categories and dates are features too: all those of a frame,
+        and those that a `File` names.
     n_clusters : int, optional
         At most 256, unless you give `n_components`. By default, as many as valleys in the density set apart.
     n_components : int, range or "auto", optional
-        As in `sample`. By default it is chosen from the rows, or is that of `init`.
+        As in `sample`, whose components are then merged. By default the draft gives them, or else `init`.
     covariance : {"auto", "full", "diag", "spherical", "tied"}, default "auto"
-        "auto" is "full" where the rows support that. Otherwise it reduces wide rows to principal components,
-        and may be "tied". A `prior`, an `init` or `errors` keep your own columns, of which they speak.
+        "auto" pulls full matrices towards a shared one, and reduces wide rows to the axes that part the
+        clusters. Any other keeps your own columns.
     options
-        Any other keyword of `sample`, such as `rng`, `transform`, `counts` or `checkpoint`.
+        Any other keyword of `sample`, such as `rng`, `counts` or `checkpoint`. `transform=False` leaves every
+        column as it is. So do a `prior`, an `init` and `errors`, which speak of your own columns.
 
     Returns
     -------
@@ -116,24 +113,17 @@ def cluster(
         n_components = init.n_components if n_components is None else n_components
         covariance = init.covariance if covariance == "auto" else covariance
     k_prior = _k_prior(n_components, n_clusters)
-    choices = Choices(covariance=covariance == "auto", n_components=n_components is None)
-    job = Job.checked(X, **options)
+    component_type_named("full", tails)  # Refuses bad `tails` before any work is done.
+    job = Job.checked(X, learns_codings=True, **options)
     job = replace(job, budget=replace(job.budget, least_work_factor=_LEAST_WORK_FACTOR))
 
-    projection = None
-    if covariance == "auto":
-        table = transformed(job.table, as_transform(options["transform"], job.table))
-        row_counts = check_row_counts(options["counts"], table.n_rows)
-        family, projection = choose_model(
-            table, row_counts, n_clusters or 1, may_reduce=options["prior"] is None and table.errors is None
-        )
-        covariance = family.name
-
-    goal = ClusterGoal(n_clusters, choices)
-    posterior, problem = job.run(
-        Posterior, k_prior, component_type_named(covariance, tails), goal, projection
+    model, goal, given = make_plan(
+        job, n_clusters, None if covariance == "auto" else covariance, n_components is None
     )
-    clustering = goal.cut(posterior)
+    job = replace(job, for_set_up=job.for_set_up | model.options)
+    component_type = component_type_named(model.covariance, tails)
+    posterior, problem = job.run(Posterior, k_prior, component_type, goal, model.projection)
+    clustering = goal.cut(problem, with_given_moments(posterior, given))
     if not clustering.converged:
         message = why_not_converged(posterior, clustering.verdict, problem, job)
         warnings.warn(ConvergenceWarning(message), stacklevel=2)

@@ -139,7 +139,8 @@ class Gibbs:
         )
         problem.data.warn(stacklevel=2)
         keys = chain_keys(rng, 1)
-        weigh_background(problem, rng, Budget())
+        if problem.likelihood.learns_background:
+            weigh_background(problem, rng, Budget())
         if problem.init is None:
             Budget().begin(SEARCH, problem)
             problem, start = start_in_full(problem, find_modes(problem, rng))
@@ -200,5 +201,5 @@ class Gibbs:
         draws = self._trace.draws.at(slice(None), slice(warmup, None)).copy()
         run = self._problem.describe(self._sweep.name, warmup, self._report)
         return fit_of(
-            Posterior, Assessment(draws, run.fixed_k), self._covariance, run, self._problem.likelihood.backend
+            Posterior, Assessment(draws, run), self._covariance, run, self._problem.likelihood.backend
         )

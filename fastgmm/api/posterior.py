@@ -8,7 +8,8 @@ import numpy as np
 
 from fastgmm.clustering.clustering import Clustering, cut_hierarchy
 from fastgmm.clustering.grouping import Grouping
-from fastgmm.clustering.hierarchy import Hierarchy, hierarchy_of
+from fastgmm.clustering.hierarchy import Hierarchy
+from fastgmm.clustering.merging import hierarchy_of
 from fastgmm.core.arrays import Array
 from fastgmm.errors import as_generator, check_count
 from fastgmm.io.blank_column import place_of, with_blank_column
@@ -467,7 +468,7 @@ def posterior_behind(fit: Clustering | Posterior) -> Posterior:
 def check_not_reduced(posterior: Posterior, job: str) -> None:
     if posterior.run.encoding.projection is not None:
         raise ValueError(
-            f"{job} needs a model of every column, but this one is of principal components; "
+            f"{job} needs a model of every column, but this one is of reduced columns; "
             "fit again with a covariance, such as 'diag', which keeps the columns"
         )
 
@@ -478,7 +479,7 @@ def posterior_of_stored(stored: storage.Stored, backend: Backend) -> Posterior:
         return Posterior(stored.aligned, whole, stored.covariance, stored.run, backend)
     # A checkpoint holds the draws as they were made.
     assert stored.whole is not None
-    assessment = Assessment(stored.whole, stored.run.fixed_k)
+    assessment = Assessment(stored.whole, stored.run)
     if stored.version == 1:
         # Its labels went by weight alone, however close.
         weights = np.take_along_axis(assessment.comparable.weights, assessment.order, axis=2)

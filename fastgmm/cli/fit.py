@@ -9,7 +9,7 @@ from typing import Any
 import fastgmm
 from fastgmm.api.posterior import Posterior, as_clustering
 from fastgmm.cli.outputs import Outputs, unused_path
-from fastgmm.cli.reading import Dataset, OpenFile, describe_input, file_at, read_dataset
+from fastgmm.cli.reading import Dataset, OpenFile, describe_input, file_at, read_dataset, with_coded_columns
 from fastgmm.cli.result import as_json, merged_as_asked
 from fastgmm.cli.rows import Labeller
 from fastgmm.cli.scheduler import connect, on_cluster
@@ -68,7 +68,9 @@ def _fit(
     table = dataset.table
     with connect(options.scheduler) if options.scheduler else contextlib.nullcontext():
         if options.scheduler:
-            is_whole_file = first.path.is_file() and not (options.drop_rows or isinstance(table, JoinedTable))
+            is_whole_file = first.path.is_file() and not (
+                options.drop_rows or isinstance(table, JoinedTable) or first.source.extraction.codings
+            )
             table = on_cluster(table, first.path if is_whole_file else None, dataset.readers[0])
             table = table.with_levels(dataset.table.levels).with_errors(dataset.table.errors)
             table.provenance = dataset.table.provenance
@@ -125,6 +127,7 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
     _check_options(options)
     given = [file_at(path, options) for path in options.files]
     files = {name: OpenFile.open(file) for name, file in name_files(given).items()}
+    files = with_coded_columns(files, options.columns)
     first, *_ = files.values()
     are_levels = len(options.files) > 1 or holds_levels(options.files[0])
     outputs = Outputs.prepared(options, files, are_levels) if options.out else None

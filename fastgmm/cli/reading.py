@@ -12,13 +12,15 @@ import numpy as np
 from fastgmm.advice import Advice, Message, listed
 from fastgmm.cli.wording import SHELL_WORDS
 from fastgmm.core.arrays import Array
+from fastgmm.data.codings import coded_names
 from fastgmm.data.levels import Levels, joined_labels
 from fastgmm.data.measurement import pack_errors, settle_errors
 from fastgmm.data.reading import NO_CHOICES, Extraction, Reading
 from fastgmm.data.table import JoinedTable, Table
 from fastgmm.data.transform import Transform, apply_transform, transformed
 from fastgmm.errors import blaming
-from fastgmm.io.columns import Choice, choose_columns, split_names
+from fastgmm.io.coded import learn_file_codings, with_codings
+from fastgmm.io.columns import CODABLE, Choice, choose_columns, split_names
 from fastgmm.io.features import (
     Reader,
     cautions,
@@ -92,6 +94,18 @@ class Dataset:
         return replace(self.readers[0].choice, rows=self.table.n_rows)
 
 
+def with_coded_columns(files: dict[str, OpenFile], wanted: Sequence[str] | None) -> dict[str, OpenFile]:
+    """With numbers for the wanted columns that hold categories or dates, as the first file shows them."""
+    first, *_ = files.values()
+    with blaming(first.path):
+        codings = learn_file_codings(first.source, wanted)
+    coded = {}
+    for name, file in files.items():
+        with blaming(file.path):
+            coded[name] = replace(file, source=with_codings(file.source, codings))
+    return coded
+
+
 def _choose(file: OpenFile, options: argparse.Namespace, first: tuple[Path, Choice] | None) -> Choice:
     """A file's features, in the order of the `first` file's."""
     roles = {options.counts: "counts", options.by: "samples", options.labels: "labels"}
@@ -100,8 +114,13 @@ def _choose(file: OpenFile, options: argparse.Namespace, first: tuple[Path, Choi
         roles.pop(options.labels, None)
     roles |= dict.fromkeys(split_names(options.errors or [], file.source.by_name), "errors")
     excluded = [*options.exclude, *file.source.among_features(roles)]
-    choice = choose_columns(file.source, options.columns, excluded, not options.keep_last_row)
+    wanted = coded_names(
+        split_names(options.columns or [], file.source.by_name), file.source.extraction.codings
+    )
+    choice = choose_columns(file.source, wanted, excluded, not options.keep_last_row)
     choice.left_out.update(roles)
+    for coded in file.source.extraction.codings:
+        del choice.left_out[coded]
     if first is None:
         return choice
     path, names = first[0], first[1].names
@@ -173,4 +192,6 @@ def describe_input(files: Sequence[OpenFile], readers: Sequence[Reader]) -> list
     for reason in dict.fromkeys(left_out.values()):
         names = [name for name, own in left_out.items() if own == reason]
         lines.append(f"Left out ({reason}): {listed(names, _MOST_NAMES)}")
+    if any(reason in CODABLE for reason in left_out.values()):
+        lines.append("Columns of categories and dates can be features too, if --columns names them.")
     return lines + _notes(files, choices)

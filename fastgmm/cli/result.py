@@ -15,14 +15,15 @@ def merged_as_asked(fit: Clustering | Posterior, merge: int | None) -> Clusterin
     """`merge` is the option: None changes nothing, and 0 leaves the number of clusters open."""
     if merge is None:
         return fit
-    n_clusters = min(merge, fit.hierarchy.n_components) or None
+    n_clusters = min(merge, fit.hierarchy.n_pieces) or None
     return fit.cut(n_clusters) if isinstance(fit, Clustering) else fit.merge(n_clusters)
 
 
 def _covariances(clustering: Clustering) -> Any:
-    """The clusters', shaped as the components' are. Principal components, divisions and tails give none."""
+    """The clusters', shaped as the components' are. Changed columns, divisions and tails give none."""
     posterior = clustering.posterior
-    if posterior.run.encoding.projection is not None or clustering.grouping.divisions or posterior.run.tails:
+    run = posterior.run
+    if run.encoding.projection or run.chose_transform or clustering.grouping.divisions or run.tails:
         return None
     family = posterior.predictor.component_type.family
     blocks = cluster_covariances(clustering)

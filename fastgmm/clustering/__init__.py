@@ -1,7 +1,10 @@
-"""Clusters that are groups of components.
+"""Clusters that are groups of components. docs/clustering.md gives the method and its reasons.
 
-1. Choosing: `reduction` picks the covariances and any principal components, `description` the components.
-2. Sampling: `goal` tells the run to go on until the clusters have converged.
-3. Grouping: `hierarchy` joins components by the valleys that `landscape` finds; `annotation` by labels.
-4. The result: `clustering`, with its `tables` and `labelled_rows`.
+1. Preparing a `sample`: `tidying` and `skew`.
+2. The `draft`: `replicates` each link rows in a `graph`, fit `gaussians` to its communities, and order those
+   by `joining` across `valleys`. Their `consensus` gives the clusters.
+3. The `plan`: a `description` of those clusters by a mixture, whose `start` gains `islands` and `halos`.
+4. Sampling: `goal` tells the run to go on until the clusters have converged.
+5. Grouping: `merging` builds the `hierarchy`; `annotation` groups by labels.
+6. The result: `clustering`, with its `restored` means, `tables` and `labelled_rows`.
 """

@@ -31,7 +31,7 @@ class Clustering(Clusters):
     posterior : Posterior
         Of the components.
     groups : list of list of int
-        The components of each cluster. After `annotate`, several clusters may share one.
+        The components of each cluster. After `annotate` or a finer `cut`, several may share one.
 
     Examples
     --------
@@ -53,7 +53,8 @@ class Clustering(Clusters):
         Parameters
         ----------
         n_clusters : int, optional
-            At most the number of components. By default, as many as stand apart.
+            At most `hierarchy.n_pieces`, which after `cluster` is some way above the number of clusters. By
+            default, as many as stand apart.
 
         Returns
         -------
@@ -247,13 +248,12 @@ class Clustering(Clusters):
 
 def cut_hierarchy(posterior: Fit, hierarchy: Hierarchy, n_clusters: int | None) -> Clustering:
     n_clusters = hierarchy.n_apart if n_clusters is None else check_count("n_clusters", n_clusters)
-    if n_clusters > hierarchy.n_components:
-        raise ValueError(
-            f"n_clusters is {n_clusters}, but there are only {hierarchy.n_components} components"
-        )
-    weights = posterior.predictor.typical.weights
-    groups = sorted(hierarchy.groups(n_clusters), key=lambda group: -weights[group].sum())
-    return Clustering(posterior, hierarchy, Grouping(groups))
+    if n_clusters > hierarchy.n_pieces:
+        pieces = "parts of components" if hierarchy.partings else "components"
+        raise ValueError(f"n_clusters is {n_clusters}, but there are only {hierarchy.n_pieces} {pieces}")
+    return Clustering(
+        posterior, hierarchy, hierarchy.grouping(n_clusters, posterior.predictor.typical.weights)
+    )
 
 
 def clustering_of_fields(posterior: Fit, fields: dict[str, Any]) -> Clustering:

@@ -8,12 +8,25 @@ import numpy as np
 from fastgmm.clustering.grouping import Grouping
 from fastgmm.clustering.hierarchy import Hierarchy
 from fastgmm.clustering.overlap import Density
-from fastgmm.clustering.restored import RestoredEmpirical
+from fastgmm.clustering.restored import RestoredMeans
 from fastgmm.core.arrays import Array
 from fastgmm.posterior.convergence import Verdict, judge_clusters, judged_level_weights
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.fit import Fit
 from fastgmm.posterior.proportions import Proportions
+
+
+def _grouped(grouping: Grouping, by_component: Array) -> Array:
+    """Components are the third axis, after chains and draws."""
+    return np.moveaxis(grouping.add_up(np.moveaxis(by_component, 2, 0)), 0, 2)
+
+
+def verdict_of(fit: Fit, grouping: Grouping) -> Verdict:
+    draws = fit.aligned
+    by_level = _grouped(grouping, judged_level_weights(draws))
+    return judge_clusters(
+        _grouped(grouping, draws.weights), by_level, grouping.means(draws.weights, draws.means)
+    )
 
 
 class Clusters(Proportions):
@@ -27,7 +40,7 @@ class Clusters(Proportions):
         self.groups = grouping.groups
 
     def _grouped(self, by_component: Array) -> Array:
-        return np.moveaxis(self.grouping.add_up(np.moveaxis(by_component, 2, 0)), 0, 2)
+        return _grouped(self.grouping, by_component)
 
     @property
     def n_clusters(self) -> int:
@@ -54,9 +67,17 @@ class Clusters(Proportions):
         """The entropy that each merge so far removed from the labels, for each row of its lighter side."""
         if self.grouping.names:
             return []  # Labels grouped these, and no merge did.
-        made = itertools.islice(self.hierarchy.joins(), self.hierarchy.n_components - self.n_clusters)
+        hierarchy = self.hierarchy
         density = Density.of(self.predictor)
-        return [density.overlap(*pair) for pair in made]
+        overlaps = []
+        for join in itertools.islice(hierarchy.joins(), hierarchy.n_pieces - self.n_clusters):
+            # A component goes with its first piece, which has its number.
+            first, second = (
+                tuple(piece for piece in side if piece < hierarchy.n_components) for side in join
+            )
+            if first and second:
+                overlaps.append(density.overlap(first, second))
+        return overlaps
 
     @functools.cached_property
     def pooled_proportions(self) -> Empirical:
@@ -65,21 +86,24 @@ class Clusters(Proportions):
 
     @functools.cached_property
     def fitted_means(self) -> Empirical:
-        """As `means`, but of the principal components' scores where the rows were reduced."""
+        """As `means`, but in the columns of `posterior`, which `cluster` may have transformed or reduced."""
         draws = self.posterior.aligned
         return Empirical(self.grouping.means(draws.weights, draws.means))
 
     @property
     def means(self) -> Empirical:
-        """Draws of each cluster's mean after any transform, shaped (chain, draw, n_clusters, n_features)."""
-        projection = self.posterior.run.encoding.projection
-        return self.fitted_means if projection is None else RestoredEmpirical(self.fitted_means, projection)
+        """Draws of each cluster's mean, shaped (chain, draw, n_clusters, n_features).
+
+        They are in your own columns and units, or in those of a `transform` that you or an FCS file named.
+        """
+        run = self.posterior.run
+        is_as_given = run.given_moments is None and run.encoding.projection is None
+        return self.fitted_means if is_as_given else RestoredMeans(self.posterior, self.grouping)
 
     @functools.cached_property
     def verdict(self) -> Verdict:
         """The worst R-hat and ESS of each cluster's proportion and means, on which `converged` rests."""
-        by_level = self._grouped(judged_level_weights(self.posterior.aligned))
-        return judge_clusters(self.pooled_proportions.draws, by_level, self.fitted_means.draws)
+        return verdict_of(self.posterior, self.grouping)
 
     @property
     def converged(self) -> bool:

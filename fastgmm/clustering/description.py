@@ -1,144 +1,138 @@
-"""Chooses how many components describe the rows' density, for `cluster`, and finds their mode.
+"""Chooses the model that describes the draft's clusters: its axes, its components and its covariances.
 
-Real clusters are not Gaussian, so the evidence alone would add components for as long as rows are added. Here
-they are chosen on a sample of fixed size, and each must pay a price for every row.
+All values are the sample's, complete and feature-major.
 """
 
-import math
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 
-from fastgmm.clustering.hierarchy import Hierarchy, are_stragglers, build_hierarchy
-from fastgmm.clustering.overlap import Density
-from fastgmm.clustering.reduction import parameters_each
-from fastgmm.core.parameters import Parameters
-from fastgmm.inference.budget import SEARCH, Budget
-from fastgmm.inference.problem import Problem
-from fastgmm.inference.search.em import Mode, distances_between
-from fastgmm.inference.search.evidence import Evidence
-from fastgmm.inference.search.modes import FoundModes, with_background_settled
-from fastgmm.inference.search.on_all_rows import MOST_BIRTHS, with_rare_clusters
-from fastgmm.inference.search.search import Search
-from fastgmm.inference.search.shaking import settle_from_afar
-from fastgmm.inference.search.starts import Starts
-from fastgmm.model.k_prior import KPrior
-from fastgmm.model.prediction import FittedParameters
-from fastgmm.posterior.run import StartReport
+from fastgmm.clustering.gaussians import POOLED_ROWS, Moments
+from fastgmm.clustering.joining import Stage, join_groups
+from fastgmm.clustering.labels import group_of_each, n_groups, renumbered
+from fastgmm.core.arrays import Array, diagonals
+from fastgmm.kernels.dense import product
+from fastgmm.model.components.prior import log_multigamma
+from fastgmm.model.prior import BROAD_SHAPE, Prior
 
-# In nats a row, for each of a component's parameters. On the sample, it about doubles what they cost.
-_PRICE = 3e-4
-# If the limit on components binds, and this share of them are clusters by themselves, some cluster may lack a
-# component. The limit is then doubled, up to so many.
-_MOSTLY_APART = 0.95
-_MOST_COMPONENTS = 256
-# A border that no valley marks can only follow those of components. So where more clusters are asked for than
-# stand apart, components are free, up to so many for each cluster.
-_FINE_COMPONENTS = 2.5
-_MODES_SETTLED = 3  # A sample can misrank them.
-_MOST_SEARCHES = 4
-_MOST_SIZES = 2  # At which one search makes independent starts.
+# Up to the first number of columns are always kept. So are up to the second, if there are so many rows for
+# each parameter of so many components.
+_FEW_COLUMNS = (10, 20)
+_ROWS_PER_PARAMETER = 10
+_FEW_COMPONENTS = 8
+# A reduction keeps every axis along which the clusters' means have this variance, in that within clusters.
+_SEPARATING = 0.1
+_MOST_AXES = 20
+# It is then filled up to one axis for each so many rows of a cluster, within these limits.
+_ROWS_PER_AXIS = 20
+_FILLED_AXES = (8, 16)
+_FEWEST_ROWS = 10  # Of a component that is only part of a cluster, besides two for each feature.
+_MEAN_SPREAD = 10  # The variance of a component's mean, in its own, before any row is seen.
+# The components have at most about this many parameters, unless the clusters need more. It bounds the time.
+_MOST_PARAMETERS = 3000
+_STRENGTHS = 4.0 ** np.arange(3)  # Of the pull to a shared covariance, over the least.
 
 
-def _hierarchy(problem: Problem, mode: Mode) -> Hierarchy:
-    """It does not depend on the units."""
-    parameters = mode.parameters
-    factors = np.linalg.inv(parameters.precision_cholesky[0])
-    mixture = FittedParameters(
-        np.exp(parameters.log_weights[0]), parameters.means[0], factors @ factors.swapaxes(-1, -2)
+def _parameters_each(features: int) -> float:
+    return 1 + features * (features + 3) / 2
+
+
+def keeps_columns(features: int, rows: int, n_clusters: int) -> bool:
+    """The user's own columns are worth keeping: their gaps and ties are then modelled exactly."""
+    parameters = max(n_clusters, _FEW_COMPONENTS) * _parameters_each(features)
+    fewest, most = _FEW_COLUMNS
+    return features <= fewest or (features <= most and rows >= _ROWS_PER_PARAMETER * parameters)
+
+
+def separating_axes(scores: Array, clusters: Array, pieces: Array) -> Array:
+    """Blends of the scores, one a line: those that part the clusters, and then those that part pieces."""
+    axes, variances = Moments.of(scores, clusters).discriminants()
+    count = min(int(np.count_nonzero(variances > _SEPARATING)), _MOST_AXES)
+    # A cluster differs from its neighbours in shape too, so more axes help where there are rows to fix them.
+    wanted = int(np.clip(len(clusters) // (_ROWS_PER_AXIS * n_groups(clusters)), *_FILLED_AXES))
+    if count >= min(wanted, len(axes)):
+        return axes[:count]
+    others = axes[count:]
+    blends, _ = Moments.of(product(others, scores), pieces).discriminants()
+    extra = blends[: wanted - count] @ others
+    return np.vstack([axes[:count], extra / np.linalg.norm(blends[: len(extra)], axis=1, keepdims=True)])
+
+
+def _log_evidence(counts: Array, scatters: Array, scale: Array, degrees: float) -> Array:
+    """Of rows with these scatters, under an inverse Wishart prior; less a constant for each row."""
+    width = len(scale)
+    after = np.asarray(degrees + counts)
+    normalisers = log_multigamma(after / 2, width) - log_multigamma(np.array(degrees / 2), width)
+    return (
+        normalisers
+        + (degrees * np.linalg.slogdet(scale)[1] - after * np.linalg.slogdet(scale + scatters)[1]) / 2
     )
-    return build_hierarchy(
-        Density(mixture, problem.model.component_type, problem.likelihood.backend), mode.counts
-    )
 
 
-def _search(
-    problem: Problem, fewest: int, most: int, unit_price: float, rng: np.random.Generator
-) -> tuple[list[Mode], StartReport]:
-    """One start grows until components stop paying. Others then look for a better mode of that size.
+def _pruned(
+    moments: Moments, merges: list[tuple[int, int]], evidence: Callable[[Moments], float], price: float
+) -> Array:
+    """Each piece's component, in the pruning of the tree that has most evidence, less a price for each."""
+    groups = moments.each
+    best = [evidence(group) - price for group in groups]
+    members = [[piece] for piece in range(len(groups))]
+    component_of = np.arange(len(groups))
+    for first, second in merges:
+        groups[first] = groups[first].merged(groups[second])
+        members[first] += members[second]
+        apart = best[first] + best[second]
+        best[first] = max(apart, evidence(groups[first]) - price)
+        if best[first] > apart or apart == -np.inf:
+            component_of[members[first]] = first
+    return renumbered(component_of)
 
-    The best of those may show that another size is better, so that is done once more if it does. It returns
-    the best few modes of the sample, with counts as of all rows.
+
+def choose_components(values: Array, pieces: Array, clusters: Array) -> Array:
+    """Each row's component. A cluster is one Gaussian unless its pieces are plainly better described apart.
+
+    The pieces are joined as usual, and that tree is pruned by the evidence of rows and labels together
+    (Biernacki et al. 2000). Components that would only share one cloud gain nothing by that measure.
     """
-    price = unit_price * parameters_each(problem.model.family, len(problem.likelihood.units.scale))
-    sample = problem.sample_rows()
+    moments = Moments.of(values, pieces)
+    features = len(values)
+    degrees = features + 1 + features
+    scale = features * moments.pooled
 
-    def starts_among(k_prior: KPrior) -> Starts:
-        evidence = Evidence(problem.model, k_prior, problem.likelihood.n_rows, price, fewest)
-        return Starts(problem.target, sample, evidence, rng)
+    def evidence(group: Moments) -> float:
+        for_labels = group.counts * np.log(group.counts / len(pieces)) - np.log(len(pieces)) / 2
+        for_mean = -features / 2 * np.log(_MEAN_SPREAD * group.counts)
+        if group.counts < _FEWEST_ROWS + 2 * features:  # It would come and go with a few outlying rows.
+            return -np.inf
+        return float(_log_evidence(group.counts, group.scatters, scale, degrees) + for_labels + for_mean)
 
-    any_size = starts_among(KPrior.of(range(1, most + 1)))
-    mode = any_size.start_from(any_size.seed_any_size(min(most, len(sample))))
-    for _ in range(_MOST_SIZES):
-        one_size = starts_among(KPrior.of(max(mode.size, fewest)))
-        one_size.start_from(one_size.search.settle(mode.parameters))
-        one_size.run()
-        best = one_size.search.modes[0]
-        mode = any_size.start_from(any_size.search.settle(best.parameters))
-        if mode.size == best.size or problem.meter.spent:
-            break
-    report = StartReport(n_starts=len(one_size.ends), n_agreeing=one_size.reaching(best))
-    scaling = problem.likelihood.n_rows / len(one_size.search.rows)
-    close = [mode for mode in one_size.search.modes if mode.size == best.size][:_MODES_SETTLED]
-    return [mode._replace(counts=mode.counts * scaling) for mode in close], report
+    cluster_of = group_of_each(pieces, clusters)
+    tree = join_groups(values, pieces, [Stage.completing(cluster_of)])
 
-
-def _with_rare_clusters(problem: Problem, candidates: list[Mode], rng: np.random.Generator) -> Mode:
-    """The mode on all rows, with a component for each cluster that was too rare to pay and stands apart."""
-    k_prior = KPrior.of(range(1, candidates[0].size + MOST_BIRTHS + 1))
-    search = Search.on_all_rows(replace(problem, k_prior=k_prior), rng)
-    mode = settle_from_afar(search, [candidate.parameters for candidate in candidates])
-    grown = with_rare_clusters(search, mode)
-    if grown is mode:
-        return mode
-    hierarchy = _hierarchy(problem, grown)
-    old = set(distances_between(mode.parameters, grown.parameters).argmin(axis=1).tolist())
-    rare = [k for group in hierarchy.groups(hierarchy.n_apart) if old.isdisjoint(group) for k in group]
-    return search.settle(mode.parameters.join(grown.parameters.select(rare))) if rare else mode
+    merges = tree.merges[: len(cluster_of) - n_groups(clusters)]
+    most = max(_MOST_PARAMETERS / _parameters_each(features), n_groups(clusters))
+    price = 0.0
+    while n_groups(component_of := _pruned(moments, merges, evidence, price)) > most:
+        price = 2 * price + _parameters_each(features)
+    return component_of[pieces]
 
 
-def describe_density(
-    problem: Problem, n_clusters: int, most: int, rng: np.random.Generator, budget: Budget
-) -> tuple[Problem, FoundModes]:
-    """The problem with a fixed number of components, enough for `n_clusters`, and its start.
+def choose_prior(values: Array, components: Array, is_reduced: bool) -> Prior:
+    """It pulls each covariance to a shared one, with the strength that has most evidence.
 
-    The search takes up to `most` components, and more where all of those stand apart.
+    The shared one is diagonal. A reduction's axes make it so, and it is then known. In the user's own columns
+    it is learnt, and the pull may be as weak as `sample`'s.
     """
-    fewest = n_clusters
-    unit_price = _PRICE
-    fine = min(most, math.ceil(_FINE_COMPONENTS * n_clusters))
-    for _ in range(_MOST_SEARCHES):
-        budget.begin(SEARCH, replace(problem, k_prior=KPrior.of(most)))
-        modes, report = _search(problem, fewest, most, unit_price, rng)
-        mode = modes[0]
-        cut_short = problem.meter.spent
-        weights = np.exp(mode.parameters.log_weights[0])
-        lacking = n_clusters - int((~are_stragglers(weights, problem.likelihood.n_rows)).sum())
-        if problem.meter.out_of_time:
-            break
-        if lacking > 0 and mode.size + lacking <= problem.likelihood.n_rows:
-            fewest = mode.size + lacking
-            most = max(most, fewest)
-        elif (
-            mode.size == most < _MOST_COMPONENTS and _hierarchy(problem, mode).n_apart >= _MOSTLY_APART * most
-        ):
-            most = min(2 * most, _MOST_COMPONENTS)
-        elif unit_price and mode.size < fine and _hierarchy(problem, mode).n_apart < n_clusters:
-            unit_price = 0.0
-            most = fine
-        else:
-            break
-    mode = _with_rare_clusters(problem, modes, rng)
-    cut_short |= problem.meter.out_of_time
-    problem = replace(problem, k_prior=KPrior.of(max(mode.size, n_clusters)))
-    return problem, with_background_settled(problem, [mode], replace(report, cut_short=cut_short))
+    moments = Moments.of(values, components)
+    features = len(values)
+    variances = diagonals(moments.pooled)
 
+    def evidence(shape: float) -> float:
+        scale = np.diag(2 * shape * variances)
+        return float(_log_evidence(moments.counts, moments.scatters, scale, 2 * shape + features - 1).sum())
 
-def describe_density_from(
-    problem: Problem, parameters: Parameters, was_cut_short: bool, rng: np.random.Generator, budget: Budget
-) -> tuple[Problem, FoundModes]:
-    """The problem with just these components, and the start to which they settle."""
-    problem = replace(problem, k_prior=KPrior.of(parameters.n_components))
-    budget.begin(SEARCH, problem)
-    mode = settle_from_afar(Search.on_all_rows(problem, rng), [parameters])
-    return problem, with_background_settled(problem, [mode], StartReport(cut_short=was_cut_short))
+    if is_reduced:
+        shape = max(POOLED_ROWS * features / 2 * _STRENGTHS, key=evidence)
+        return Prior(variance_shape=shape, variance_scale=shape * variances)
+    # With rows enough for every component, a pull would do nothing but hide knots.
+    needs_pull = moments.counts.min() < _parameters_each(features)
+    return Prior(variance_shape=max(BROAD_SHAPE * _STRENGTHS, key=evidence) if needs_pull else BROAD_SHAPE)

@@ -15,11 +15,11 @@ from fastgmm.likelihood.scorer import Scorer
 
 @dataclass(frozen=True)
 class Division:
-    """A component whose rows several named clusters share. Its fields are as JSON can hold them."""
+    """A component whose rows several clusters share. Its fields are as JSON can hold them."""
 
     component: int
-    clusters: list[int]
-    # For each of those, in fitted units. A row's log odds are linear in its offset from `centre`.
+    clusters: list[int]  # Of each of its parts. A cluster may have several.
+    # For each part, in fitted units. A row's log odds are linear in its offset from `centre`.
     centre: list[float]
     slopes: list[list[float]]
     intercepts: list[float]
@@ -27,14 +27,14 @@ class Division:
     offsets: list[list[float]]  # Of their mean from the component's.
 
     def chances(self, values: Array) -> Array:
-        """Of feature-major rows of the component, shaped (cluster, rows)."""
+        """Of feature-major rows of the component, shaped (part, rows)."""
         offsets = np.nan_to_num(values - np.array(self.centre)[:, None])
         return softmax(np.array(self.slopes) @ offsets + np.array(self.intercepts)[:, None], axis=0)
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """Only `annotate` gives names, or puts a component in several groups."""
+    """Only `annotate` gives names."""
 
     groups: list[list[int]]
     names: list[str] | None = None
@@ -75,7 +75,11 @@ class Grouping:
         """Each cluster's total of something that its rows have evenly. Components are the first axis."""
         totals = self._add_whole(by_component)
         for division in self.divisions:
-            totals[division.clusters] += np.multiply.outer(division.shares, by_component[division.component])
+            np.add.at(
+                totals,
+                division.clusters,
+                np.multiply.outer(division.shares, by_component[division.component]),
+            )
         return totals
 
     def means(self, weights: Array, means: Array) -> Array:
@@ -84,7 +88,7 @@ class Grouping:
         moments = self.add_up(weights * np.moveaxis(means, 2, 0))
         for division in self.divisions:
             shifts = np.array(division.shares)[:, None] * division.offsets
-            moments[division.clusters] += weights[division.component] * shifts[:, None, None]
+            np.add.at(moments, division.clusters, weights[division.component] * shifts[:, None, None])
         return np.moveaxis(moments / self.add_up(weights), 0, 2)
 
     def probabilities(self, scorer: Scorer, values: Array, details: Details) -> Array:
@@ -101,8 +105,15 @@ class Grouping:
         totals = self._add_whole(memberships)
         for division in self.divisions:
             chances = np.where(is_blank, np.array(division.shares)[:, None], division.chances(points))
-            totals[division.clusters] += memberships[division.component] * chances
+            for cluster, chance in zip(division.clusters, chances, strict=True):
+                totals[cluster] += memberships[division.component] * chance
         return totals.T
 
     def labels(self, scorer: Scorer, values: Array, details: Details) -> Array:
-        return self.probabilities(scorer, values, details).argmax(axis=1)
+        """Each row's most probable cluster. Only the rows that are in doubt are scored under every draw."""
+        if self.divisions:
+            return self.probabilities(scorer, values, details).argmax(axis=1)
+        clusters = np.empty(sum(map(len, self.groups)), np.int64)
+        for cluster, group in enumerate(self.groups):
+            clusters[group] = cluster
+        return scorer.labels(values, details, clusters)

@@ -20,7 +20,11 @@ class Landscape(NamedTuple):
     shares: Array  # (K, K): each component's share of the density at the first's mean.
     sds_to: Array  # (K, K): how far the second's mean is from the first's, in the first's sds.
     log_widths: Array  # (K,): the mean log sd along each component's axes.
-    white_means: Array  # (K, D): in sds of the pooled covariance.
+
+    @property
+    def depths(self) -> Array:
+        """(K, K): how far the pass lies below the lower of the two peaks."""
+        return np.minimum.outer(self.peaks, self.peaks) - self.passes
 
 
 def _whitened(cholesky: Array, offsets: Array) -> Array:
@@ -45,7 +49,7 @@ def _ridgeline(precisions: Array, means: Array) -> Array:
 
 
 def survey_landscape(density: Density) -> Landscape:
-    weights, means, blocks = density.mixture
+    _, means, blocks = density.mixture
     components, features = means.shape
     width = blocks.shape[-1]
     blocks = np.broadcast_to(blocks, (components, features // width, width, width))
@@ -66,12 +70,10 @@ def survey_landscape(density: Density) -> Landscape:
         lowest = density.log_prob(points).reshape(len(pairs), -1).min(axis=1)
         passes[pairs[:, 0], pairs[:, 1]] = passes[pairs[:, 1], pairs[:, 0]] = lowest
 
-    pooled = precision_cholesky_of(np.einsum("k,kcij->cij", weights, blocks))
     return Landscape(
         peaks=peaks,
         passes=passes,
         shares=density.memberships(means),
         sds_to=sds_to,
         log_widths=-np.log(diagonals(cholesky)).mean((1, 2)),
-        white_means=_whitened(pooled, means - means[0]).reshape(components, features),
     )

@@ -9,7 +9,9 @@ import numpy as np
 from scipy.special import xlogy
 
 from fastgmm.advice import Advice
+from fastgmm.clustering.hierarchy import Group
 from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
 from fastgmm.data.encoding import PLAIN
 from fastgmm.data.table import ArrayTable
 from fastgmm.errors import check_fits_in_memory
@@ -26,8 +28,6 @@ _SIMULATED_FOR_EACH = 500  # Component, at the least.
 _BLOCK_CELLS = 1 << 23
 _NEGLIGIBLE = 1e-6  # A membership below this adds no entropy worth its time.
 
-Group = tuple[int, ...]
-
 
 @dataclass(frozen=True)
 class Density:
@@ -41,6 +41,16 @@ class Density:
     def of(cls, predictor: Predictor) -> "Density":
         """That at the posterior mean."""
         return cls(predictor.typical, predictor.component_type, predictor.backend)
+
+    @classmethod
+    def of_parameters(
+        cls, parameters: Parameters, component_type: ComponentType, backend: Backend
+    ) -> "Density":
+        """That of the first of a batch, in its own units."""
+        factors = np.linalg.inv(parameters.precision_cholesky[0])
+        weights = np.exp(parameters.normalised().log_weights[0])
+        mixture = FittedParameters(weights, parameters.means[0], factors @ factors.swapaxes(-1, -2))
+        return cls(mixture, component_type, backend)
 
     @functools.cached_property
     def _scorer(self) -> Scorer:

@@ -120,7 +120,7 @@ def _measured(
             "only fits with the same transform can be compared: their scores are in different units"
         )
     if any(other.run.encoding.projection != first.run.encoding.projection for other in posteriors):
-        raise ValueError("only fits to the same principal components can be compared")
+        raise ValueError("only fits to the same reduced columns can be compared")
     if len({len(other.run.encoding.piled) > 0 for other in posteriors}) > 1:
         raise ValueError(
             "a fit that spreads piled-up values cannot be compared with one that does not; see ties"

@@ -76,7 +76,9 @@ class Encoding:
             relations=tuple(relations),
             projection=Projection.of_fields(fields["projection"]) if fields.get("projection") else None,
             unscored=tuple(fields.get("unscored", ())),
-            extraction=Extraction(**fields["extraction"]) if "extraction" in fields else _UNCOMPENSATED,
+            extraction=Extraction.of_fields(fields["extraction"])
+            if "extraction" in fields
+            else _UNCOMPENSATED,
         )
 
     @property

@@ -1,7 +1,7 @@
-"""Reduces wide rows to their scores on leading principal components."""
+"""Reduces wide rows to their scores on leading principal components, or on a few blends of those."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,14 @@ from fastgmm.core.arrays import Array
 from fastgmm.data.table import Table, check_magnitudes
 from fastgmm.kernels.dense import product
 
-# A column's span lies between this quantile and its mirror. If one span is so many times the median, the
-# columns are in different units, and each is divided by its own.
-_TAIL = 0.01
-_UNLIKE_SPANS = 10
-_NEGLIGIBLE_VARIANCE = 1e-10  # Beside the greatest. An axis with less is rounding.
+_NEGLIGIBLE_VARIANCE = 1e-13  # Beside the greatest. An axis with less is rounding.
 _LEAST_NOISE = 1e-4  # As a share of the least variance that is kept. It keeps the gaps' equations solvable.
+_INCOMPLETE_AT_ONCE = 512  # Rows. Each has a matrix of its own.
 
 
 @dataclass(frozen=True)
 class Projection:
-    """A row's scores are `axes @ ((row - centre) / scale)`. Its fields are as JSON can hold them."""
+    """A row's scores are `blends @ axes @ ((row - centre) / scale)`. Its fields are as JSON can hold them."""
 
     columns: tuple[str, ...] | None  # The user's.
     centre: tuple[float, ...]
@@ -28,6 +25,7 @@ class Projection:
     axes: tuple[tuple[float, ...], ...]  # Orthonormal, greatest variance first.
     variances: tuple[float, ...]  # Along each axis.
     noise: float  # The mean variance along the directions that are left out.
+    blends: tuple[tuple[float, ...], ...] | None = None  # Of the principal components. None keeps them all.
 
     @classmethod
     def of_fields(cls, fields: dict[str, Any]) -> "Projection":
@@ -39,27 +37,42 @@ class Projection:
             axes=tuple(map(tuple, fields["axes"])),
             variances=tuple(fields["variances"]),
             noise=fields["noise"],
+            blends=tuple(map(tuple, fields["blends"])) if fields.get("blends") else None,
         )
 
     @property
     def names(self) -> tuple[str, ...]:
         """Of the scores."""
-        return tuple(f"PC{place + 1}" for place in range(len(self.axes)))
+        if self.blends is None:
+            return tuple(f"PC{place + 1}" for place in range(len(self.axes)))
+        return tuple(f"axis {place + 1}" for place in range(len(self.blends)))
 
-    @property
-    def share_kept(self) -> float:
-        """Of the variance."""
-        kept = sum(self.variances)
-        return kept / (kept + self.noise * (len(self.centre) - len(self.axes)))
+    def blended(self, blends: Array) -> "Projection":
+        return replace(self, blends=tuple(map(tuple, blends.tolist())))
 
     @functools.cached_property
     def _axes(self) -> Array:
         return np.array(self.axes)
 
-    @property
+    @functools.cached_property
+    def _blends(self) -> Array:
+        return np.eye(len(self.axes)) if self.blends is None else np.array(self.blends)
+
+    @functools.cached_property
+    def _blended_axes(self) -> Array:
+        return product(self._blends, self._axes)
+
+    @functools.cached_property
     def loadings(self) -> Array:
-        """What a unit of each score adds to each of the user's columns, shaped (scores, columns)."""
-        return self._axes * self.scale
+        """What a unit of each score adds to each column, on average, shaped (scores, columns)."""
+        covariances = self._blends * self.variances  # Of the scores with the principal components.
+        return product(np.linalg.solve(covariances @ self._blends.T, covariances), self._axes) * self.scale
+
+    @property
+    def column_variances(self) -> Array:
+        """Those of the user's columns, with what the principal axes leave out spread evenly."""
+        along_axes = np.subtract(self.variances, self.noise) @ np.square(self._axes)
+        return np.asarray((along_axes + self.noise) * np.square(self.scale))
 
     def scores(self, values: Array) -> Array:
         """Of feature-major values, which are overwritten. A row with nothing observed has none."""
@@ -68,11 +81,13 @@ class Projection:
         values /= np.array(self.scale)[:, None]
         gaps = np.isnan(values)
         values[gaps] = 0
-        scores = product(self._axes, values)
+        scores = product(self._blended_axes, values)
         incomplete = np.flatnonzero(gaps.any(axis=0))
-        if len(incomplete):
-            scores[:, incomplete] += self._added_by_gaps(scores[:, incomplete], gaps[:, incomplete])
-            scores[:, gaps.all(axis=0)] = np.nan
+        for start in range(0, len(incomplete), _INCOMPLETE_AT_ONCE):
+            rows = incomplete[start : start + _INCOMPLETE_AT_ONCE]
+            added = self._added_by_gaps(product(self._axes, values[:, rows]), gaps[:, rows])
+            scores[:, rows] += product(self._blends, added)
+        scores[:, gaps.all(axis=0)] = np.nan
         return scores
 
     def _added_by_gaps(self, seen_scores: Array, gaps: Array) -> Array:
@@ -89,29 +104,25 @@ class Projection:
         return np.asarray(self.centre + scores @ self.loadings)
 
 
-def _scales(sample: Array) -> Array:
-    low, high = np.nanquantile(sample, [_TAIL, 1 - _TAIL], axis=1)
-    spans = np.where(high > low, high - low, np.nanmax(sample, axis=1) - np.nanmin(sample, axis=1))
-    if not spans.any() or spans.max() <= _UNLIKE_SPANS * np.median(spans[spans > 0]):
-        return np.ones(len(spans))
-    return np.where(spans > 0, spans, 1.0)
-
-
-def find_projection(sample: Array, columns: tuple[str, ...] | None, most: int) -> Projection:
-    """The leading axes of a feature-major sample, up to `most` of them."""
+def find_projection(sample: Array, scale: Array, columns: tuple[str, ...] | None, most: int) -> Projection:
+    """Up to `most` leading axes of a complete feature-major sample, with each column over its `scale`."""
     features, rows = sample.shape
-    # A column that the sample lacks counts as constant, and so gets no loading.
-    sample = np.where(np.isnan(sample).all(axis=1, keepdims=True), 0, sample)
-    centre = np.nanmean(sample, axis=1)
-    scale = _scales(sample)
-    centred = np.nan_to_num((sample - centre[:, None]) / scale[:, None])
+    centre = sample.mean(axis=1)
+    centred = (sample - centre[:, None]) / scale[:, None]
 
     # The smaller of the two Gram matrices has the same eigenvalues.
     wide = features > rows
     squares, vectors = np.linalg.eigh(centred.T @ centred if wide else centred @ centred.T)
+    if not squares[-1] > 0:  # No column varies, so any axis will do.
+        return Projection(
+            columns,
+            tuple(centre.tolist()),
+            tuple(scale.tolist()),
+            (tuple(np.eye(1, features)[0].tolist()),),
+            (1.0,),
+            0.0,
+        )
     kept = np.flatnonzero(squares > _NEGLIGIBLE_VARIANCE * squares[-1])[::-1][:most]
-    if not len(kept):
-        raise ValueError("every column of X is constant, so there is nothing to cluster")
     axes = (centred @ vectors[:, kept] / np.sqrt(squares[kept])).T if wide else vectors[:, kept].T
     left_out = max(squares.sum() - squares[kept].sum(), 0)
     return Projection(

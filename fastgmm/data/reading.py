@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.advice import Advice, Message, listed
+from fastgmm.data.codings import Coding, codings_of_fields
 from fastgmm.errors import DataWarning
 
 _MOST_NAMED = 100  # Samples, in a warning.
@@ -38,11 +39,22 @@ class Extraction:
     spillover: bool | str | None = None  # Whether to use a file's own, or one as $SPILLOVER would give it.
     # Of each column of lists. Its features are only numbered, so another width would mean other features.
     widths: dict[str, int] = field(default_factory=dict, hash=False)
+    codings: dict[str, Coding] = field(
+        default_factory=dict, hash=False
+    )  # Of columns of categories and dates.
+
+    @classmethod
+    def of_fields(cls, saved: Mapping[str, Any]) -> "Extraction":
+        return cls(**{**saved, "codings": codings_of_fields(saved.get("codings", {}))})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"codings": {}} | state)  # Pickles of format version 2 lack them.
 
     def after(self, fitted: "Extraction") -> "Extraction":
         """With a fit's choices wherever this has none."""
         own = {each.name: getattr(self, each.name) for each in fields(self)}
         chosen: dict[str, Any] = {name: value for name, value in own.items() if value is not None}
+        chosen["codings"] = fitted.codings
         if self.layer or self.obsm:
             chosen |= {"layer": self.layer, "obsm": self.obsm}
         return replace(fitted, **chosen)

@@ -24,7 +24,7 @@ from fastgmm.model.mixture import Mixture, values_of
 from fastgmm.model.model import Model
 from fastgmm.model.prediction import FittedParameters
 from fastgmm.model.preparation import Prepared, prepare
-from fastgmm.model.prior import Prior, fields_given
+from fastgmm.model.prior import Prior, fields_given, with_broad_variances
 from fastgmm.model.weights.background import WeightsWithBackground
 from fastgmm.model.weights.by_level import LevelWeights
 from fastgmm.passes.devices import backend_named
@@ -159,6 +159,8 @@ class Problem:
             notes=[*given.table.provenance.notes, *self.data.notes, *shortfall],
             preparation=given.table.preparation,
             choices=self.choices,
+            merges_by_rows=True,
+            pinned_rows=self.likelihood.n_rows - self.likelihood.n_free,
             tails=self.model.component_type.tails,
             flags_outliers=self.data.encoding.background is not None,
             has_errors=given.table.errors is not None,
@@ -225,6 +227,8 @@ def set_up(
     backend = backend_named(device, threads)
     if init is not None:
         _check_init(init, table, component_type, k_prior)
+    if k_prior.name == "auto" and not plain_ranges:
+        prior = with_broad_variances(prior)
     data = prepare(table, counts, component_type, prior, transform, ties, outliers, projection, plain_ranges)
     data = replace(data, model=replace(data.model, threads=backend.threads))
     meter = Meter(progress)

@@ -12,19 +12,24 @@ import pyarrow.compute as pc
 
 from fastgmm.advice import Advice, Message
 from fastgmm.core.arrays import Array
+from fastgmm.data.codings import ID_NAME, are_compact_dates
 from fastgmm.io.cells import is_text, parse
 from fastgmm.io.source import Feature, Source
 
 # Numbers dressed with thousands marks, a currency or a percent sign. They are refused, not dropped.
 _DRESSED = r"^[-+\x{2212}($€£' ]*(\d{1,3}([., '\x{a0}\x{202f}]\d{3})+|\d+)([.,]\d+)?[-%)€\x{a0} ]*$"
 _INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index|row\.?names", re.IGNORECASE)
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z](Id|ID)")
 _ADDED = re.compile(
     r"(,cluster(_\d+)?,probability(_\d+)?(,component(_\d+)?)?"
     r"((,probability_[^,]+)+,log_density(_\d+)?)?"
     r"(,outlier_probability(_\d+)?)?(,[^,]+_mean(_\d+)?,[^,]+_low(_\d+)?,[^,]+_high(_\d+)?)?"
     r"(,nothing_observed(_\d+)?)?)+$"
 )
+# The reasons to leave out a column that `cluster` could use, if it were named.
+NOT_NUMBERS = "not numbers"
+TRUE_OR_FALSE = "true or false"
+DATES = "dates"
+CODABLE = (NOT_NUMBERS, TRUE_OR_FALSE, DATES)
 _TOTAL_TOLERANCE = 1e-4  # A total may have been rounded.
 _TOTAL_WORD = re.compile(r"\s*(grand )?(totals?|sum|average|mean)\W*", re.IGNORECASE)
 
@@ -77,17 +82,19 @@ class _Census:
         if self.numbers + self.words == 0:
             return "empty"
         if self.is_boolean:
-            return "true or false"
+            return TRUE_OR_FALSE
         if 2 * (self.numbers + self.dressed) < self.numbers + self.words:
-            return "not numbers"
+            return NOT_NUMBERS
         if not self.whole or self.words:
             return None
+        if are_compact_dates(self.head):
+            return DATES
         if _INDEX_NAME.fullmatch(self.name) or (first and self.counts_up and self.numbers > 9):
             return "row index"
         # Past 2 ** 53, distinct identifiers can round to one float.
         distinct = len(np.unique(self.head)) == len(self.head)
         if (
-            _ID_NAME.fullmatch(self.name)
+            ID_NAME.fullmatch(self.name)
             or self.padded
             or self.least > 2**53
             or (distinct and self.least > 1e14)
@@ -157,7 +164,7 @@ def _reasons_to_leave_out(source: Source, census: dict[int, _Census]) -> dict[in
         if reason := entry.reason_to_leave_out(first=place == 0 and len(labels) > 1):
             reasons[place] = reason
         elif entry.words and source.layout is None:  # The file itself says that the column is text.
-            reasons[place] = "not numbers"
+            reasons[place] = NOT_NUMBERS
     if added := _ADDED.search("".join("," + label.replace(",", " ") for label in labels)):
         reasons |= dict.fromkeys(range(len(labels) - added[0].count(","), len(labels)), "from an earlier fit")
     return reasons | dict(source.not_features)
@@ -180,6 +187,14 @@ def _candidates(source: Source, wanted: Sequence[str] | None, excluded: Sequence
             raise ValueError(f"the column {feature.name!r} is named more than once")
     dropped = {(feature.place, feature.member) for feature in _named(source, excluded)}
     return [feature for feature in features if (feature.place, feature.member) not in dropped]
+
+
+def columns_to_code(source: Source, wanted: Sequence[str]) -> list[int]:
+    """The places of those among the wanted columns that hold categories or dates."""
+    places = [feature.place for feature in _named(source, wanted) if feature.member is None]
+    census = _take_census(source, places)[0] if source.array is None and source.is_compensated is None else {}
+    reasons = {place: entry.reason_to_leave_out(first=False) for place, entry in census.items()}
+    return [place for place, reason in reasons.items() if reason in (NOT_NUMBERS, DATES)]
 
 
 def choose_columns(

@@ -18,7 +18,7 @@ from fastgmm.data.scratch import spool
 from fastgmm.data.table import ArrayTable, Table
 from fastgmm.errors import DataWarning
 from fastgmm.io.cells import WHOLE, parse, parse_lists
-from fastgmm.io.columns import Choice, choose_columns
+from fastgmm.io.columns import CODABLE, Choice, choose_columns
 from fastgmm.io.source import Source
 
 
@@ -135,7 +135,9 @@ def read_and_tell(source: Source, choice: Choice, name: object) -> Table:
     if expected := [words for name, words in unasked.items() if name in declared]:
         notes.append(f"left out the columns {listed(expected)}")
     if guessed := [words for name, words in unasked.items() if name not in declared]:
-        warned.append(Message(f"left out the columns {listed(guessed)}"))
+        could_serve = any(why in CODABLE for name, why in choice.left_out.items() if name not in declared)
+        hint = "; `cluster` can use categories and dates that are named in `columns`" if could_serve else ""
+        warned.append(Message(f"left out the columns {listed(guessed)}{hint}"))
     for caution in warned:
         warnings.warn(DataWarning(caution.about(name)), stacklevel=5)
     table.provenance = replace(table.provenance, notes=tuple(notes))

@@ -1,6 +1,7 @@
 """The way in: from any X, with its `by` and `errors`, to a table whose rows know their sample and errors."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,14 @@ import numpy as np
 
 from fastgmm.advice import listed
 from fastgmm.core.arrays import Array
+from fastgmm.data.codings import Coding, coded_names
 from fastgmm.data.columnar import to_numpy
 from fastgmm.data.levels import Level, Levels, as_level, joined_labels
 from fastgmm.data.measurement import pack_errors
 from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.data.table import JoinedTable, Table
 from fastgmm.data.transform import Transform, apply_transform
-from fastgmm.errors import blaming
+from fastgmm.errors import DataWarning, blaming
 from fastgmm.io.file import as_file
 from fastgmm.io.folders import holds_levels, name_files
 from fastgmm.io.in_memory import column_names
@@ -84,6 +86,7 @@ class Input:
     """X, as one part or as a part for each sample. `fitted` holds the choices of an earlier fit."""
 
     def __init__(self, X: Any, fitted: Extraction = NO_CHOICES) -> None:
+        self._X = X
         levels = _levels_in(X)
         self._by_level = {} if levels is None else _parts_by_level(levels, fitted)
         self._parts = list(self._by_level.values()) or [open_part(X, fitted)]
@@ -130,6 +133,24 @@ class Input:
         if of_levels or of_errors:
             table.preparation = {"by": by if of_levels else None, "errors": of_errors or None}
         return table if errors is None else table.with_errors(self._packed_errors(errors, table, missing))
+
+    def coded_table(self, by: Any, errors: Any, missing: Sequence[float]) -> Table:
+        """As `table`, where categories and dates are features too. Their codings are the first part's."""
+        roles = [*error_names(errors), *([by] if isinstance(by, str) else [])]
+        first = self._parts[0]
+        found = first.learn_codings(roles)
+        if not found:
+            return self.table(by, errors, missing=missing)
+        codings = {name: coding for name, coding in found.items() if isinstance(coding, Coding)}
+        left_out = {name: why for name, why in found.items() if isinstance(why, str)}
+        columns = None
+        if left_out:
+            kept = [name for name in first.own_order() if name not in left_out and name not in roles]
+            words = listed(f"{name!r} ({why})" for name, why in left_out.items())
+            if not (columns := coded_names(kept, codings)):
+                raise ValueError(f"no column of X can be a feature: {words}")
+            warnings.warn(DataWarning(f"left out the columns {words}"), stacklevel=4)
+        return Input(self._X, Extraction(codings=codings)).table(by, errors, columns, missing=missing)
 
     def _features(
         self, columns: Sequence[str] | None, n_features: int | None, excluded: Sequence[str]

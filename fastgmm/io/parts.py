@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from fastgmm.core.arrays import Array
+from fastgmm.data.codings import Coding, coded_names
 from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.data.table import Table
 from fastgmm.errors import blaming, import_extra
 from fastgmm.io.file import File, as_file
-from fastgmm.io.in_memory import column_names, from_memory
+from fastgmm.io.in_memory import column_names, from_memory, learn_codings
 from fastgmm.io.source import Source
 
 
@@ -41,6 +42,10 @@ class Part(ABC):
     @abstractmethod
     def labels(self, name: str, option: str, missing: Sequence[str] = ("",)) -> Any:
         """The column that an option names. In a file the `missing` words are None."""
+
+    @abstractmethod
+    def learn_codings(self, excluded: Sequence[str]) -> dict[str, Coding | str]:
+        """For each would-be feature that holds categories or dates: a coding, or why it is left out."""
 
     def check_has(self, names: Sequence[str], option: str) -> None:  # noqa: B027
         """Refuse an option that names a column which it lacks, unless reading will do so."""
@@ -87,7 +92,10 @@ class MemoryPart(Part):
     def _read(self, columns: Sequence[str] | None, n_features: int | None, excluded: Sequence[str]) -> Table:
         if excluded and not columns:
             columns = [name for name in self.names if name not in excluded] or None
-        return from_memory(self.X, columns, n_features)
+        return from_memory(self.X, columns, n_features, self._fitted.codings)
+
+    def learn_codings(self, excluded: Sequence[str]) -> dict[str, Coding | str]:
+        return learn_codings(self.X, [name for name in self.names if name not in excluded])
 
 
 class FilePart(Part):
@@ -101,14 +109,26 @@ class FilePart(Part):
     @functools.cached_property
     def source(self) -> Source:
         import_extra("pyarrow", "cli")
+        from fastgmm.io.coded import with_codings
         from fastgmm.io.formats import annotated, opening
 
         file = self.file
         with blaming(file):
             if _is_anndata(self.X):
-                return annotated.open_anndata(self.X, self._fitted)
+                return with_codings(annotated.open_anndata(self.X, self._fitted), self._fitted.codings)
             file.piped = opening.piped_bytes(file.path) if file.piped is None else file.piped
-            return opening.open_path(file.path, file.piped, file.reading, file.extraction.after(self._fitted))
+            extraction = file.extraction.after(self._fitted)
+            source = opening.open_path(file.path, file.piped, file.reading, extraction)
+            return with_codings(source, self._fitted.codings)
+
+    def learn_codings(self, excluded: Sequence[str]) -> dict[str, Coding | str]:
+        if not self.file.columns or self._is_npy:
+            return {}
+        source = self.source
+        from fastgmm.io.coded import learn_file_codings
+
+        with blaming(self.file):
+            return dict(learn_file_codings(source, self.file.columns))
 
     @property
     def _is_npy(self) -> bool:
@@ -142,7 +162,7 @@ class FilePart(Part):
         if self._is_npy and not isinstance(self.X, File) and (columns or not excluded):
             return self._read_array(columns)
         source = self.source
-        from fastgmm.io.columns import choose_columns
+        from fastgmm.io.columns import choose_columns, split_names
         from fastgmm.io.features import read_and_tell
 
         stands_in = n_features and file.columns and not set(columns or ()) <= set(file.columns)
@@ -153,6 +173,7 @@ class FilePart(Part):
             columns = file.columns
             excluded = [*file.exclude, *source.among_features(excluded)]
         with blaming(file):
+            columns = columns and coded_names(split_names(columns, source.by_name), self._fitted.codings)
             choice = choose_columns(source, columns, excluded, check_totals=not file.reading.keep_last_row)
             return read_and_tell(source, choice, file)
 

@@ -16,12 +16,14 @@ _MOST_CELLS_WITH_TEXT = (14, 10)  # Clusters and columns.
 _TREE_SHARE = 0.22  # Of the width of the map.
 
 
-def _standard_scores(clustering: Clustering, means: Array) -> Array:
-    """How far each cluster's mean lies from that of all rows, in each column's sds."""
+def _standard_scores(clustering: Clustering) -> Array:
+    """How far each cluster's mean lies from that of all rows, in each column's sds, after any transform."""
     (blocks,) = cluster_covariances(clustering.cut(1))
     variances = diagonals(blocks).ravel()
+    means = clustering.fitted_means.mean()
     if projection := clustering.posterior.run.encoding.projection:
-        variances = variances @ projection.loadings**2 + projection.noise * np.square(projection.scale)
+        variances = projection.column_variances
+        means = projection.restore(means)
     return np.asarray((means - clustering.weights @ means) / np.sqrt(np.maximum(variances, 1e-300)))
 
 
@@ -29,7 +31,8 @@ def _tree(clustering: Clustering) -> tuple[list[int], list[tuple[list[int], list
     """The clusters in the order of the tree's leaves, and the two sides of each join above them."""
     if clustering.grouping.names:  # Labels grouped these, so they are not of the hierarchy.
         return list(range(clustering.n_clusters)), []
-    cluster_of = {k: cluster for cluster, group in enumerate(clustering.groups) for k in group}
+    weights = clustering.predictor.typical.weights
+    cluster_of = clustering.hierarchy.clusters(clustering.n_clusters, weights).tolist()
     joins = list(clustering.hierarchy.joins())[len(cluster_of) - clustering.n_clusters :]
     leaves = {cluster: [cluster] for cluster in range(clustering.n_clusters)}
     sides = []
@@ -89,7 +92,7 @@ def heatmap(fit: Clustering | Posterior, features: Features = None, *, ax: Any =
     posterior_behind(fit)
     clustering = as_clustering(fit)
     means = clustering.means.mean()
-    scores = _standard_scores(clustering, means)
+    scores = _standard_scores(clustering)
     if features is None:
         chosen = sorted(np.argsort(-scores.var(axis=0), kind="stable")[:MOST_FEATURES].tolist())
     else:

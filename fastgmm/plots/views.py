@@ -51,7 +51,7 @@ class Labelled(NamedTuple):
 
     @classmethod
     def in_given_columns(cls, clustering: Clustering, X: Any, counts: Any) -> "Labelled":
-        """In the columns of X, though the fit may be of their principal components."""
+        """In the columns of X, though the fit may be of a few blends of them."""
         encoding = clustering.posterior.run.encoding
         projection = encoding.projection
         if projection is None:

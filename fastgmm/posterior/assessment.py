@@ -5,15 +5,16 @@ import functools
 from fastgmm.posterior.convergence import Verdict, judge
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.modal import modal_draws
-from fastgmm.posterior.relabel import alignment
+from fastgmm.posterior.relabel import alignment, order_as_labelled
+from fastgmm.posterior.run import Run
 
 
 class Assessment:
-    def __init__(self, whole: Draws, fixed_k: bool) -> None:
+    def __init__(self, whole: Draws, run: Run) -> None:
         self.whole = whole
         # Components can be matched only between draws that have as many.
-        self.comparable = whole if fixed_k else modal_draws(whole)
-        self.order = alignment(self.comparable)
+        self.comparable = whole if run.fixed_k else modal_draws(whole)
+        self.order = order_as_labelled(whole) if run.pinned_rows else alignment(self.comparable)
 
     @functools.cached_property
     def verdict(self) -> Verdict:

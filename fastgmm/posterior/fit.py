@@ -33,7 +33,7 @@ class Fit(Proportions):
 
     @property
     def columns(self) -> tuple[str, ...] | None:
-        """The names of the fitted columns, if they had any. Principal components are PC1, PC2 and so on."""
+        """The names of the fitted columns, if they had any. After a reduction: "axis 1" and so on."""
         return self.run.encoding.columns
 
     @property
@@ -103,8 +103,8 @@ Kind = TypeVar("Kind", bound=Fit)
 
 def fit_of(kind: type[Kind], assessment: Assessment, covariance: str, run: Run, backend: Backend) -> Kind:
     """It takes over the assessment's draws, and puts their components in order."""
-    verdict = assessment.verdict
     reorder(assessment.comparable, assessment.order)
     fit = kind(assessment.comparable, assessment.whole, covariance, run, backend)
-    fit.verdict = verdict
+    if "verdict" in vars(assessment):  # It is dear, so it is found once at most.
+        fit.verdict = assessment.verdict
     return fit

@@ -127,14 +127,17 @@ def preparation_notes(run: Run) -> list[str]:
     columns, _ = run.encoding.given_columns(len(run.missing))
     steps = described(run.encoding.transform, columns)
     units = " Means and covariances are of the result." if run.encoding.transform.function else ""
+    if run.chose_transform:
+        units = " That was chosen for their skew. Clusters' means are in your units, and components' are not."
     notes = [f"Cells were prepared by: {steps}.{units}"] if steps else []
     if projection := run.encoding.projection:
-        scaled = ", each over its span," if set(projection.scale) != {1} else ""
-        notes.append(
-            f"The {len(projection.centre):,} columns{scaled} were reduced to "
-            f"{several(len(projection.axes), 'principal component')}, which hold {projection.share_kept:.0%} "
-            "of their variance."
+        count = len(projection.names)
+        axes = (
+            several(count, "principal component")
+            if projection.blends is None
+            else f"the {count} blends of them that best part the clusters"
         )
+        notes.append(f"The {len(projection.centre):,} columns were reduced to {axes}.")
     return notes
 
 
@@ -147,6 +150,11 @@ def choice_notes(draws: Draws, run: Run) -> list[str]:
         shared = "one covariance matrix for all, since the rows cannot support one each"
         chosen.append(shared if draws.tied else "a covariance matrix for each")
     notes = [f"Chosen from the rows: {'; '.join(chosen)}."] if chosen else []
+    if run.pinned_rows:
+        share = run.pinned_rows / run.n_observations
+        notes.append(
+            f"To hold the components in place, {share:.0%} of the rows keep their first memberships."
+        )
     if choices.abandoned:
         sizes = " or ".join(map(str, choices.abandoned))
         notes.append(f"With {sizes} components, the clusters did not converge.")

@@ -102,6 +102,12 @@ def alignment(draws: Draws) -> Array:
     return order[..., _heaviest_first(draws, order, means, pivot.variances)]
 
 
+def order_as_labelled(draws: Draws) -> Array:
+    """As `alignment`, where labels cannot switch."""
+    order = np.argsort(-draws.counts.mean(axis=(0, 1)), kind="stable").astype(np.int32)
+    return np.tile(order, (*draws.weights.shape[:2], 1))
+
+
 def _heaviest_first(draws: Draws, order: Array, means: Array, variances: Array) -> Array:
     """The aligned components by decreasing size. Those too close for the draws to rank go by position."""
     counts = np.take_along_axis(draws.counts, order, axis=2).reshape(-1, len(means))

@@ -40,8 +40,9 @@ class Choices:
 
     covariance: bool = False
     n_components: bool = False
-    # The larger numbers of components with which the clusters did not converge, in the order tried.
+    # In format version 2: the larger numbers of components with which the clusters did not converge.
     abandoned: tuple[int, ...] = ()
+    transform: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,11 @@ class Run:
     # Which columns of its file the command line used, and how it merged components.
     preparation: dict[str, Any] = field(default_factory=dict)
     choices: Choices | None = None  # Those of `cluster`.
+    pinned_rows: int = 0  # Those whose memberships `cluster` held at the mode's.
+    # Where `cluster` transformed or reduced the columns: the fields of `clustering.restored.GivenMoments`.
+    given_moments: dict[str, list[list[float]]] | None = None
     merges_by_overlap: bool = False  # As posteriors from format version 1 do.
+    merges_by_rows: bool = False  # As all do since version 2, which had a rule of its own.
     tails: float | None = None  # The degrees of freedom of Student-t components.
     flags_outliers: bool = True  # False with `outliers=False`.
     has_errors: bool = False  # Whether rows came with measurement errors.
@@ -85,6 +90,11 @@ class Run:
     def is_thorough(self) -> bool:
         """Whether the run and its search both finished. If not, chains that agree show nothing."""
         return self.complete and not self.start.cut_short
+
+    @property
+    def chose_transform(self) -> bool:
+        """Whether its transform was the choice of `cluster`, so that the user's units are those before it."""
+        return self.choices is not None and self.choices.transform
 
     @property
     def fixed_k(self) -> bool:

@@ -256,7 +256,22 @@ def test_clusters_may_be_numbered_and_wide_rows_need_no_option(run):
     frame, labels, _ = wide_rows()
     frame.to_csv("in.csv", index=False)
     out = run("fit", "in.csv", "--clusters", 2, "--seed", 0, "--out", "out", "--show", "c3,c9")
-    assert "2 clusters, from 3 components (tied covariance)" in out
-    assert "reduced to 20 principal components" in out
+    assert "2 clusters, from 3 components (full covariance)" in out
+    assert "blends of them that best part the clusters" in out
     rows = pd.read_csv(io.StringIO(run("predict", "out", "in.csv", "--clusters", 3)))
     assert adjusted_rand_score(labels, rows["cluster"]) > 0.99
+
+
+def test_named_categories_and_dates_are_features_and_are_written_back_as_they_were(run):
+    X, labels = blobs(300)
+    frame = pd.DataFrame(
+        {"x": X[:, 0], "kind": np.array(list("abc"))[labels], "day": 20240101 + np.arange(300) % 28}
+    )
+    frame.to_csv("in.csv", index=False)
+    assert "if --columns names them" in run("fit", "in.csv", "--seed", 0)
+    assert "kind=b, kind=c, day (days)" in run(
+        "fit", "in.csv", "--columns", "x,kind,day", "--clusters", 3, "--seed", 0, "--out", "out"
+    )
+    rows = pd.read_csv(io.StringIO(run("predict", "out", "in.csv")))
+    assert list(rows) == [*frame, "cluster", "probability"]
+    assert adjusted_rand_score(labels, rows["cluster"]) > 0.95

@@ -1,6 +1,6 @@
 """`cluster`: what it finds, and the inputs that it shares with `sample`."""
 
-import dataclasses
+import warnings
 
 import dask.array as da
 import numpy as np
@@ -9,8 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
-from fastgmm.clustering.goal import ClusterGoal
-from tests.support import CORNERS, agreement, blobs, corners, misshapen
+from tests.support import CORNERS, Z_LIMIT, agreement, blobs, corners, misshapen, wide_rows
 from tests.support.faults import assert_same, interrupt_at
 
 
@@ -28,7 +27,7 @@ def test_one_gaussian_is_one_cluster(rng):
     assert (clusters.n_clusters, clusters.converged) == (1, True)
 
 
-def test_a_cluster_too_rare_for_the_search_s_sample_is_kept():
+def test_a_cluster_too_rare_for_the_draft_s_sample_is_kept():
     X, labels = corners(200_000)
     X[:40] += 30 - CORNERS[labels[:40]]
     clusters = fastgmm.cluster(X, rng=0)
@@ -80,39 +79,52 @@ def test_the_user_s_choices_stand():
     assert (started.n_clusters, started.posterior.covariance) == (3, "diag")
 
 
-@pytest.fixture
-def one_retreat(monkeypatch):
-    """Clusters are judged not to converge until a simpler model has been tried."""
-    judge = ClusterGoal.judge
-
-    def harsh(goal, assessment, sampler):
-        verdict = judge(goal, assessment, sampler)
-        is_first = not sampler.first_run.choices.abandoned
-        return dataclasses.replace(verdict, ess=verdict.ess * 1e-4) if is_first else verdict
-
-    monkeypatch.setattr(ClusterGoal, "judge", harsh)
-    monkeypatch.setattr("fastgmm.inference.run.job.trial_lengths", lambda *_: (20, 20))
-    monkeypatch.setattr("fastgmm.clustering.goal._MOST_RETREATS", 1)
-
-
-@pytest.mark.usefixtures("one_retreat")
-def test_a_run_resumes_exactly_before_and_after_it_takes_fewer_components(tmp_path):
-    X, _ = misshapen("lognormal", 900)
-    unbroken = fastgmm.cluster(X, rng=0)
-    (abandoned,) = unbroken.posterior.run.choices.abandoned
-    assert unbroken.hierarchy.n_components < abandoned
-    assert f"With {abandoned} components, the clusters did not converge" in unbroken.summary()
-    for length, components in ((7, abandoned), (50, unbroken.hierarchy.n_components)):
-        with pytest.MonkeyPatch.context() as patch, pytest.raises(fastgmm.Interrupted) as stop:  # noqa: PT012
-            interrupt_at(length, patch)
-            fastgmm.cluster(X, rng=0, checkpoint=tmp_path / "run")
-        partial = stop.value.posterior.merge()
-        assert (partial.hierarchy.n_components, partial.converged) == (components, False)
-    resumed = fastgmm.cluster(X, rng=0, checkpoint=tmp_path / "run")
+@pytest.mark.parametrize("rows", ["skewed", "wide", "study"])
+def test_a_run_with_pinned_rows_resumes_exactly(rows, tmp_path):
+    X = wide_rows()[0][:150] if rows == "wide" else misshapen("lognormal", 900)[0]
+    options = {"rng": 0, "by": np.arange(len(X)) % 2 if rows == "study" else None}
+    unbroken = fastgmm.cluster(X, **options)
+    assert unbroken.posterior.run.pinned_rows > 0
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(fastgmm.Interrupted) as stop:  # noqa: PT012
+        interrupt_at(7, patch)
+        fastgmm.cluster(X, checkpoint=tmp_path / "run", **options)
+    assert not stop.value.posterior.merge().converged
+    resumed = fastgmm.cluster(X, checkpoint=tmp_path / "run", **options)
     assert_same(resumed.posterior, unbroken.posterior)
     assert resumed.groups == unbroken.groups
     with pytest.raises(ValueError, match="n_components was 'chosen', not 'chosen for 2 clusters'"):
-        fastgmm.cluster(X, 2, rng=0, checkpoint=tmp_path / "run")
+        fastgmm.cluster(X, 2, checkpoint=tmp_path / "run", **options)
+
+
+def test_a_run_with_no_seed_resumes_under_the_axes_that_it_began_with(tmp_path):
+    frame, labels, _ = wide_rows()
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(fastgmm.Interrupted) as stop:  # noqa: PT012
+        interrupt_at(7, patch)
+        fastgmm.cluster(frame, 3, checkpoint=tmp_path / "run")
+    with warnings.catch_warnings(action="ignore", category=fastgmm.ConvergenceWarning):
+        resumed = fastgmm.cluster(frame, 3, checkpoint=tmp_path / "run")
+    assert resumed.posterior.run.encoding.projection == stop.value.posterior.run.encoding.projection
+    assert agreement(resumed, frame, labels) > 0.95
+
+
+def test_a_seed_gives_the_same_draws_on_one_thread():
+    frame = wide_rows()[0]
+    assert_same(*(fastgmm.cluster(frame, rng=0, threads=threads).posterior for threads in (1, None)))
+
+
+def test_gaussian_clusters_need_no_pins_and_get_the_intervals_of_sample(rng):
+    labels = rng.choice(3, 3000)
+    X = CORNERS[labels] / 2 + rng.normal(size=(3000, 2))
+    clusters, posterior = fastgmm.cluster(X, rng=0), fastgmm.sample(X, 3, rng=0)
+    assert (clusters.n_clusters, clusters.posterior.run.pinned_rows) == (3, 0)
+    order = posterior.predict(clusters.means.mean())
+    tolerance = Z_LIMIT / np.sqrt(min(clusters.verdict.least_ess, posterior.verdict.least_ess))
+    assert_allclose(clusters.means.std(), posterior.means.std()[order], rtol=tolerance)
+
+
+def test_heavy_tails_are_not_left_to_the_background():
+    X, _ = misshapen("student")
+    assert fastgmm.cluster(X, rng=0).posterior.run.start.n_outliers < 0.003 * len(X)
 
 
 @pytest.mark.parametrize(
@@ -129,3 +141,10 @@ def test_a_run_resumes_exactly_before_and_after_it_takes_fewer_components(tmp_pa
 def test_a_bad_option_is_named(arguments, options, error, message):
     with pytest.raises(error, match=message):
         fastgmm.cluster(blobs(20)[0], *arguments, **options)
+
+
+def test_units_change_neither_the_clusters_nor_their_components():
+    X, _ = misshapen("banana", 900)
+    plain, rescaled = (fastgmm.cluster(X * scales, rng=0) for scales in (1, [2.0**40, 2.0**20]))
+    assert rescaled.hierarchy.n_components == plain.hierarchy.n_components
+    assert agreement(rescaled, X * [2.0**40, 2.0**20], plain.predict(X)) > 0.99

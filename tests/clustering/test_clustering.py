@@ -51,17 +51,24 @@ def test_probabilities_add_up_those_of_the_components(clusters):
     assert_array_equal(clusters.predict(X), expected.argmax(axis=1))
 
 
-def test_a_cut_is_a_merge_of_the_same_posterior(clusters):
-    size = clusters.hierarchy.n_components
-    for n_clusters in (1, 2, size):
+def test_cuts_are_nested_and_go_finer_than_the_components(clusters):
+    pieces = clusters.hierarchy.n_pieces
+    assert pieces > clusters.hierarchy.n_components
+    coarser = np.ones((len(X), 1))
+    for n_clusters in (1, 2, 3, 7, pieces):
         cut = clusters.cut(n_clusters)
+        chances = cut.predict_proba(X)
         assert cut.posterior is clusters.posterior
-        assert cut.groups == clusters.posterior.merge(n_clusters).groups
-        assert len(cut.overlaps) == size - n_clusters
-        assert (np.diff(cut.weights) <= 0).all()
+        assert (np.diff(cut.weights) <= 1e-12).all()
+        assert_allclose(cut.proportions.draws.sum(axis=2), 1)
+        assert_allclose(cut.weights, chances.mean(axis=0), atol=0.02)
+        assert_allclose(cut.weights @ cut.means.mean(), clusters.weights @ clusters.means.mean(), atol=0.02)
+        assert ((chances[:, :, None] <= coarser[:, None] + 1e-6).all(axis=0).any(axis=1)).all()
+        coarser = chances
+    assert len(clusters.cut(1).overlaps) == clusters.hierarchy.n_components - 1
     assert clusters.cut(1).cut().groups == clusters.groups
-    with pytest.raises(ValueError, match=f"only {size} components"):
-        clusters.cut(size + 1)
+    with pytest.raises(ValueError, match=f"only {pieces} parts of components"):
+        clusters.cut(pieces + 1)
 
 
 def test_the_summary_says_what_was_chosen(clusters):
@@ -76,7 +83,7 @@ def test_the_summary_says_what_was_chosen(clusters):
 def test_frames_are_labelled(clusters):
     sizes = clusters.proportions_frame(0.5)
     assert_allclose(sizes[["low", "high"]].T, clusters.proportions.interval(0.5))
-    assert sizes["rows"].sum() == pytest.approx(len(X))
+    assert sizes["rows"].sum() == pytest.approx(len(X) - clusters.posterior.run.start.n_outliers, abs=0.5)
     assert clusters.means_frame().loc[(2, "b"), "mean"] == clusters.means.mean()[2, 1]
 
     frame = FRAME[:5][["b", "a"]].copy()
@@ -91,11 +98,11 @@ def test_frames_are_labelled(clusters):
 
 @pytest.mark.parametrize("way", ["file", "pickle"])
 def test_it_comes_back_whole_even_if_the_rule_changes(clusters, way, tmp_path, monkeypatch):
-    saved = clusters.cut(2)
+    saved = clusters.cut(20)
     saved.save(tmp_path / "fit")
     data = pickle.dumps(saved)
     assert b"fastgmm." not in data
-    monkeypatch.delattr("fastgmm.clustering.hierarchy.build_hierarchy")
+    monkeypatch.delattr("fastgmm.clustering.merging.join_groups")
     loaded = fastgmm.load(tmp_path / "fit") if way == "file" else pickle.loads(data)
     assert (loaded.groups, loaded.cut().groups) == (saved.groups, clusters.groups)
     assert (loaded.summary(), loaded.posterior.run) == (saved.summary(), saved.posterior.run)

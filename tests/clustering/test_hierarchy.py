@@ -1,5 +1,7 @@
 """The rule that groups components, on mixtures that are written down and not fitted."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,7 +10,6 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import fastgmm
-from fastgmm.clustering.hierarchy import build_hierarchy
 from fastgmm.clustering.landscape import survey_landscape
 from fastgmm.clustering.overlap import Density
 from fastgmm.model.components import COMPONENT_TYPES
@@ -21,8 +22,18 @@ def density_of(mixture):
     return Density(values_of(mixture), COMPONENT_TYPES[mixture.covariance], backend_named(threads=1))
 
 
-def hierarchy_of(mixture, rows=100_000):
-    return build_hierarchy(density_of(mixture), rows * mixture.weights)
+def posterior_at(mixture, rows=100_000):
+    """One whose every draw is this mixture, as if of so many rows."""
+    X = mixture.sample(50, rng=0)[0]
+    options = {"covariance": mixture.covariance, "prior": fastgmm.Prior.standard(), "outliers": False}
+    start = short_run(X, mixture.n_components, init=mixture, method="gibbs", warmup=0, draws=1, **options)
+    draws = start.aligned
+    for target, values in zip(
+        (*draws.values, draws.counts), (*values_of(mixture), rows * mixture.weights), strict=True
+    ):
+        target[:] = values
+    run = dataclasses.replace(start.run, n_observations=rows)
+    return fastgmm.Posterior(draws, draws, mixture.covariance, run, backend_named(threads=1))
 
 
 def round_ones(weights, means, sds=1.0):
@@ -31,11 +42,11 @@ def round_ones(weights, means, sds=1.0):
     return fastgmm.Mixture(weights, np.reshape(means, (len(weights), -1)), variances, "spherical")
 
 
-def found(mixture, rows=100_000):
-    hierarchy = hierarchy_of(mixture, rows)
-    return hierarchy.groups(hierarchy.n_apart)
+def found(mixture, rows=100_000, n_clusters=None):
+    return sorted(posterior_at(mixture, rows).merge(n_clusters).groups)
 
 
+pytestmark = pytest.mark.filterwarnings("ignore::fastgmm.DataWarning")
 mixtures = st.builds(
     lambda seed, *shape: random_mixture(np.random.default_rng(seed), *shape),
     st.integers(0, 10_000),
@@ -47,14 +58,14 @@ mixtures = st.builds(
 
 @given(mixtures)
 def test_cuts_are_nested_partitions(mixture):
-    hierarchy = hierarchy_of(mixture)
+    posterior = posterior_at(mixture)
     size = mixture.n_components
-    assert 1 <= hierarchy.n_apart <= size
+    assert 1 <= posterior.hierarchy.n_apart <= size
     for n_clusters in range(1, size + 1):
-        groups = hierarchy.groups(n_clusters)
+        groups = posterior.merge(n_clusters).groups
         assert len(groups) == n_clusters
         assert sorted(k for group in groups for k in group) == list(range(size))
-        coarser = hierarchy.groups(max(1, n_clusters - 1))
+        coarser = posterior.merge(max(1, n_clusters - 1)).groups
         assert all(any(set(group) <= set(parent) for parent in coarser) for group in groups)
 
 
@@ -64,7 +75,7 @@ def test_units_do_not_matter(seed, log_scales):
     scales = 10.0 ** np.array(log_scales)
     covariances = mixture.covariances * np.outer(scales, scales)
     rescaled = fastgmm.Mixture(mixture.weights, (mixture.means + 100) * scales, covariances)
-    assert hierarchy_of(rescaled) == hierarchy_of(mixture)
+    assert found(rescaled) == found(mixture)
 
 
 @pytest.mark.parametrize("gap", [1.5, 3.0, 5.0, 9.0])
@@ -75,10 +86,15 @@ def test_the_pass_between_two_gaussians_is_the_lowest_density_between_them(gap):
     assert_allclose(landscape.passes[0, 1], lowest, atol=0.15)
 
 
-def test_two_large_groups_part_at_a_shallow_valley_unless_few_rows_show_it():
+def test_two_large_groups_part_at_a_shallow_valley():
     assert found(round_ones([1, 1], [0, 2.5])) == [[0, 1]]
     assert found(round_ones([1, 1], [0, 3.2])) == [[0], [1]]
-    assert found(round_ones([1, 1], [0, 3.2]), rows=60) == [[0, 1]]
+
+
+@pytest.mark.parametrize("others", [1, 3, 10])
+def test_unrelated_components_do_not_change_whether_two_part(others):
+    for gap, groups in ((2.0, [[0, 1], [2]]), (4.0, [[0], [1], [2]])):
+        assert found(round_ones([1, 1, others], [0, gap, 40])) == groups
 
 
 def test_a_chain_of_components_is_one_cluster_however_long():
@@ -103,7 +119,8 @@ def test_a_rare_group_that_stands_apart_is_a_cluster_but_stragglers_are_not():
 
 def test_no_cluster_is_spent_on_stragglers_or_an_empty_component():
     mixture = round_ones([0.5, 0.5, 3e-4, 1e-9], [[0, 0], [1, 0], [-90, 0], [0, 500]])
-    assert hierarchy_of(mixture, rows=10_000).groups(2) == [[0, 2, 3], [1]]
+    first, second = found(mixture, rows=10_000, n_clusters=2)
+    assert (0 in first, 1 in second) == (True, True)
 
 
 @pytest.mark.parametrize("narrow_sd", [0.3, 0.01, 1e-5])

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
-from fastgmm.clustering import description
+from fastgmm.clustering import goal
 from fastgmm.inference import budget
 from fastgmm.inference.run import sampler
 from fastgmm.inference.run import warm as warmup
@@ -99,13 +99,11 @@ def test_alignment_that_leaves_out_empty_components_matches_the_filled_ones_alik
     assert_allclose(quick.means.draws[:, :, :3], short_run(X, 250, **options).means.draws[:, :, :3])
 
 
-@either_fit
-def test_a_search_that_the_budget_cut_short_has_not_converged(fit, monkeypatch, tmp_path):
-    for module in (warmup, description):
-        monkeypatch.setattr(module, "SEARCH", budget.Stage(least_work=0, fits=1e-6, timeout_share=0.6))
+def test_a_search_that_the_budget_cut_short_has_not_converged(monkeypatch, tmp_path):
+    monkeypatch.setattr(warmup, "SEARCH", budget.Stage(least_work=0, fits=1e-6, timeout_share=0.6))
     X = blobs()[0]
     with pytest.warns(fastgmm.ConvergenceWarning, match="search was stopped.*budget of work; pass a timeout"):
-        cut = fit(X, rng=0)
+        cut = fastgmm.sample(X, 3, rng=0)
     assert cut.verdict.converged
     cut.save(tmp_path / "fit")
     assert not fastgmm.load(tmp_path / "fit").converged
@@ -117,7 +115,7 @@ def test_a_timeout_replaces_the_budget_of_the_search_and_may_cut_it_short(fit, m
     X = blobs()[0]
     for share in (0.6, 0):
         stage = budget.Stage(least_work=0, fits=1e-6, timeout_share=share)
-        for module in (warmup, description, budget):
+        for module in (warmup, goal, budget):
             monkeypatch.setattr(module, "SEARCH", stage)
         if share:
             assert fit(X, rng=0, timeout=1e6).converged

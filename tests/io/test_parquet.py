@@ -32,7 +32,8 @@ def test_python_and_the_command_line_choose_the_same_columns(run):
     assert result["left_out"] == {"flag": "true or false", "note": "not numbers", "when": "row index"}
     for given in ("in.parquet", fastgmm.File("in.parquet")):
         with pytest.warns(
-            fastgmm.DataWarning, match=r"left out the columns 'flag' .*'note' \(not numbers\)$"
+            fastgmm.DataWarning,
+            match=r"left out the columns 'flag' .*'note' \(not numbers\); `cluster` can use",
         ):
             assert fastgmm.sample(given, 3, rng=0).means.mean().tolist() == result["means"]
     assert_array_equal(cells_of(fastgmm.File("in.parquet", ["flag", "a"])), frame[["flag", "a"]] * 1.0)

@@ -72,7 +72,9 @@ def test_a_short_header_is_refused_unless_the_first_column_names_the_rows(saved)
 def test_a_mark_after_a_house_s_number_is_no_comment(saved, order, every):
     streets = ["Elm Road" if row % every else f"{row} # Main St" for row in range(40)]
     path = saved(FRAME.assign(street=streets)[order].to_csv(index=False))
-    with pytest.warns(fastgmm.DataWarning, match="left out the columns 'street' .not numbers.$"):
+    with pytest.warns(
+        fastgmm.DataWarning, match="left out the columns 'street' .not numbers.; `cluster` can use"
+    ):
         assert_array_equal(cells_of(path), X)
 
 

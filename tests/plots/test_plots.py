@@ -118,7 +118,7 @@ def test_a_heat_map_shows_each_cluster_s_means_in_the_order_of_the_tree():
 def test_reduced_rows_are_drawn_in_their_scores_or_in_the_columns_chosen():
     frame, _, _ = wide_rows()
     clusters = fastgmm.cluster(frame, rng=0)
-    assert plots.marginals(clusters)[0].get_xlabel() == "PC1"
+    assert plots.marginals(clusters)[0].get_xlabel() == "axis 1"
     ax = plots.overview(clusters, frame, ["c40", 3])
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("c40", "c3")
     assert np.sort(ax.collections[0].get_offsets()[:, 0].data) == pytest.approx(np.sort(frame["c40"]))

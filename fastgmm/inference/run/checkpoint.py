@@ -18,6 +18,7 @@ from fastgmm.inference.problem import Problem
 from fastgmm.inference.run.sampler import Sampler
 from fastgmm.io.writing import PathLike, WriteError, check_writable, remove_partials, replacing
 from fastgmm.likelihood.likelihood import Likelihood
+from fastgmm.likelihood.pinned import Pinned
 from fastgmm.model.prior import fields_given
 from fastgmm.posterior import storage
 
@@ -52,6 +53,16 @@ def _settings_of(problem: Problem) -> dict[str, Any]:
     }
 
 
+def saved_so_far(path: PathLike | None) -> storage.Stored | None:
+    """What a checkpoint holds, if it has been written."""
+    if path is not None and not isinstance(path, str | os.PathLike):
+        raise TypeError(f"checkpoint must be a path, not {type(path).__name__}")
+    stored = storage.read(path) if path is not None and os.path.isfile(path) else None
+    if stored is not None and stored.resume is None:
+        raise ValueError(f"{path} is a saved posterior, not a checkpoint; choose another path")
+    return stored
+
+
 class Saver:
     """What a run asks of a checkpoint. This base class saves nothing, and serves a run that has none."""
 
@@ -73,13 +84,9 @@ class Saver:
 class Checkpoint(Saver):
     def __init__(self, path: PathLike, size: int) -> None:
         """`size` is the least number of bytes that the file will need."""
-        if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"checkpoint must be a path, not {type(path).__name__}")
+        self._stored = saved_so_far(path)
         check_writable(path, size)
         self._path = path
-        self._stored = storage.read(path) if os.path.exists(path) else None
-        if self._stored is not None and self._stored.resume is None:
-            raise ValueError(f"{path} is a saved posterior, not a checkpoint; choose another path")
         self._settings: dict[str, Any] = {}
         self._digests: dict[str, str] = {}  # Of the rows, in each precision.
         self._latest: storage.Stored | None = None
@@ -109,6 +116,8 @@ class Checkpoint(Saver):
         )
         if stored.run.precision == "float64":
             likelihood.use_float64()
+        if pinned := Pinned.of_arrays(stored.state):
+            likelihood.restore_pinned(pinned)
         self._refuse_if_different(saved, {"data": self._digest(likelihood)})
         remove_partials(self._path)
 
@@ -135,6 +144,8 @@ class Checkpoint(Saver):
         state = {"keys": chains.keys} | chains.parameters.copy().named("chains")
         for move in sampler.schedule.moves:
             state |= move.arrays()
+        if chains.likelihood.pinned:
+            state |= chains.likelihood.pinned.arrays()
         resume = {
             "settings": self._settings,
             "data": self._digest(chains.likelihood),

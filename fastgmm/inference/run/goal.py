@@ -13,8 +13,8 @@ from fastgmm.posterior.convergence import Verdict
 class Goal:
     """This base class is that of `sample`: the user's own model, with every component judged."""
 
-    def first_guess(self, problem: Problem) -> Problem:
-        """One that will do for a rough search, before `choose`."""
+    def first_guess(self, problem: Problem, rng: np.random.Generator) -> Problem:
+        """One that will do for weighing a learnt background, before `choose`."""
         return problem
 
     def choose(
@@ -23,19 +23,5 @@ class Goal:
         """The problem that is to be sampled, and its start if settling it has found one."""
         return problem, None
 
-    def judge(self, assessment: Assessment, sampler: Sampler) -> Verdict:
+    def judge(self, problem: Problem, assessment: Assessment, sampler: Sampler) -> Verdict:
         return assessment.verdict
-
-    def may_choose_again(self, sampler: Sampler) -> bool:
-        return False
-
-    def choose_again(
-        self,
-        problem: Problem,
-        assessment: Assessment,
-        sampler: Sampler,
-        rng: np.random.Generator,
-        budget: Budget,
-    ) -> tuple[Problem, FoundModes] | None:
-        """A simpler problem and its start, if one is worth trying after these draws failed to converge."""
-        return None

@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,11 +19,10 @@ from fastgmm.inference.progress import Progress, progress_for
 from fastgmm.inference.run.checkpoint import Checkpoint, Saver, fingerprint
 from fastgmm.inference.run.goal import Goal
 from fastgmm.inference.run.sampler import Sampler
-from fastgmm.inference.run.stopping import first_length, next_length, trial_lengths
+from fastgmm.inference.run.stopping import first_length, next_length
 from fastgmm.inference.run.warm import warm_up
 from fastgmm.inference.search.modes import FoundModes
 from fastgmm.inference.search.whole_model import weigh_background
-from fastgmm.inference.work import Meter
 from fastgmm.io.input import Input
 from fastgmm.io.writing import PathLike
 from fastgmm.model.components.base import ComponentType
@@ -36,11 +35,6 @@ from fastgmm.posterior.trace import draw_bytes
 
 _USERS_STACK_LEVEL = 3  # From `Job.run`, past `sample` or `cluster`.
 Result = TypeVar("Result", bound=Fit)
-
-
-class _Outcome(NamedTuple):
-    assessment: Assessment
-    fell_short: bool  # Whether it was left to converge, had the time, and did not.
 
 
 @dataclass(frozen=True)
@@ -74,8 +68,11 @@ class Job:
         timeout: float | None,
         by: Any,
         errors: Any,
+        learns_codings: bool = False,
         **for_set_up: Any,
     ) -> "Job":
+        """With `learns_codings`, columns of categories and dates can be features."""
+        read = Input.coded_table if learns_codings else Input.table
         return cls(
             budget=Budget.from_now(None if timeout is None else check_seconds("timeout", timeout)),
             method=check_choice("method", method, ["auto", *MOVES]),
@@ -84,7 +81,7 @@ class Job:
             warmup=None if warmup is None else check_count("warmup", warmup, 0),
             rng=as_generator(rng),
             is_seeded=rng is not None,
-            table=Input(X).table(by, errors, missing=missing_codes(for_set_up.get("transform"))),
+            table=read(Input(X), by, errors, missing=missing_codes(for_set_up.get("transform"))),
             progress=progress,
             checkpoint=checkpoint,
             for_set_up=for_set_up,
@@ -99,7 +96,7 @@ class Job:
         projection: Projection | None = None,
     ) -> tuple[Result, Problem]:
         """`kind` is the class of the fit that it returns, and that Ctrl-C leaves."""
-        features = self.table.n_features if projection is None else len(projection.axes)
+        features = self.table.n_features if projection is None else len(projection.names)
         saver = self._saver(k_prior, component_type, features)
         options = self.for_set_up | saver.earlier_model()
 
@@ -112,7 +109,8 @@ class Job:
             keys = chain_keys(self.rng, self.chains)
             sampler = saver.resume(problem, self._settings(keys, options))
             if sampler is None:
-                weigh_background(goal.first_guess(problem), self.rng, self.budget)
+                if problem.likelihood.learns_background:
+                    weigh_background(goal.first_guess(problem, self.rng), self.rng, self.budget)
                 sampler = self._sampler(*goal.choose(problem, self.rng, self.budget), keys, self.rng, bar)
             posterior = self._sample(kind, problem, sampler, goal, saver, bar)
 
@@ -160,25 +158,8 @@ class Job:
         covariance = problem.model.component_type.name
         backend = problem.likelihood.backend
         try:
-            while True:
-                self.budget.begin(SAMPLING, problem)
-                simpler = None
-                if self.draws is None and goal.may_choose_again(sampler):
-                    assessment, fell_short = _draw_until_done(
-                        sampler, None, goal, saver, bar, problem.meter, on_trial=True
-                    )
-                    if not fell_short:
-                        break
-                    # What follows rests on the chains' state alone, so a resumed run does the same.
-                    rng = sampler.chains.generator()
-                    bar.stage("finding the mode")
-                    simpler = goal.choose_again(problem, assessment, sampler, rng, self.budget)
-                if simpler is None:
-                    assessment, _ = _draw_until_done(
-                        sampler, self.draws, goal, saver, bar, problem.meter, on_trial=False
-                    )
-                    break
-                sampler = self._sampler(*simpler, chain_keys(rng, self.chains), rng, bar)
+            self.budget.begin(SAMPLING, problem)
+            assessment = _draw_until_done(problem, sampler, self.draws, goal, saver, bar)
         except KeyboardInterrupt:
             saver.finish(complete=False)
             if not sampler.trace.length:
@@ -188,39 +169,35 @@ class Job:
             length = sampler.trace.length
             raise Interrupted(
                 f"stopped after {length:,} draws a chain, which this exception holds as .posterior",
-                lambda: fit_of(kind, Assessment(kept, run.fixed_k), covariance, run, backend),
+                lambda: fit_of(kind, Assessment(kept, run), covariance, run, backend),
             ) from None
         saver.finish(complete=True)
         return fit_of(kind, assessment, covariance, sampler.describe(complete=True), backend)
 
 
 def _draw_until_done(
-    sampler: Sampler, draws: int | None, goal: Goal, saver: Saver, bar: Progress, meter: Meter, on_trial: bool
-) -> _Outcome:
-    """A resumed run is judged at the same lengths as an unbroken one, so it stops at the same draw.
-
-    A model that is `on_trial` is judged sooner and given up sooner.
-    """
+    problem: Problem, sampler: Sampler, draws: int | None, goal: Goal, saver: Saver, bar: Progress
+) -> Assessment:
+    """A resumed run is judged at the same lengths as an unbroken one, so it stops at the same draw."""
+    meter = problem.meter
     chains = len(sampler.chains.keys)
-    fixed_k = sampler.first_run.fixed_k
+    run = sampler.first_run
     saver.note(sampler)
     bar.advance(chains * sampler.trace.length - bar.draws)
     stride = sampler.schedule.stride
-    first, cap = trial_lengths(chains, sampler.cap) if on_trial else (first_length(chains), sampler.cap)
-    length = draws or max(1, round(min(first, cap) / stride)) * stride
+    length = draws or max(1, round(min(first_length(chains), sampler.cap) / stride)) * stride
     while True:
         bar.stage("sampling", chains * length)
         while sampler.trace.length < length:
             if meter.out_of_time and sampler.trace.length and sampler.trace.length % stride == 0:
-                return _Outcome(Assessment(sampler.trace.draws, fixed_k), fell_short=False)
+                return Assessment(sampler.trace.draws, run)
             sampler.advance()
             saver.note(sampler)
             bar.advance(chains)
-        assessment = Assessment(sampler.trace.draws.at(slice(None), slice(length)), fixed_k)
+        assessment = Assessment(sampler.trace.draws.at(slice(None), slice(length)), run)
         if draws:
-            return _Outcome(assessment, fell_short=False)
-        verdict = goal.judge(assessment, sampler)
-        longer = next_length(verdict, length, cap)
+            return assessment
+        longer = next_length(goal.judge(problem, assessment, sampler), length, sampler.cap)
         if longer is None or (meter.out_of_time and length == sampler.trace.length):
-            return _Outcome(assessment, fell_short=not (verdict.converged or meter.out_of_time))
+            return assessment
         length = math.ceil(longer / stride) * stride

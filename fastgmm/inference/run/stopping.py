@@ -14,7 +14,6 @@ _TRACE_BUDGET = 2e9  # In bytes.
 _LENGTH_TO_GIVE_UP = 1000
 _SHARE_TO_GIVE_UP = 1 / 3
 _HOPELESS_CAPS = 2.5
-_TRIAL_SHARE = 0.4  # Of the cap. Most trials that fail are given up long before.
 # Between two verdicts the run grows by a factor within these. Judging costs time, and so does overshooting.
 _LEAST_GROWTH = 1.1
 _MOST_GROWTH = 2.5
@@ -23,12 +22,6 @@ _MOST_GROWTH = 2.5
 def first_length(chains: int) -> int:
     """The worst of many noisy ESS estimates needs about twice the target in perfect draws."""
     return max(_SHORTEST, math.ceil(2 * TARGET_ESS / chains))
-
-
-def trial_lengths(chains: int, cap: int) -> tuple[int, int]:
-    """The first length and the cap of a run whose model can still be exchanged for a simpler one."""
-    cap = min(cap, max(_LOWEST_CAP, round(_TRIAL_SHARE * cap)))
-    return min(first_length(chains), math.ceil(_SHARE_TO_GIVE_UP * cap)), cap
 
 
 def draw_cap(chains: int, work_per_draw: float, bytes_per_draw: int, budget: float) -> int:

@@ -26,6 +26,7 @@ from fastgmm.inference.search.modes import (
 )
 from fastgmm.inference.search.whole_model import start_in_full, untilted
 from fastgmm.inference.warmup.pilot import Pilot
+from fastgmm.inference.warmup.pinning import pin_rows
 from fastgmm.inference.work import UNNOTICED_WORK, Meter
 from fastgmm.posterior.run import Run
 
@@ -144,4 +145,6 @@ def warm_up(
     progress.stage("warming up")
     budget.begin(WARM_UP, problem)
     problem, start = start_in_full(problem, start)
+    if start.needs_pins:
+        pin_rows(problem, start.modes[0])
     return _from_modes(problem, start, method, burn_in, keys, rng, budget)

@@ -32,6 +32,7 @@ POSSIBLE_GAP = 10.0
 class FoundModes(NamedTuple):
     modes: list[Mode]  # Best first, with filled components only.
     report: StartReport
+    needs_pins: bool = False  # Whether chains must be held near the first. See `warmup.pinning`.
 
 
 def with_background_settled(problem: Problem, modes: list[Mode], report: StartReport) -> FoundModes:

@@ -23,13 +23,11 @@ def untilted(problem: Problem, pooled: Parameters) -> Parameters:
 
 
 def weigh_background(problem: Problem, rng: np.random.Generator, budget: Budget) -> None:
-    """If its weight is to be learnt, give it about the right one for the search.
+    """Give a background whose weight is to be learnt about the right one for the search.
 
     A first search lets it have half the rows. With less, components would take the outliers.
     """
     likelihood = problem.likelihood
-    if not likelihood.learns_background:
-        return
     likelihood.weigh_background(0.0)
     budget.begin(SEARCH, problem)
     first = problem.init or find_modes(problem, rng).modes[0].parameters
@@ -52,4 +50,4 @@ def start_in_full(problem: Problem, start: FoundModes) -> tuple[Problem, FoundMo
     ]
     # The gaps were those of the simpler model.
     report = replace(start.report, rival_gaps=(), next_door=())
-    return problem, FoundModes([max(modes, key=lambda mode: mode.evidence)], report)
+    return problem, start._replace(modes=[max(modes, key=lambda mode: mode.evidence)], report=report)

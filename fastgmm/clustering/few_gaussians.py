@@ -1,0 +1,45 @@
+"""Counts clusters where a few Gaussians describe the rows. They show a valley sooner than rows alone do."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from fastgmm.clustering.gaussians import fit_gaussians
+from fastgmm.clustering.landscape import survey_landscape
+from fastgmm.clustering.overlap import Density
+from fastgmm.core.arrays import Array
+from fastgmm.core.parameters import Parameters
+from fastgmm.model.components import component_type_named
+
+_STEPS = 20
+_PATIENCE = 2  # Sizes that must fail to improve on the best.
+_MORE = 5  # If BIC wants over twice the clusters and so many more, the rows are not a few Gaussians.
+_DEPTH = 0.3  # In log density. Two equal Gaussians leave this when 2.8 sd apart.
+_NOISE = 3.0  # A depth must also pass this over the root of the lighter one's rows.
+
+
+def _count_peaks(parameters: Parameters, density: Density, n_rows: int) -> int:
+    landscape = survey_landscape(density)
+    rows = n_rows * np.exp(parameters.log_weights[0])
+    needed = np.maximum(_DEPTH, _NOISE / np.sqrt(np.minimum.outer(rows, rows)))
+    return int(connected_components(landscape.depths <= needed)[0])
+
+
+def count_gaussian_clusters(values: Array, fewest: int, labels_for: Callable[[int], Array]) -> int:
+    """The peaks of the mixture that BIC prefers, from `fewest` components on; 0 if it wants too many.
+
+    The values are feature-major. Each mixture starts from the labels for its number.
+    """
+    rows = values.shape[1]
+    best_score, best_size = -np.inf, fewest
+    for size in range(fewest, min(2 * fewest + _MORE + _PATIENCE, rows) + 1):
+        parameters, likelihood = fit_gaussians(values, labels_for(size), _STEPS)
+        cost = parameters.n_components * parameters.values_each * np.log(rows) / 2
+        score = likelihood.expect(parameters).log_likelihood[0] - cost
+        if score > best_score:
+            best_score, best_size, best = score, size, parameters
+        elif size == best_size + _PATIENCE:
+            density = Density.of_parameters(best, component_type_named("full"), likelihood.backend)
+            return _count_peaks(best, density, rows)
+    return 0

@@ -1,0 +1,107 @@
+"""Clusters part of the sample many times over, and takes the clusters on which those replicates agree."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastgmm.clustering.consensus import consensus
+from fastgmm.clustering.gaussians import Moments, refined_labels
+from fastgmm.clustering.graph import Graph, communities, neighbour_graph, share_cut
+from fastgmm.clustering.joining import Tree, component_links, count_apart, join_components
+from fastgmm.clustering.labels import groups_after, n_groups, renumbered
+from fastgmm.core.arrays import Array
+from fastgmm.kernels.dense import product
+from fastgmm.kernels.threads import team
+
+_REPLICATES = 12
+# Each takes this share of the sample, within these limits. Finding neighbours takes time as the rows squared.
+_SHARE = 0.7
+_ROWS = (40, 2500)
+_MOST_AXES = 30  # Of the principal ones. With more, noise drowns the distances.
+_MOST_LEARNT_AXES = 20
+_LEARNING_ROUNDS = 2
+_COMPONENTS_PER_CLUSTER = 1.5  # At the least, so that there is a choice of borders.
+_STEPS = 5  # Of EM, which smooths the communities.
+_BORDER_STEPS = 12
+# One Gaussian for each cluster places the borders, unless that cuts so many times as many links.
+_MOST_CUT = 3
+
+Result = TypeVar("Result")
+
+
+class Replicate(NamedTuple):
+    view: Array  # Every row of the sample, on the axes in which it measured distance.
+    own: Array  # The places of the rows that it was fitted to.
+    graph: Graph  # Of those.
+    components: Array  # Every row's.
+    tree: Tree
+
+    def joined(self, n_clusters: int) -> Array:
+        """Every row's group, when its components have joined into so many."""
+        return groups_after(self.tree.merges, n_clusters)[self.components]
+
+    def clusters(self, n_clusters: int) -> Array:
+        """As `joined`, with better borders where clusters are near Gaussian."""
+        joined = self.joined(n_clusters)
+        gaussian = refined_labels(self.view, self.own, joined[self.own], _BORDER_STEPS)
+        cut, gaussian_cut = (share_cut(self.graph, labels[self.own]) for labels in (joined, gaussian))
+        keeps_shapes = n_groups(gaussian) == n_groups(joined) and gaussian_cut <= _MOST_CUT * cut
+        return gaussian if keeps_shapes else joined
+
+
+def _components(view: Array, own: Array, fewest: int, rng: np.random.Generator) -> tuple[Graph, Array]:
+    graph = neighbour_graph(view[:, own])
+    return graph, refined_labels(view, own, communities(graph, fewest, rng), _STEPS)
+
+
+def _replicate(scores: Array, n_clusters: int, learns_axes: bool, rng: np.random.Generator) -> Replicate:
+    """Principal axes suit wide and curved clusters, and learnt ones those that are thin or hidden."""
+    rows = scores.shape[1]
+    fewest = math.ceil(_COMPONENTS_PER_CLUSTER * n_clusters)
+    own = rng.permutation(rows)[: max(np.clip(math.ceil(_SHARE * rows), *_ROWS), fewest)]
+    view = scores[:_MOST_AXES]
+    if learns_axes:
+        # Halfway to a sphere, so that the minor axes get a hearing.
+        view = view / np.sqrt(view.std(axis=1, keepdims=True) + 1e-300)
+        for _ in range(_LEARNING_ROUNDS):
+            labels = _components(view, own, fewest, rng)[1][own]
+            axes, _ = Moments.of(scores[:, own], renumbered(labels)).discriminants()
+            view = product(axes[:_MOST_LEARNT_AXES], scores)
+    graph, components = _components(view, own, fewest, rng)
+    links = component_links(graph, components[own], n_groups(components))
+    return Replicate(view, own, graph, components, join_components(view, components, links))
+
+
+def _side_by_side(
+    function: Callable[..., Result], threads: int | None, *lines: Iterable[Any]
+) -> list[Result]:
+    """As `map`. The kernels release the GIL."""
+    with team(threads) as workers, ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(function, *lines))
+
+
+class Replicates:
+    """Of a sample's feature-major scores on its principal axes. Each has enough components for `fewest`."""
+
+    def __init__(self, scores: Array, fewest: int, rng: np.random.Generator, threads: int | None) -> None:
+        self._threads = threads
+        learns_axes = np.arange(_REPLICATES) < _REPLICATES / 2
+        make = functools.partial(_replicate, scores, fewest)
+        self.members = _side_by_side(make, threads, learns_axes, rng.spawn(_REPLICATES))
+
+    def n_apart(self, leeway: float = 0.0, most: int | None = None) -> int:
+        """As `count_apart`."""
+        return count_apart([member.tree for member in self.members], leeway, most)
+
+    def clusters(self, n_clusters: int) -> Array:
+        """Every row's, by consensus."""
+        label = functools.partial(Replicate.clusters, n_clusters=n_clusters)
+        return consensus(_side_by_side(label, self._threads, self.members))
+
+    def pieces(self, n_pieces: int) -> Array:
+        """As `clusters`, but rougher, and quick for any number."""
+        return consensus([member.joined(n_pieces) for member in self.members])
