@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastgmm.clustering.agreement import best_agreeing
 from fastgmm.clustering.few_gaussians import count_gaussian_clusters
+from fastgmm.clustering.joining import LEAST_DEPTH
 from fastgmm.clustering.labels import n_groups, renumbered
 from fastgmm.clustering.replicates import Replicates
 from fastgmm.clustering.sample import Sample
@@ -13,9 +15,10 @@ from fastgmm.core.arrays import Array
 # The clusters are cut into about so many times as many pieces, and so many more.
 _PIECES_PER_CLUSTER = 2
 _MORE_PIECES = 16
-# In up to so many axes, a few Gaussians can vouch for a valley that is shallower by so much.
+# In up to so many axes, a few Gaussians can vouch for a valley that the rows barely show. It is spared the
+# usual depth, and about one error, which is this over the root of the rows.
 _GAUSSIAN_AXES = 10
-_GAUSSIAN_LEEWAY = 0.35
+_ERROR = 4
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,23 @@ class Draft:
         return n_groups(self.clusters)
 
 
-def _count_apart(sample: Sample, replicates: Replicates) -> int:
-    """By the rows' own valleys, or by shallower ones that a few Gaussians confirm."""
-    by_rows = replicates.n_apart()
-    if len(sample.principal.axes) > _GAUSSIAN_AXES or replicates.n_apart(_GAUSSIAN_LEEWAY) == by_rows:
-        return by_rows
-    by_gaussians = count_gaussian_clusters(sample.scores, by_rows, replicates.pieces)
-    return replicates.n_apart(_GAUSSIAN_LEEWAY, by_gaussians) if by_gaussians > by_rows else by_rows
+def _pieces(replicates: Replicates, n_clusters: int) -> Array:
+    return replicates.pieces(_PIECES_PER_CLUSTER * n_clusters + _MORE_PIECES)
+
+
+def _agreed(replicates: Replicates, labellings: list[Array]) -> Array:
+    """The clusters that these share, however many they are."""
+    typical_number = int(np.median([n_groups(labels) for labels in labellings]))
+    return best_agreeing(labellings, _pieces(replicates, typical_number))
+
+
+def _number_vouched_for(sample: Sample, replicates: Replicates, n_apart: int) -> int:
+    """Shallower valleys count if a few Gaussians confirm them."""
+    leeway = LEAST_DEPTH + _ERROR / np.sqrt(len(sample.places))
+    if len(sample.principal.axes) > _GAUSSIAN_AXES or replicates.n_apart(leeway) <= n_apart:
+        return n_apart
+    by_gaussians = count_gaussian_clusters(sample.scores, n_apart, replicates.pieces)
+    return replicates.n_apart(leeway, by_gaussians) if by_gaussians > n_apart else n_apart
 
 
 def make_draft(
@@ -46,7 +59,16 @@ def make_draft(
         each_alone = np.arange(len(sample.places))
         return Draft(sample, each_alone, each_alone, len(each_alone))
     replicates = Replicates(sample.scores, n_clusters or 1, rng, threads)
-    n_apart = _count_apart(sample, replicates)
-    clusters = replicates.clusters(n_clusters or n_apart)
-    finer = replicates.pieces(_PIECES_PER_CLUSTER * n_groups(clusters) + _MORE_PIECES)
+    natural = replicates.labellings(None)
+    clusters = _agreed(replicates, natural)
+    if (vouched := _number_vouched_for(sample, replicates, n_groups(clusters))) > n_groups(clusters):
+        natural = replicates.labellings(vouched)
+        clusters = _agreed(replicates, natural)
+    n_apart = n_groups(clusters)
+
+    finer = _pieces(replicates, n_clusters or n_apart)
+    if n_clusters:
+        # Beyond those that stand apart, a cluster is divided only if the replicates agree well on where.
+        voters = replicates.labellings(n_clusters) + (natural[::2] if n_clusters > n_apart else [])
+        clusters = best_agreeing(voters, finer, n_clusters)
     return Draft(sample, clusters, renumbered(clusters * n_groups(finer) + finer), n_apart)

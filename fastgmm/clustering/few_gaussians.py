@@ -27,7 +27,7 @@ def _count_peaks(parameters: Parameters, density: Density, n_rows: int) -> int:
 
 
 def count_gaussian_clusters(values: Array, fewest: int, labels_for: Callable[[int], Array]) -> int:
-    """The peaks of the mixture that BIC prefers, from `fewest` components on; 0 if it wants too many.
+    """The peaks of the mixture that BIC prefers, from `fewest` components on; 0 if they are no guide.
 
     The values are feature-major. Each mixture starts from the labels for its number.
     """
@@ -41,5 +41,7 @@ def count_gaussian_clusters(values: Array, fewest: int, labels_for: Callable[[in
             best_score, best_size, best = score, size, parameters
         elif size == best_size + _PATIENCE:
             density = Density.of_parameters(best, component_type_named("full"), likelihood.backend)
-            return _count_peaks(best, density, rows)
+            peaks = _count_peaks(best, density, rows)
+            # Components that share peaks are patching other shapes, and the dips between them prove nothing.
+            return peaks if best.n_components <= peaks + 1 else 0
     return 0

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from fastgmm.clustering.gaussians import Moments
 from fastgmm.clustering.graph import Graph, links_between, neighbour_graph
-from fastgmm.clustering.labels import n_groups
+from fastgmm.clustering.labels import n_groups, renumbered
 from fastgmm.clustering.narrowing import narrowing
 from fastgmm.clustering.valleys import NO_VALLEY, Borders, Valley
 from fastgmm.core.arrays import Array
@@ -26,7 +26,7 @@ _UNLINKED_DEPTH = (
     2.0  # About what two groups with no links show. To measure each such pair would take most time.
 )
 # Groups stand apart if their valley is this deep, as it is between two Gaussians about 3.5 sd apart.
-_LEAST_DEPTH = 0.3
+LEAST_DEPTH = 0.3
 # The graph picks the emptiest places for its borders, so one cloud shows up to so many errors there.
 # Fewer will do if a straight line shows the valley too. On that line alone, a bent cloud has one.
 _ERRORS_ALONE = 3.0
@@ -40,6 +40,23 @@ class Tree(NamedTuple):
     # For each merge, by how much its valley was deeper than one cloud would show. It is positive if the two
     # groups stood apart.
     clearances: list[float]
+
+    def groups_apart(self, weights: Array) -> Array:
+        """Each component's group, when no merge across a real valley is made.
+
+        The heavier side then stands for both in later merges, so a small group can leave a large one whole.
+        """
+        weights = weights.copy()
+        groups = np.arange(len(weights))
+        heaviest = groups.copy()
+        for (first, second), clearance in zip(self.merges, self.clearances, strict=True):
+            ours, theirs = heaviest[first], heaviest[second]
+            if clearance <= 0:
+                groups[groups == theirs] = ours
+                weights[ours] += weights[theirs]
+            elif weights[theirs] > weights[ours]:
+                heaviest[first] = theirs
+        return renumbered(groups)
 
 
 class Stage(NamedTuple):
@@ -94,7 +111,7 @@ class _Groups:
             on_line = min(on_line, at_border.beyond(_ERRORS_TOGETHER))
         depth = max(at_border.beyond(_ERRORS_ALONE), on_line)
         share = (self._links[first, second] / self._sizes[[first, second]]).sum()
-        return float(depth - _LEAST_DEPTH - _DEPTH_PER_SQUARE * share**2)
+        return float(depth - LEAST_DEPTH - _DEPTH_PER_SQUARE * share**2)
 
     def cheapest_pair(self, pairs: tuple[Array, Array]) -> tuple[int, int]:
         first_sizes, second_sizes = self._sizes[pairs[0]], self._sizes[pairs[1]]

@@ -44,9 +44,12 @@ class Replicate(NamedTuple):
         """Every row's group, when its components have joined into so many."""
         return groups_after(self.tree.merges, n_clusters)[self.components]
 
-    def clusters(self, n_clusters: int) -> Array:
-        """As `joined`, with better borders where clusters are near Gaussian."""
-        joined = self.joined(n_clusters)
+    def clusters(self, n_clusters: int | None) -> Array:
+        """As `joined`, or else those that stand apart; with better borders where they are near Gaussian."""
+        if n_clusters:
+            joined = self.joined(n_clusters)
+        else:
+            joined = self.tree.groups_apart(np.bincount(self.components))[self.components]
         gaussian = refined_labels(self.view, self.own, joined[self.own], _BORDER_STEPS)
         cut, gaussian_cut = (share_cut(self.graph, labels[self.own]) for labels in (joined, gaussian))
         keeps_shapes = n_groups(gaussian) == n_groups(joined) and gaussian_cut <= _MOST_CUT * cut
@@ -97,10 +100,10 @@ class Replicates:
         """As `count_apart`."""
         return count_apart([member.tree for member in self.members], leeway, most)
 
-    def clusters(self, n_clusters: int) -> Array:
-        """Every row's, by consensus."""
+    def labellings(self, n_clusters: int | None) -> list[Array]:
+        """Each one's `clusters`."""
         label = functools.partial(Replicate.clusters, n_clusters=n_clusters)
-        return consensus(_side_by_side(label, self._threads, self.members))
+        return _side_by_side(label, self._threads, self.members)
 
     def pieces(self, n_pieces: int) -> Array:
         """As `clusters`, but rougher, and quick for any number."""
