@@ -15,6 +15,8 @@ from fastgmm.inference.warmup.lanczos import low_rank_laplace
 # With this share pinned, every direction keeps as much of the information that known labels would give.
 # A sweep then forgets at least that share of where it was.
 _SHARE = 0.5
+# More would cost time and add little: at this size, the doubt about the borders is that of the draft.
+_MOST_FREE_ROWS = 1 << 16
 _DIRECTIONS = 8  # Enough to find the slowest.
 _LEAST_CURVATURE = 0.2  # The share of that information below which a direction is loose.
 # In log density. A row sticks if it gains this much by its own pull, and has a chance that is within reach.
@@ -58,7 +60,8 @@ def pin_rows(problem: Problem, mode: Mode) -> None:
         return
     table = observations.table
     repeats = 1 if observations.row_counts is None else observations.row_counts.astype(np.int64)
-    free_counts = np.random.default_rng(0).binomial(repeats, 1 - _SHARE, table.n_rows).astype(np.float64)
+    free_share = min(1 - _SHARE, _MOST_FREE_ROWS / observations.total)
+    free_counts = np.random.default_rng(0).binomial(repeats, free_share, table.n_rows).astype(np.float64)
     kept_counts = free_counts.copy()
     for places, values in table.chunks(mode.size):
         kept_counts[places] *= ~_may_stick(problem, mode, likelihood.rows_at(values, places))
