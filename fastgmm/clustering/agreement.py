@@ -21,8 +21,7 @@ def _gains(cells: Array, labellings: list[Array], start: Array) -> Array:
     is_shared = start[:, None] == start
     ours, theirs = pairs[is_shared].sum(), together.sum()
     index = (together[is_shared].sum() - ours * theirs) / max((ours + theirs) / 2 - ours * theirs, 1e-12)
-    # Rows that most labellings keep together are never worth parting.
-    gains = together - min(theirs + index * (0.5 - theirs), 0.5) * pairs
+    gains = together - (theirs + index * (0.5 - theirs)) * pairs
     np.fill_diagonal(gains, 0)
     return gains
 

@@ -40,6 +40,8 @@ def _pieces(replicates: Replicates, n_clusters: int) -> Array:
 def _agreed(replicates: Replicates, labellings: list[Array]) -> Array:
     """The clusters that these share, however many they are."""
     typical_number = int(np.median([n_groups(labels) for labels in labellings]))
+    if typical_number == 1:  # The index gives no credit for one cluster, so it would follow the minority.
+        return np.zeros_like(labellings[0])
     return best_agreeing(labellings, _pieces(replicates, typical_number))
 
 

@@ -11,6 +11,7 @@ from fastgmm.clustering.overlap import Density
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.model.components import component_type_named
+from fastgmm.passes.cpu.backend import CpuBackend
 
 _STEPS = 20
 _PATIENCE = 2  # Sizes that must fail to improve on the best.
@@ -26,6 +27,15 @@ def _count_peaks(parameters: Parameters, density: Density, n_rows: int) -> int:
     return int(connected_components(landscape.depths <= needed)[0])
 
 
+def _scored(values: Array, labels: Array, is_alike: bool) -> tuple[float, Parameters]:
+    """Half the BIC of a mixture from these labels, negated; and that mixture."""
+    features, rows = values.shape
+    parameters, likelihood = fit_gaussians(values, labels, _STEPS, is_alike)
+    shared = features * (features + 1) / 2 if is_alike else 0
+    free = parameters.n_components * (parameters.values_each - shared) + shared
+    return likelihood.expect(parameters).log_likelihood[0] - free * np.log(rows) / 2, parameters
+
+
 def count_gaussian_clusters(values: Array, fewest: int, labels_for: Callable[[int], Array]) -> int:
     """The peaks of the mixture that BIC prefers, from `fewest` components on; 0 if they are no guide.
 
@@ -34,13 +44,13 @@ def count_gaussian_clusters(values: Array, fewest: int, labels_for: Callable[[in
     rows = values.shape[1]
     best_score, best_size = -np.inf, fewest
     for size in range(fewest, min(2 * fewest + _MORE + _PATIENCE, rows) + 1):
-        parameters, likelihood = fit_gaussians(values, labels_for(size), _STEPS)
-        cost = parameters.n_components * parameters.values_each * np.log(rows) / 2
-        score = likelihood.expect(parameters).log_likelihood[0] - cost
+        labels = labels_for(size)
+        fits = (_scored(values, labels, is_alike) for is_alike in (False, True))
+        score, parameters = max(fits, key=lambda fit: fit[0])
         if score > best_score:
             best_score, best_size, best = score, size, parameters
         elif size == best_size + _PATIENCE:
-            density = Density.of_parameters(best, component_type_named("full"), likelihood.backend)
+            density = Density.of_parameters(best, component_type_named("full"), CpuBackend(1))
             peaks = _count_peaks(best, density, rows)
             # Components that share peaks are patching other shapes, and the dips between them prove nothing.
             return peaks if best.n_components <= peaks + 1 else 0

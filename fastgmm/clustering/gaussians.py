@@ -73,9 +73,10 @@ class Moments(NamedTuple):
         pull = POOLED_ROWS * self.means.shape[1]
         return (self.scatters + pull * self.pooled) / (self.counts + pull)[:, None, None]
 
-    @property
-    def parameters(self) -> Parameters:
-        cholesky = precision_cholesky_of(self.covariances[None, :, None])
+    def parameters(self, is_alike: bool) -> Parameters:
+        """If `is_alike`, each has the pooled covariance."""
+        covariances = np.tile(self.pooled, (len(self.counts), 1, 1)) if is_alike else self.covariances
+        cholesky = precision_cholesky_of(covariances[None, :, None])
         return Parameters(np.log(self.counts / self.counts.sum())[None], self.means[None], cholesky, False)
 
     def discriminants(self) -> tuple[Array, Array]:
@@ -92,10 +93,12 @@ def likelihood_of(values: Array) -> Likelihood:
     return Likelihood(Observations(ArrayTable(values.T)), Units.plain(len(values)), "auto", CpuBackend(1))
 
 
-def fit_gaussians(values: Array, labels: Array, steps: int) -> tuple[Parameters, Likelihood]:
+def fit_gaussians(
+    values: Array, labels: Array, steps: int, is_alike: bool = False
+) -> tuple[Parameters, Likelihood]:
     """So many steps of EM, from a Gaussian for each group. Those that empty are dropped."""
     likelihood = likelihood_of(values)
-    parameters = Moments.of(values, labels).parameters
+    parameters = Moments.of(values, labels).parameters(is_alike)
     for _ in range(steps):
         likelihood.ensure_precision(parameters.coarseness().max())
         sums = likelihood.expect(parameters)
@@ -103,7 +106,7 @@ def fit_gaussians(values: Array, labels: Array, steps: int) -> tuple[Parameters,
         counts, first = sums.counts[0, kept], sums.first[0, kept]
         shifts = first / counts[:, None]
         scatters = sums.second[0, kept, 0] - shifts[:, :, None] * first[:, None]
-        parameters = Moments(counts, parameters.means[0, kept] + shifts, scatters).parameters
+        parameters = Moments(counts, parameters.means[0, kept] + shifts, scatters).parameters(is_alike)
     return parameters, likelihood
 
 

@@ -52,12 +52,16 @@ def _spread(column: Array, rng: np.random.Generator) -> Array:
     """Triangular noise turns the counts of whole numbers into the density that joins them by lines."""
     distinct, places, counts = np.unique(column, return_inverse=True, return_counts=True)
     reach = np.ceil(_REACH * np.minimum(counts, len(column) - counts)).astype(int)
-    ordered = np.r_[-np.inf, np.sort(column), np.inf]
-    lasts = counts.cumsum()  # In `ordered`.
-    above = ordered[np.minimum(lasts + reach, len(column) + 1)] - distinct
-    below = distinct - ordered[np.maximum(lasts - counts + 1 - reach, 0)]
-    widths = np.where(counts > 1, np.minimum(above, below), 0)
-    return column + widths[places] * rng.triangular(-1, 0, 1, len(column))
+    # The place among the distinct values of each row in order, with one beyond each end.
+    ordered = np.r_[-1, np.sort(places), -1]
+    lasts = counts.cumsum()
+    ends = ordered[np.clip([lasts - counts + 1 - reach, lasts + reach], 0, len(column) + 1)]
+    gaps = np.where(ends < 0, np.inf, np.abs(distinct[ends] - distinct))
+    widths = np.where(counts > 1, gaps.min(axis=0), 0)
+    # A value tapers only as far as the one that it reaches spreads back. Else a gap would be left between.
+    tapers = np.minimum(widths, widths[np.choose(gaps.argmin(axis=0), ends)]) / 2
+    noise = rng.uniform(-1, 1, (2, len(column)))
+    return column + (widths - tapers)[places] * noise[0] + tapers[places] * noise[1]
 
 
 def smoothed(values: Array, rng: np.random.Generator) -> Array:
