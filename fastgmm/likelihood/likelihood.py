@@ -65,6 +65,12 @@ def _expansion(
     return backend.regular_sums(shard, centre, terms), information
 
 
+def _irregular_information(
+    centre: Parameters, terms: Terms, least_share: float, backend: Backend, shard: Shard
+) -> Array:
+    return backend.irregular_information(shard, centre, terms, least_share)
+
+
 def _add_pairs(first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
     """The second part of both may be None."""
     return first[0] + second[0], None if first[1] is None else first[1] + second[1]
@@ -124,7 +130,7 @@ class Likelihood:
         """Make shards of the rows that the passes are to read."""
         self.n_free = free.total
         self._expansion: tuple[tuple[Any, ...], Expansion] | None = None
-        self.row_mix = RowMix(free.n_kept - free.n_irregular, free.n_irregular)
+        self.row_mix = RowMix(free.n_kept - free.n_irregular, free.n_irregular, self.has_errors)
         self.engine = engine_type(free, self.encoding, self.backend, self.dtype)(
             free, self.encoding, self.units, self.backend
         )
@@ -214,7 +220,7 @@ class Likelihood:
         In the neighbourhood they are quick estimates, which make exact weights for a chain whose state is the
         first of its pool. See `passes.neighbourhood`.
         """
-        has_expansion = self.terms.radial is None and self.row_mix.regular and neighbourhood.reach.any()
+        has_expansion = self.terms.radial is None and neighbourhood.reach.any()
         if not has_expansion or mixtures.batch < _LEAST_POOL * pools:
             return self._exact_tally(mixtures)
         changes = Changes.between(neighbourhood.centre, mixtures, self.terms)
@@ -227,7 +233,9 @@ class Likelihood:
         changes = changes.only(inside)
         expansion = self.expansion(neighbourhood.centre, neighbourhood.is_curved)
         least_share = self.least_share if neighbourhood.is_curved else NO_SHARE
-        near = Proposals(mixtures, changes, reach, neighbourhood, pools, (seed,), least_share, self.allowance)
+        # One that is inside stands in for those that are not, which may have overflowed.
+        tame = mixtures.take(np.where(inside, np.arange(mixtures.batch), inside.argmax()))
+        near = Proposals(tame, changes, reach, neighbourhood, pools, (seed,), least_share, self.allowance)
         job = functools.partial(_tallies, near, mixtures.take(~inside), self.terms)
         remainders, exact = functools.reduce(_add_pairs, self._read(job, mixtures.batch))
         sums = expansion.tallies(changes.flat, self.terms) + remainders.sums
@@ -255,6 +263,14 @@ class Likelihood:
         if self.row_mix.irregular:
             return self.expect(expansion.centre)
         return self._completed(expansion.sums[[0]], expansion.centre)
+
+    def all_information(self, expansion: Expansion) -> Array:
+        """The missing information of all the free rows, at the centre of a curved one."""
+        assert expansion.information is not None
+        if not self.row_mix.irregular:
+            return expansion.information
+        job = functools.partial(_irregular_information, expansion.centre, self.terms, self.least_share)
+        return functools.reduce(operator.add, self._read(job, 1), expansion.information)
 
     def _read(self, job: ShardJob[Result], mixtures: int) -> Iterator[Result]:
         """The job's result for each shard, counted as a read by so many mixtures."""

@@ -29,12 +29,14 @@ class RowMix(NamedTuple):
 
     regular: int
     irregular: int
+    are_noisy: bool = False
 
 
 class Crowding(NamedTuple):
     """How many components compete for a row, on average. Passes about a centre cost in proportion."""
 
-    entries: float  # Those that a tally must score.
+    contenders: float  # Those that a tally must score, if it visits the row.
+    entries: float  # Those that it does score.
     visited: float  # The share of the rows that it visits.
     pairs: float  # Those that the information pass must gather.
 
@@ -156,6 +158,12 @@ class Backend(ABC):
         It is a square matrix, with a line for each statistic of each component. In a study, a line for
         each tilt follows.
         """
+
+    @abstractmethod
+    def irregular_information(
+        self, shard: Shard, centre: Parameters, terms: Terms, least_share: float
+    ) -> Array:
+        """The same for the other rows, whose true values are unknown too. It is no part of the expansion."""
 
     @abstractmethod
     def tally(self, shard: Shard, proposals: Proposals, terms: Terms) -> Tally:

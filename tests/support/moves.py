@@ -100,9 +100,11 @@ def without(term, move):
 def poor_whitening(model):
     """Near the prior, and so far from every posterior."""
     family = model.family
-    unit = np.eye(2) if family.correlated else 1.0
-    covariances = np.broadcast_to(0.55 * unit, family.public_shape(2, 2))
-    mode = as_parameters(fastgmm.Mixture([0.5, 0.5], [[0.3, -0.2]] * 2, covariances, family.name))
+    features = model.prior.means.n_features
+    unit = np.eye(features) if family.correlated else 1.0
+    covariances = np.broadcast_to(0.55 * unit, family.public_shape(2, features))
+    means = [[0.3, -0.2, 0.0][:features]] * 2
+    mode = as_parameters(fastgmm.Mixture([0.5, 0.5], means, covariances, family.name))
     if isinstance(model.weights, LevelWeights):
         mode = mode.with_tilts(np.zeros((1, 2, len(model.weights.rows))))
     coordinates = Coordinates(model, mode, np.array([0.5, 0.5]))

@@ -55,6 +55,9 @@ class RemoteBackend(Backend):
     def missing_information(self, shard, *arguments):
         return self._cpu.missing_information(pickle.loads(shard.content), *arguments)
 
+    def irregular_information(self, shard, *arguments):
+        return self._cpu.irregular_information(pickle.loads(shard.content), *arguments)
+
     def least_likely(self, shard, *arguments):
         return self._cpu.least_likely(pickle.loads(shard.content), *arguments)
 

@@ -29,15 +29,12 @@ _BATCH_CELLS = 1 << 17  # Of precision factors, so that NumPy's temporaries stay
 _DIRECTIONS = 8
 _TURNS = 6
 _LEAST_DAMPING = 1e-4  # Less than this would take too many factorisations to find.
-# Irregular rows stay out of the missing information. Up to this share of them, the error costs little.
-_MOST_IRREGULAR_SHARE = 0.05
 _MOST_STATISTICS = 3000  # Each of a few matrices then takes 72 MB.
 
 
 def has_exact_curvature(likelihood: Likelihood, mode: Parameters) -> bool:
-    mostly_regular = likelihood.row_mix.regular >= (1 - _MOST_IRREGULAR_SHARE) * likelihood.n_free
     statistics = mode.n_components * (statistics_size(mode, likelihood.terms) + mode.n_levels)
-    has_information = likelihood.terms.radial is None and mostly_regular
+    has_information = likelihood.terms.radial is None
     return statistics <= _MOST_STATISTICS and (has_information or Costs.of(likelihood, mode).is_slight)
 
 
@@ -78,10 +75,8 @@ def curvature_at(likelihood: Likelihood, coordinates: Coordinates, point: Array 
     gradients, changes = map(np.concatenate, zip(*parts, strict=True))
     complete = (gradient - gradients) / _STEP
     jacobian = (changes - no_change) / _STEP
-    assert expansion.information is not None
-    missing = product(jacobian, product(jacobian, expansion.information).T)
-    # Irregular rows are taken to be like the others.
-    return (complete + complete.T) / 2 - missing * (likelihood.n_free / likelihood.row_mix.regular)
+    missing = product(jacobian, product(jacobian, likelihood.all_information(expansion)).T)
+    return (complete + complete.T) / 2 - missing
 
 
 def _cholesky_or_none(matrix: Array, damping: float) -> Array | None:

@@ -12,7 +12,7 @@ from fastgmm.inference.work import Costs, curvature_work
 from fastgmm.likelihood.likelihood import Likelihood
 from fastgmm.passes.backend import Crowding
 
-_USUAL_CROWDING = Crowding(entries=0, visited=0, pairs=1)
+_USUAL_CROWDING = Crowding(contenders=0, entries=0, visited=0, pairs=1)
 _GUIDING_ROWS = 1 << 18
 _LEAST_SAVING = 8  # A sample guides the climb where there are so many times as many rows.
 

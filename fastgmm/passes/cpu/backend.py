@@ -33,7 +33,9 @@ from fastgmm.passes.cpu.costs import IRREGULAR_COST, CpuCosts
 from fastgmm.passes.cpu.kernels.irregular import irregular, noisy
 from fastgmm.passes.cpu.kernels.tiled import passes
 from fastgmm.passes.cpu.kernels.tiled.levels import NO_RUNS, NO_TILTS, Runs, add_up_runs, rounded_tilts
+from fastgmm.passes.cpu.kernels.tiled.prediction import LOG_DENSITY
 from fastgmm.passes.cpu.nearby import inform_levels, inform_tiles, tally_levels, tally_tiles
+from fastgmm.passes.cpu.nearby_irregular import inform_irregular, tally_irregular
 from fastgmm.passes.cpu.scorer import PARALLEL_FROM, CpuScorer
 from fastgmm.passes.cpu.shards import Shard, build_shards, shard_bytes
 from fastgmm.passes.neighbourhood import Proposals, Tally
@@ -229,14 +231,18 @@ class CpuBackend(Backend):
         inform = inform_tiles if centre.tilts is None else inform_levels
         return inform(shard, centre, terms, least_share, self.threads)
 
+    def irregular_information(
+        self, shard: Shard, centre: Parameters, terms: Terms, least_share: float
+    ) -> Array:
+        return inform_irregular(shard, centre, terms, least_share, self.threads)
+
     def tally(self, shard: Shard, proposals: Proposals, terms: Terms) -> Tally:
         parts = []
         if shard.n_rows:
             tally = tally_tiles if proposals.mixtures.tilts is None else tally_levels
             parts.append(tally(shard, proposals, terms, self.threads))
         if len(shard.irregular):
-            others = shard._replace(tiles=shard.tiles[:0], n_rows=0)
-            parts.append(Tally.exact(self.sums(others, proposals.mixtures, terms, None)))
+            parts.append(tally_irregular(shard, proposals, terms, self.threads))
         return functools.reduce(operator.add, parts)
 
     def least_likely(
@@ -250,7 +256,7 @@ class CpuBackend(Backend):
             rows = shard.tiles[places // TILE, :, places % TILE]
             parts.append((rows.astype(np.float64), densities[places]))
         if len(shard.irregular):
-            densities = scorer.irregular_densities(shard.irregular, shard.has_errors)
+            densities = scorer.irregular_results(shard.irregular, shard.has_errors)[LOG_DENSITY]
             places = _lowest_places(densities, count)
             # A repeated row is listed as often as it occurs, up to `count` in all.
             ends = np.minimum(shard.irregular[places, -1].cumsum(), count).astype(int)

@@ -24,6 +24,11 @@ _PYTHON_IN_A_LEVEL = 5e7  # For each tally of a study.
 _COPYING = 1e3  # A change, for each level.
 _GATHERING_A_PAIR = 900  # In the information pass.
 _PRODUCT_OF_STATISTICS = 3.5
+_SOLVING = 2  # For each statistic of an irregular entry, in a tally.
+_FACTORING = 2  # The same, times the width, where its row has errors.
+_MIXING_AN_IRREGULAR_ENTRY = 30
+_SCREENING_AN_IRREGULAR_ROW = 1.5e4
+_EXPECTING_A_TRUE_VALUE = 5e4  # In the information pass.
 
 
 def _scoring(mixture: Parameters) -> float:
@@ -49,16 +54,21 @@ class CpuCosts(PassCosts):
         entries = 1 + (others > allowance).sum(axis=0)
         # A component's own pair, and at least half a pair with another.
         pairs = 3 * np.minimum(1, others / least_share).sum(axis=0)
-        return Crowding(float((entries * visits).mean()), float(visits.mean()), float(pairs.mean()))
+        return Crowding(*(float(part.mean()) for part in (entries, entries * visits, visits, pairs)))
 
     def tally(self, mixture: Parameters, terms: Terms, rows: RowMix, crowding: Crowding, batch: int) -> float:
         size = statistics_size(mixture, terms)
         per_read = crowding.entries * size * _WRITING_A_STATISTIC + _BOUNDING * _scoring(mixture)
         per_row = crowding.entries * (size + _MIXING_AN_ENTRY) + crowding.visited * _CLOSING_A_ROW
         per_level = _PYTHON_IN_A_LEVEL / batch + _COPYING * mixture.n_components * size
-        irregular = self.expect(mixture, RowMix(0, rows.irregular))
+        per_entry = (
+            _SOLVING + _FACTORING * mixture.width * rows.are_noisy
+        ) * size + _MIXING_AN_IRREGULAR_ENTRY
+        irregular = rows.irregular * (crowding.contenders * per_entry + _SCREENING_AN_IRREGULAR_ROW / batch)
         return rows.regular * (per_row + per_read / batch) + irregular + mixture.n_levels * per_level
 
     def information(self, mixture: Parameters, terms: Terms, rows: RowMix, crowding: Crowding) -> float:
-        per_pair = _GATHERING_A_PAIR + _PRODUCT_OF_STATISTICS * statistics_size(mixture, terms) ** 2
-        return rows.regular * (crowding.pairs * per_pair + 2 * _scoring(mixture))
+        products = _PRODUCT_OF_STATISTICS * statistics_size(mixture, terms) ** 2
+        per_regular = crowding.pairs * (_GATHERING_A_PAIR + products) + 2 * _scoring(mixture)
+        per_irregular = (1 + crowding.pairs) * (_EXPECTING_A_TRUE_VALUE + 2 * products)
+        return rows.regular * per_regular + rows.irregular * per_irregular

@@ -88,6 +88,8 @@ def inform_tiles(
 ) -> Array:
     components = centre.n_components
     size = statistics_size(centre, terms)
+    if not shard.n_rows:
+        return np.zeros((components * size, components * size))
     side = math.ceil(size / NARROW) * NARROW
     down, across = np.tril_indices(components)
     stripes, stripe_tiles = _stripes(shard, len(down) * side * side)

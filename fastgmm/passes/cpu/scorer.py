@@ -99,10 +99,13 @@ class CpuScorer(RowScorer):
     def tile_densities(self, tiles: Array) -> Array:
         return self._score_tiles(tiles, NO_RUNS, memberships=False)[LOG_DENSITY]
 
-    def irregular_densities(self, rows: Array, has_errors: bool) -> Array:
+    def irregular_results(
+        self, rows: Array, has_errors: bool, levels: Array | None = None, memberships: bool = False
+    ) -> Array:
+        """For rows as a shard holds them."""
         if has_errors:
-            return self._score_noisy(rows[:, :-1], None, memberships=False)[0][LOG_DENSITY]
-        return self._score_irregular(rows, None, memberships=False)[0][LOG_DENSITY]
+            return self._score_noisy(rows[:, :-1], levels, memberships)[0]
+        return self._score_irregular(rows, levels, memberships)[0]
 
     def _result_lines(self, memberships: bool) -> int:
         return MEMBERSHIP + (self._draws.n_components if memberships else 0)

@@ -10,6 +10,7 @@ from scipy.stats import t as student
 
 import fastgmm
 from fastgmm.model.weights import background as clutter
+from fastgmm.passes.cpu import nearby_irregular
 from fastgmm.posterior.diagnostics import diagnose
 from tests.support import Z_LIMIT, short_run
 from tests.support.joint import LEARNT, OwnRows, geweke, sweep
@@ -17,6 +18,7 @@ from tests.support.moves import collapsed, independent_z, missing_at_random, wit
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastgmm.DataWarning")
 FEW = {"prior": LEARNT, "floor": 0.1, "count": 3000}
+NOISY_PROPOSALS = {"errors": True, "hide": missing_at_random, "features": 3, "count": 1000, "moves": 31}
 
 
 @pytest.mark.parametrize(
@@ -30,6 +32,19 @@ FEW = {"prior": LEARNT, "floor": 0.1, "count": 3000}
 )
 def test_geweke_with_errors(move, covariance, options):
     assert geweke(move, covariance, errors=True, **FEW, **options) < Z_LIMIT
+
+
+@pytest.mark.parametrize("covariance", ["full", "diag"])
+def test_geweke_of_proposals_with_errors(covariance):
+    assert independent_z(covariance, **NOISY_PROPOSALS) < Z_LIMIT
+
+
+def test_geweke_catches_a_tally_that_ignores_the_errors(monkeypatch):
+    tally_rows = nearby_irregular.tally_rows
+    monkeypatch.setattr(
+        nearby_irregular, "tally_rows", lambda rows, *rest: tally_rows(rows._replace(error_lines=0), *rest)
+    )
+    assert independent_z("full", **NOISY_PROPOSALS) > Z_LIMIT
 
 
 def test_geweke_catches_errors_taken_at_half_their_variance(monkeypatch):
