@@ -31,6 +31,7 @@ REACH_MARGIN = 2.0
 _USUAL_REACH = (1.5, 1.5, 2.0)  # Of so many draws, in units of the root of 2 D / rows.
 ALL_ROWS = 1e30  # An oversampling at which every row that has a remainder is visited for certain.
 NO_SHARE = 1e30  # A least share that rounds every share down to 0, for an expansion of first order.
+_VAST = 1e30  # Stands for an infinite bound, but times 0 is 0.
 
 
 def statistics_size(parameters: Parameters, terms: Terms) -> int:
@@ -91,6 +92,13 @@ class Changes:
         greatest = np.square(np.linalg.matrix_power(quadratic, 4)).sum((3, 4)).max(2) ** (1 / 8)
         return np.stack([np.abs(constant[..., 0]), np.sqrt(2 * np.square(linear).sum(2)), greatest], axis=2)
 
+    def greatest_reach(self) -> Array:
+        """(K, 3). It holds for all the mixtures, and in a study for all the levels."""
+        reach = self.reach.max(axis=0)
+        if self.tilts is not None:
+            reach[:, 0] += np.abs(self.tilts).max(axis=(0, 2))
+        return reach
+
     def only(self, kept: Array) -> "Changes":
         """With no change for the mixtures that are not `kept`."""
         if kept.all():
@@ -104,6 +112,29 @@ def half_precisions(parameters: Parameters, features: Array) -> Array:
     cholesky = parameters.each_cholesky()
     precisions = np.einsum("nkcij,nkcij->nkcj", cholesky, cholesky).reshape(parameters.means.shape)
     return precisions[..., features] / 2
+
+
+def most_changes(
+    centre: Parameters, reach: Array, scores: Array, seen: Array, levels: Array | None, are_noisy: bool
+) -> Array:
+    """In the scores, shaped (K, rows), of rows that have only the cells that are `seen`.
+
+    Each is the log of the mean of exp(change) over the row's whitened true value. That value is m + e, where
+    e is no wider than a standard normal, and the row's own shortfall is at least that of m. Without errors,
+    e has a dimension for each gap, and is at right angles to m.
+    """
+    log_heights = np.log(diagonals(centre.each_cholesky()[0]) / np.sqrt(2 * np.pi)).reshape(len(reach), -1)
+    log_weights = centre.log_weights.T if levels is None else centre.level_log_weights[0][:, levels]
+    shortfalls = np.maximum(log_weights + log_heights @ seen - scores, 0)
+    unknowns = len(seen) if are_noisy else len(seen) - seen.sum(axis=0)
+
+    a, b, c = reach.T[..., None]
+    c = 2 * c if are_noisy else c
+    # The change grows by so much for each unit of e's squared length, which is a chi-squared at most.
+    slope = c / 2 + b / np.sqrt(8)
+    # Half of this would do. The rest covers the grid masses that missing cells do not owe.
+    per_unknown = np.where(slope < 0.5, -np.log1p(-2 * slope, where=slope < 0.5, out=np.zeros_like(b)), _VAST)
+    return a + b * (np.sqrt(shortfalls) + 1 / np.sqrt(8)) + c * shortfalls + per_unknown * unknowns
 
 
 class Neighbourhood(NamedTuple):

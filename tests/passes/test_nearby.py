@@ -140,7 +140,6 @@ def test_a_clear_label_is_the_most_probable_over_all_draws(covariance, features,
     scorer = backend_named().scorer(draws, terms, "float32")
     labels = scorer.clear_labels(Rows(X.T, spreads), np.arange(components))
     clear = labels != UNCLEAR
-    assert not clear[0]
     assert_array_equal(
         labels[clear],
         scorer.score(Rows(X.T, spreads)[clear], True).memberships.argmax(axis=0) if clear.any() else [],

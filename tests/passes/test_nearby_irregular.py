@@ -1,5 +1,6 @@
 """The passes about a centre over rows that are incomplete, counted or noisy, against ordinary passes."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
+from fastgmm.core.arrays import UNCLEAR
 from fastgmm.core.terms import PLAIN_TERMS, Terms
+from fastgmm.data.rows import Rows
 from fastgmm.data.units import Units
 from fastgmm.inference.top.curvature import curvature_at
 from fastgmm.inference.top.optimise import gradients_at
@@ -18,7 +21,7 @@ from fastgmm.model.coordinates import Coordinates
 from fastgmm.passes.cpu import nearby_irregular
 from fastgmm.passes.cpu.backend import CpuBackend
 from fastgmm.passes.cpu.shards import Shard, make_shard
-from fastgmm.passes.neighbourhood import NO_SHARE, Changes, Neighbourhood, Proposals
+from fastgmm.passes.neighbourhood import NO_SHARE, Changes, Neighbourhood, Proposals, most_changes
 from tests.support import likelihood_of, random_mixture, with_gaps
 from tests.support.moves import about
 
@@ -91,7 +94,35 @@ def test_no_score_changes_by_more_than_its_bound(covariance, kind, features, see
     for n, reach in enumerate(proposals.changes.reach[:8]):
         after = nearby_irregular._chunk(shard, levels, proposals.mixtures.take([n]), terms, 0)
         changes = np.abs(after.scores - before.scores)[:-1]
-        assert (changes <= nearby_irregular.most_changes(before, centre, reach) + 1e-9)[is_resolved].all()
+        seen = ~np.isnan(shard.irregular[:, :features].T)
+        assert (
+            changes <= most_changes(centre, reach, before.scores[:-1], seen, None, shard.has_errors) + 1e-9
+        )[is_resolved].all()
+
+
+@given(families, kinds, st.integers(1, 6), st.integers(1, 6), st.sampled_from([0, 3]), st.integers(0, 1000))
+def test_a_clear_label_is_the_most_probable_group(covariance, kind, features, components, levels, seed):
+    rng = np.random.default_rng(seed)
+    shard, terms, proposals = some_case(covariance, kind, features, components, levels, rng)
+    rows = Rows.of_lines(
+        shard.irregular[rng.integers(len(shard.irregular), size=600), :-1].T, features, shard.has_errors
+    )
+    if levels:
+        rows = replace(
+            rows, details=rows.details._replace(levels=rng.integers(levels, size=600, dtype=np.int32))
+        )
+    groups = np.arange(components) // 2
+    scorer = CpuBackend().scorer(proposals.mixtures, terms, "float64")
+    labels = scorer.clear_labels(rows, groups)
+    by_group = np.add.reduceat(scorer.score(rows, True).memberships, range(0, components, 2))
+    assert_array_equal(labels, np.where(labels == UNCLEAR, UNCLEAR, by_group.argmax(axis=0)))
+
+
+def test_most_incomplete_rows_are_clear_after_a_fit_to_many(rng):
+    mixture = random_mixture(rng, 4, 3, "full")
+    scorer = CpuBackend().scorer(about(mixture, 10**6, 48, rng)[1], PLAIN_TERMS, "float32")
+    X = mixture.sample(1000, rng)[0] + [np.nan, 0, 0]
+    assert (scorer.clear_labels(Rows.exact(X.T), np.arange(4)) != UNCLEAR).mean() > 0.5
 
 
 @pytest.mark.parametrize("kind", ["gaps", "counts", "errors", "a study with gaps"])

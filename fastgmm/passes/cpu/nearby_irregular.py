@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgmm.core.arrays import Array, diagonals
+from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.sums import Sums
 from fastgmm.core.terms import Terms
@@ -15,15 +15,13 @@ from fastgmm.kernels.rounding import grid_masses
 from fastgmm.kernels.tasks import side_by_side
 from fastgmm.kernels.tiles import aligned_zeros
 from fastgmm.kernels.vector import lanes_of
-from fastgmm.passes.cpu.kernels.irregular.imputation import SCORING_CUTOFF
 from fastgmm.passes.cpu.kernels.nearby.irregular_information import Components, inform_rows
 from fastgmm.passes.cpu.kernels.nearby.irregular_rows import IrregularRows
 from fastgmm.passes.cpu.kernels.nearby.irregular_tallies import Mixtures, tally_rows
 from fastgmm.passes.cpu.kernels.tiled.levels import LEVEL, START, STOP
-from fastgmm.passes.cpu.kernels.tiled.prediction import LOG_DENSITY, MEMBERSHIP
-from fastgmm.passes.cpu.scorer import CpuScorer
+from fastgmm.passes.cpu.scorer import CpuScorer, scores_of
 from fastgmm.passes.cpu.shards import Shard
-from fastgmm.passes.neighbourhood import Proposals, Tally, half_precisions, statistics_size
+from fastgmm.passes.neighbourhood import Proposals, Tally, half_precisions, most_changes, statistics_size
 
 _CHUNK_CELLS = 1 << 16  # Of scores, so that they stay in cache.
 _MOST_STRIPES = 64
@@ -58,41 +56,18 @@ def _chunk(shard: Shard, levels: Array, centre: Parameters, terms: Terms, start:
     error_lines = lines.shape[1] - features - 1 if shard.has_errors else 0
     rows = IrregularRows(lines, features, error_lines, is_new.cumsum(), levels[own], background_scores)
 
-    found = CpuScorer(centre, terms, "float64", 1).irregular_results(
-        lines, shard.has_errors, rows.levels if centre.n_levels else None, memberships=True
-    )
-    scores = found[LOG_DENSITY] + np.log(np.maximum(found[MEMBERSHIP:], 2**SCORING_CUTOFF))
+    scorer = CpuScorer(centre, terms, "float64", 1)
+    own_levels = rows.levels if centre.n_levels else None
+    scores = scores_of(scorer.irregular_results(lines, shard.has_errors, own_levels, memberships=True))
     return _Chunk(rows, np.vstack([scores, background_scores]))
-
-
-def _level_log_weights(mixtures: Parameters) -> Array:
-    return mixtures.level_log_weights if mixtures.n_levels else mixtures.log_weights[..., None]
-
-
-def most_changes(chunk: _Chunk, centre: Parameters, reach: Array) -> Array:
-    """In each component's score of each row, within `reach`.
-
-    That is the log of the mean of exp(change) over the row's whitened true value. The value is m + e, where
-    e is no wider than a standard normal, and the row's own shortfall is at least that of m.
-    """
-    rows = chunk.rows
-    log_heights = np.log(diagonals(centre.each_cholesky()[0]) / math.sqrt(2 * math.pi))
-    seen = ~np.isnan(rows.lines[:, : rows.features])
-    peaks = _level_log_weights(centre)[0][:, rows.levels] + log_heights.reshape(len(reach), -1) @ seen.T
-    shortfalls = np.maximum(peaks - chunk.scores[:-1], 0)
-
-    a, b, c = reach.T[..., None]
-    # For each unit of e's squared length. That has a chi-squared's moment generating function at most, and
-    # as much again covers the grid masses that missing cells do not owe.
-    slope = c + b / math.sqrt(8)
-    with np.errstate(divide="ignore"):
-        from_noise = b / math.sqrt(8) - rows.features * np.log(np.maximum(1 - 2 * slope, 0))
-    return a + from_noise + b * np.sqrt(shortfalls) + 2 * c * shortfalls
 
 
 def _contenders(chunk: _Chunk, centre: Parameters, reach: Array, allowance: float) -> Array:
     """Whether each component, and the background, may matter to each row."""
-    changes = np.pad(most_changes(chunk, centre, reach), ((0, 1), (0, 0)))
+    seen = ~np.isnan(chunk.rows.lines[:, : centre.n_features].T)
+    levels = chunk.rows.levels if centre.n_levels else None
+    changes = np.zeros_like(chunk.scores)
+    changes[:-1] = most_changes(centre, reach, chunk.scores[:-1], seen, levels, chunk.rows.error_lines > 0)
     least_top = (chunk.scores - changes).max(axis=0)
     return chunk.scores + changes > least_top + math.log(allowance / len(changes))
 
@@ -110,7 +85,7 @@ def _in_vectors(mixtures: Parameters, terms: Terms, is_correlated: bool) -> list
         covariances = covariances * np.eye(mixtures.n_features)
     log_grid_masses = grid_masses(mixtures.precision_cholesky, terms.steps)[0]
     batch = Mixtures(
-        log_weights=_level_log_weights(mixtures),
+        log_weights=mixtures.level_log_weights if mixtures.n_levels else mixtures.log_weights[..., None],
         means=mixtures.means,
         covariances=covariances,
         log_grid_masses=np.broadcast_to(log_grid_masses, (*shape[:2], len(terms.steps))),
@@ -129,9 +104,7 @@ def _in_vectors(mixtures: Parameters, terms: Terms, is_correlated: bool) -> list
 def tally_irregular(shard: Shard, proposals: Proposals, terms: Terms, threads: int | None) -> Tally:
     mixtures = proposals.mixtures
     centre = proposals.neighbourhood.centre
-    reach = proposals.reach.copy()
-    if proposals.changes.tilts is not None:
-        reach[:, 0] += np.abs(proposals.changes.tilts).max(axis=(0, 2))
+    reach = proposals.changes.greatest_reach()
     is_correlated = shard.has_errors and shard.irregular.shape[1] > 2 * centre.n_features + 1
     vectors = _in_vectors(mixtures, terms, is_correlated)
     levels = _levels(shard)

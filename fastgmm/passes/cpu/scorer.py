@@ -4,23 +4,29 @@ import functools
 
 import numpy as np
 
-from fastgmm.core.arrays import Array
+from fastgmm.core.arrays import UNCLEAR, Array
 from fastgmm.core.parameters import Parameters
 from fastgmm.core.terms import Terms
-from fastgmm.data.rows import Rows
+from fastgmm.data.rows import Details, Rows
 from fastgmm.kernels.driver import share_out
 from fastgmm.kernels.rounding import discounted
 from fastgmm.kernels.tiles import TILE, as_tiles, tile_count
 from fastgmm.passes.backend import RowScorer, Scores
 from fastgmm.passes.cpu.envelope import Envelope, envelope_of
 from fastgmm.passes.cpu.kernels.irregular import imputation, noisy
-from fastgmm.passes.cpu.kernels.irregular.imputation import FILL_WITH_DRAWS, FILL_WITH_MEANS, LEAVE_GAPS
+from fastgmm.passes.cpu.kernels.irregular.imputation import (
+    FILL_WITH_DRAWS,
+    FILL_WITH_MEANS,
+    LEAVE_GAPS,
+    SCORING_CUTOFF,
+)
 from fastgmm.passes.cpu.kernels.nearby import screening
 from fastgmm.passes.cpu.kernels.nearby.centre import pack_centre
 from fastgmm.passes.cpu.kernels.tiled import prediction
 from fastgmm.passes.cpu.kernels.tiled.levels import NO_RUNS, NO_TILTS, Runs
 from fastgmm.passes.cpu.kernels.tiled.prediction import LOG_DENSITY, LOG_MEAN, LOG_VARIANCE, MEMBERSHIP
 from fastgmm.passes.cpu.shards import by_pattern
+from fastgmm.passes.neighbourhood import Changes, most_changes
 
 # Multiplications below which waking threads costs more than it saves. Those of a tile go 16 at a time.
 PARALLEL_FROM = 1 << 20
@@ -37,10 +43,16 @@ def _incomplete(lines: Array) -> tuple[Array, Array]:
     return places, np.ascontiguousarray(lines[:, places].T)
 
 
+def scores_of(results: Array) -> Array:
+    """Each component's, from the results for irregular rows under one mixture. A tiny one is overstated."""
+    return results[LOG_DENSITY] + np.log(np.maximum(results[MEMBERSHIP:], 2**SCORING_CUTOFF))
+
+
 class CpuScorer(RowScorer):
     """Its private methods return results in the lines that `passes.cpu.kernels.tiled.prediction` names."""
 
     def __init__(self, draws: Parameters, terms: Terms, dtype: str, threads: int | None) -> None:
+        self._undiscounted = draws
         self._draws = discounted(draws, terms)
         self._tilts = NO_TILTS if draws.tilts is None else draws.tilts
         self._terms = terms
@@ -54,10 +66,11 @@ class CpuScorer(RowScorer):
             results = self._score_noisy(lines.T, rows.details.levels, memberships)[0]
         elif np.isnan(lines.min()):
             places, incomplete = _incomplete(lines)
-            results = self._score_complete(np.nan_to_num(lines), rows.details.levels, memberships)
-            results[:, places] = self._score_irregular(incomplete, rows[places].details.levels, memberships)[
-                0
-            ]
+            results = np.empty((self._result_lines(memberships), len(rows)))
+            if len(places) < len(rows):
+                results = self._score_complete(np.nan_to_num(lines), rows.details.levels, memberships)
+            levels = rows.details.at(places).levels
+            results[:, places], _ = self._score_irregular(incomplete, levels, memberships)
         else:
             results = self._score_complete(lines, rows.details.levels, memberships)
         shares = results[MEMBERSHIP:]
@@ -66,13 +79,44 @@ class CpuScorer(RowScorer):
         return Scores(results[LOG_DENSITY], results[LOG_MEAN], results[LOG_VARIANCE], shares)
 
     def clear_labels(self, rows: Rows, groups: Array) -> Array:
-        if (
-            len(rows) < _FEWEST_SCREENED
-            or any(part is not None for part in rows.details)
-            or self._envelope is None
-        ):
-            return super().clear_labels(rows, groups)
-        centre, *bounds = self._envelope
+        labels = super().clear_labels(rows, groups)
+        if len(rows) < _FEWEST_SCREENED or self._envelope is None:
+            return labels
+        if rows.details.errors is not None:
+            return self._clear_irregular(rows.lines.T, rows.details, groups)
+        if rows.details.levels is None:
+            labels = self._clear_complete(rows, groups, self._envelope)
+        if np.isnan(rows.values.min()):
+            places, incomplete = _incomplete(rows.lines)
+            labels[places] = self._clear_irregular(incomplete, rows.details.at(places), groups)
+        return labels
+
+    def _clear_irregular(self, rows: Array, details: Details, groups: Array) -> Array:
+        """Row-major rows are scored under one centre. A clear label has over half in every draw."""
+        centre, reach = self._about_centre
+        scorer = CpuScorer(centre, self._terms, self._dtype, self._threads)
+        score = scorer._score_irregular if details.errors is None else scorer._score_noisy
+        scores = scores_of(score(rows, details.levels, memberships=True)[0])
+        seen = ~np.isnan(rows[:, : centre.n_features].T)
+        changes = most_changes(centre, reach, scores, seen, details.levels, details.errors is not None)
+        least = scores - changes
+        labels = groups[least.argmax(axis=0)]
+        with np.errstate(all="ignore"):
+            odds = np.where(groups[:, None] == labels, 0, np.exp(scores + changes - least.max(axis=0)))
+        return np.where(odds.sum(axis=0) < 1, labels, UNCLEAR)
+
+    @functools.cached_property
+    def _about_centre(self) -> tuple[Parameters, Array]:
+        """The envelope's centre as a mixture like the draws, and their reach from it."""
+        assert self._envelope is not None
+        draws = self._undiscounted
+        centre = self._envelope.centre.with_log_weights(draws.log_weights.mean(axis=0, keepdims=True))
+        if draws.tilts is not None:
+            centre = centre.with_tilts(draws.tilts.mean(axis=0, keepdims=True))
+        return centre, Changes.between(centre, draws, self._terms).greatest_reach()
+
+    def _clear_complete(self, rows: Rows, groups: Array, envelope: Envelope) -> Array:
+        centre, *bounds = envelope
         packed = pack_centre(np.empty((0, 0, 0), self._dtype), *centre.arrays, self._terms.piled)
         arguments = (np.ascontiguousarray(rows.values), np.ascontiguousarray(rows.spreads), packed, *bounds)
         members = np.column_stack([np.sort(groups), groups.argsort(kind="stable")])
@@ -84,7 +128,7 @@ class CpuScorer(RowScorer):
     def _envelope(self) -> Envelope | None:
         if self._terms.radial is not None:
             return None
-        return envelope_of(self._draws, self._terms.piled)
+        return envelope_of(self._draws.pooled(), self._terms.piled)
 
     def impute(self, rows: Rows, key: int | None) -> Array:
         values = rows.values.copy()
