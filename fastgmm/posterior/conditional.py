@@ -1,7 +1,8 @@
 """One column's predictive distribution, given each row's other cells."""
 
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,12 +17,15 @@ from fastgmm.data.stretches import Stretches
 from fastgmm.data.table import Table
 from fastgmm.data.transform import apply_transform, of_column, untransformed
 from fastgmm.errors import as_generator, check_count
+from fastgmm.kernels.dense import product
+from fastgmm.kernels.tasks import side_by_side
 from fastgmm.likelihood.scorer import Scorer
 from fastgmm.model.family import each_block
 from fastgmm.posterior.draws import Draws
 from fastgmm.posterior.predictor import Predictor
 
-_CELLS_PER_ENTRY = 0.1  # For `Table.chunks`: a chunk then has a few million entries.
+_CELLS_PER_ENTRY = 0.04  # For `Table.chunks`: a chunk then has about a million entries.
+_WAVE_CHUNKS = 8  # They are worked on side by side.
 _NEGLIGIBLE = 1e-5  # Beside a row's heaviest entry. Lighter ones do not move its quantiles.
 _TOLERANCE = 1e-4  # As a share of the probability beyond a quantile.
 _MOST_STEPS = 200
@@ -126,13 +130,23 @@ class _Mixtures(NamedTuple):
         )
 
 
-def _regress(
-    means: Array, matrices: Array, column: int, seen: Array, points: Array, errors: Array | None
-) -> Array:
-    """Each entry's conditional mean and variance, and the squared distance: (3, rows, entries).
+def _regress(means: Array, matrices: Array, column: int, seen: Array, points: Array) -> tuple[Array, Array]:
+    """Each entry's conditional mean for each row, and its variance.
 
     `points` are feature-major, and all have the features `seen`.
     """
+    shared = matrices[:, seen, column]
+    slopes = np.linalg.solve(matrices[:, seen][:, :, seen], shared[..., None])[..., 0]
+    origin = means[0, seen]  # Values may lie far from 0, where their products would lose digits.
+    intercepts = means[:, column] - ((means[:, seen] - origin) * slopes).sum(axis=1)
+    centres = intercepts + product(points[seen].T - origin, slopes.T)
+    return centres, matrices[:, column, column] - (slopes * shared).sum(axis=1)
+
+
+def _regress_each(
+    means: Array, matrices: Array, column: int, seen: Array, points: Array, errors: Array | None
+) -> tuple[Array, Array, Array]:
+    """The same where each row has its own variances, and the squared distances. All are (rows, entries)."""
     given = matrices[:, seen][:, :, seen]
     shared = matrices[:, seen, column]
     offsets = points[seen].T - means[:, None, seen]  # (entries, rows, seen)
@@ -143,9 +157,18 @@ def _regress(
         factors = np.linalg.cholesky(given[:, None] + as_matrices(errors, len(points))[:, seen][:, :, seen])
         sides = np.stack(np.broadcast_arrays(offsets, shared[:, None]), axis=3)
         white, slopes = np.moveaxis(np.linalg.solve(factors, sides), 3, 0)
-    centres = means[:, column, None] + (white * slopes).sum(axis=2)
-    variances = matrices[:, column, column, None] - np.square(slopes).sum(axis=2)
-    return np.stack(np.broadcast_arrays(centres, variances, np.square(white).sum(axis=2))).swapaxes(1, 2)
+    dot = functools.partial(np.einsum, "enj,enj->ne")
+    return (
+        means[:, column] + dot(white, slopes),
+        matrices[:, column, column] - dot(slopes, slopes),
+        dot(white, white),
+    )
+
+
+def _alike(is_seen: Array) -> list[Array]:
+    """The places of each set of rows that have the same cells."""
+    order = np.lexsort(np.packbits(is_seen, axis=0))
+    return np.split(order, 1 + np.flatnonzero(np.diff(is_seen[:, order]).any(axis=0)))
 
 
 @dataclass(frozen=True)
@@ -189,17 +212,17 @@ class _Model:
         determined, noise = encoding.determined(values, self.column)
         points = encoding.spread(values).values
         is_seen = ~np.isnan(points)
-        results = np.empty((3, *shares.shape))
-        patterns, places = np.unique(is_seen, axis=1, return_inverse=True)
-        for place, seen in enumerate(patterns.T):
-            rows = np.flatnonzero(places == place)
-            results[:, rows] = _regress(*entries, self.column, seen, points[:, rows], details.at(rows).errors)
-        centres, variances, distances = results
-
         tails = self.predictor.component_type.tails
         degrees = None if tails is None else tails + is_seen.sum(axis=0)
-        if tails is not None and degrees is not None:
-            variances *= (tails + distances) / degrees[:, None]
+        centres, variances = np.empty((2, *shares.shape))
+        for rows in _alike(is_seen):
+            arguments = *entries, self.column, is_seen[:, rows[0]], points[:, rows]
+            if tails is None and details.errors is None:
+                centres[rows], variances[rows] = _regress(*arguments)
+                continue
+            centres[rows], variances[rows], distances = _regress_each(*arguments, details.at(rows).errors)
+            if tails is not None and degrees is not None:
+                variances[rows] *= (tails + distances) / degrees[rows, None]
         is_determined = ~np.isnan(determined)
         centres[is_determined] = determined[is_determined, None]
         variances[is_determined] = noise**2
@@ -247,14 +270,22 @@ class Conditional:
         self._encoding = predictor.encoding
         self._transform = of_column(predictor.encoding.transform, self._model.column)
 
-    def _chunks(self) -> Iterator[tuple[slice, _Mixtures]]:
-        cells = self._model.draws.weights.size * self._table.n_features * _CELLS_PER_ENTRY
-        for rows, values in self._table.chunks(int(cells)):
-            yield rows, self._model.mixtures(values, self._table.details_of(rows))
+    def _joined(self, function: Callable[[slice, _Mixtures], ArrayLike]) -> Array:
+        """Join, along their last axis, a function's results for each chunk of rows."""
 
-    def _in_users_units(self, function: Callable[[_Mixtures], ArrayLike]) -> Array:
-        """Join a function's results along their last axis."""
-        values = np.concatenate([function(mixtures) for _, mixtures in self._chunks()], axis=-1)
+        def of_chunk(chunk: tuple[slice, Array]) -> ArrayLike:
+            rows, values = chunk
+            return function(rows, self._model.mixtures(values, self._table.details_of(rows)))
+
+        cells = self._model.draws.weights.size * self._table.n_features * _CELLS_PER_ENTRY
+        chunks = self._table.chunks(int(cells))
+        parts = []
+        while wave := list(itertools.islice(chunks, _WAVE_CHUNKS)):
+            parts += side_by_side(of_chunk, self._model.predictor.backend.threads, wave)
+        return np.concatenate(parts, axis=-1)
+
+    def _in_users_units(self, function: Callable[[slice, _Mixtures], ArrayLike]) -> Array:
+        values = self._joined(function)
         if self._encoding.ties is not None:
             self._encoding.ties.columns[self._model.column].clip(values)
         return untransformed(values, self._transform)
@@ -265,7 +296,7 @@ class Conditional:
         It is that of the components, held within the column's limits. With a transform, it is taken of the
         result, and then undone.
         """
-        return self._in_users_units(_Mixtures.mean)
+        return self._in_users_units(lambda _, mixtures: mixtures.mean())
 
     def quantile(self, q: ArrayLike) -> Array:
         """Each row's quantiles.
@@ -282,7 +313,7 @@ class Conditional:
         shares = np.asarray(q, np.float64)
         if not ((shares > 0) & (shares < 1)).all():
             raise ValueError(f"q must lie above 0 and below 1, not {q!r:.40}")
-        found = self._in_users_units(lambda mixtures: list(map(mixtures.quantile, shares.ravel())))
+        found = self._in_users_units(lambda _, mixtures: list(map(mixtures.quantile, shares.ravel())))
         return found.reshape(*shares.shape, -1)
 
     def log_prob(self, values: ArrayLike) -> Array:
@@ -301,7 +332,7 @@ class Conditional:
         if values.shape not in ((), (self._table.n_rows,)):
             raise ValueError(f"values must be one number, or one for each of the {self._table.n_rows} rows")
         (fitted,) = apply_transform(self._transform, np.full((1, self._table.n_rows), values))
-        return np.concatenate([mixtures.log_prob(fitted[rows]) for rows, mixtures in self._chunks()])
+        return self._joined(lambda rows, mixtures: mixtures.log_prob(fitted[rows]))
 
     def sample(self, n: int, rng: Any = None) -> Array:
         """Draw values for each row.
@@ -317,5 +348,8 @@ class Conditional:
         -------
         ndarray of shape (n, n_rows)
         """
-        draw = functools.partial(_Mixtures.sample, count=check_count("n", n), rng=as_generator(rng))
-        return self._in_users_units(draw)
+        count = check_count("n", n)
+        seed = int(as_generator(rng).integers(2**63))
+        return self._in_users_units(
+            lambda rows, mixtures: mixtures.sample(count, np.random.default_rng([seed, rows.start]))
+        )
