@@ -75,11 +75,13 @@ def picture(
 ) -> Html:
     """A section with a grid of axes, each of this size, which `draw` fills."""
     size = shape[1] * inches[0] + 0.6, shape[0] * inches[1] + 0.5
-    figure = import_extra("matplotlib.figure", "plot").Figure(size, layout="constrained")
+    figure = import_extra("matplotlib.figure", "plot").Figure(size)
     image = io.BytesIO()
     draw(figure.subplots(*shape, squeeze=False))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The tables show the names that the font lacks.
+        # As the figure's own layout, it would draw everything twice.
+        import_extra("matplotlib.layout_engine", "plot").TightLayoutEngine(pad=0.4).execute(figure)
         figure.savefig(image, format="png", dpi=100)
     source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
     return section(title, caption, Html(f'<img alt="{escape(title)}" src="{source}">'))

@@ -51,7 +51,8 @@ def draw_marginal(
 ) -> None:
     posterior = posterior_behind(fit)
     column = shown.rows[feature]
-    bins = bin_edges(body(column, shown.labels, _REACH), int(np.clip(1.5 * np.sqrt(len(column)), 15, 100)))
+    bodies = body(column[shown.typical], shown.labels[shown.typical], _REACH)
+    bins = bin_edges(bodies, int(np.clip(1.5 * np.sqrt(len(column)), 15, 100)))
     edges = np.linspace(bins[0], bins[-1], 301)
     middles = (edges[1:] + edges[:-1]) / 2
     total = Empirical(

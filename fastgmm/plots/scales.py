@@ -12,6 +12,7 @@ from fastgmm.errors import import_extra
 _BEYOND = 0.2  # The most room that light clusters get on either side, as a share of that of the others.
 _WORTHWHILE = 3  # They are left alone unless they take so many times that room.
 _LEAST_GAP = 0.11  # Between ticks, as a share of the axis.
+_LABEL_PIXELS = 30
 _DECADES = 10.0 ** np.arange(-12, 16)
 
 
@@ -32,6 +33,8 @@ class Scale:
         return Scale(self.transform, heavy, (low, high))
 
     def place(self, values: Array) -> Array:
+        if self.squeezes == (1, 1):
+            return values
         within = values.clip(*self.bends)
         return np.asarray(within + (values - within) * np.where(values < within, *self.squeezes))
 
@@ -60,11 +63,12 @@ class Scale:
         ends = np.array(axis.get_view_interval())
         values = self._value(ends)
         cells = np.r_[self._round_cells(*values.clip(*self.bends)), self._round_cells(*values)[::-1]]
+        gap = max(_LEAST_GAP, _LABEL_PIXELS / axis.axes.bbox.width if axis.axis_name == "x" else 0)
         ticks: dict[float, str] = {}
         for cell, place in zip(
             cells, self.place(apply_transform(self.transform, cells[None].copy())[0]), strict=True
         ):
-            if all(abs(place - other) > _LEAST_GAP * np.ptp(ends) for other in ticks):
+            if all(abs(place - other) > gap * np.ptp(ends) for other in ticks):
                 ticks[place] = f"{cell + 0.0:,.10g}"
         axis.set_ticks(list(ticks), list(ticks.values()))
         line = axis.axes.axvline if axis.axis_name == "x" else axis.axes.axhline

@@ -20,7 +20,7 @@ from fastgmm.plots.canvas import (
 )
 from fastgmm.plots.densities import draw_marginal
 from fastgmm.plots.layout import lay_out
-from fastgmm.plots.views import Labelled, Separation, body, limits, purity
+from fastgmm.plots.views import Labelled, Separation, body, limits, purity, some_of
 
 MOST_FEATURES = 6
 _OUTLIER_SHADE = (0.1, 0.1, 0.1)
@@ -37,30 +37,31 @@ _ASIDE = 0.09 * np.array([[1, 1], [-1, 1], [1, -1], [-1, -1], [0, 1.5], [0, -1.5
 _BADGE = {"boxstyle": "round,pad=0.15", "color": "white", "alpha": 0.75}
 
 
+def _density_image(pair: Array, kinds: Array, palette: Array, edges: list[Array]) -> Array:
+    """Each bin has the mean colour of its rows, and is more opaque the more they are."""
+    width, height = (len(edge) - 1 for edge in edges)
+    across, up = ((column - edge[0]) / (edge[1] - edge[0]) for column, edge in zip(pair, edges, strict=True))
+    is_inside = (across >= 0) & (across < width) & (up >= 0) & (up < height)
+    cells = up[is_inside].astype(int) * width + across[is_inside].astype(int)
+    kinds = kinds[is_inside]
+    counts = np.bincount(cells, minlength=width * height)
+    channels = [np.bincount(cells, shade[kinds], len(counts)) / np.maximum(counts, 1) for shade in palette.T]
+    opacity = np.where(counts > 0, 0.15 + 0.85 * np.log1p(counts) / np.log1p(counts.max() or 1), 0)
+    return np.stack([*channels, opacity], axis=1).reshape(height, width, 4).clip(0, 1)
+
+
 def _draw_rows(ax: Any, pair: Array, shown: Labelled, palette: Array, bins: int) -> None:
-    # Light clusters go on top.
-    labels = shown.labels
-    order = np.argsort(labels, kind="stable")
-    shades = np.where(shown.is_outlier[order, None], _OUTLIER_SHADE, palette[labels[order]])
-    pair = pair[:, order]
-    seen = ~np.isnan(pair).any(axis=0)
-    edges = [bin_edges(body(column, labels[order]), bins) for column in pair]
+    kinds = np.where(shown.is_outlier, len(palette), shown.labels)
+    palette = np.vstack([palette, _OUTLIER_SHADE])
+    some = shown.typical
+    edges = [bin_edges(body(column[some], shown.labels[some]), bins) for column in pair]
     if pair.shape[1] <= _MOST_POINTS:
-        ax.scatter(*pair[:, seen], c=shades[seen], s=np.clip(bins * 30 / pair.shape[1], 2, 14), linewidths=0)
+        order = np.argsort(shown.labels, kind="stable")  # Light clusters go on top.
+        order = order[~np.isnan(pair[:, order]).any(axis=0)]
+        size = np.clip(bins * 30 / pair.shape[1], 2, 14)
+        ax.scatter(*pair[:, order], c=palette[kinds[order]], s=size, linewidths=0)
     else:
-        places = [
-            np.floor((column - edge[0]) / (edge[1] - edge[0]))
-            for column, edge in zip(pair, edges, strict=True)
-        ]
-        width, height = (len(edge) - 1 for edge in edges)
-        seen &= (places[0] >= 0) & (places[0] < width) & (places[1] >= 0) & (places[1] < height)
-        cells = (places[1] * width + places[0])[seen].astype(int)
-        counts = np.bincount(cells, minlength=width * height)
-        channels = [
-            np.bincount(cells, shade, len(counts)) / np.maximum(counts, 1) for shade in shades[seen].T
-        ]
-        opacity = np.where(counts > 0, 0.15 + 0.85 * np.log1p(counts) / np.log1p(counts.max() or 1), 0)
-        image = np.stack([*channels, opacity], axis=1).reshape(height, width, 4).clip(0, 1)
+        image = _density_image(pair, kinds, palette, edges)
         extent = *edges[0][[0, -1]], *edges[1][[0, -1]]
         ax.imshow(image, origin="lower", extent=extent, aspect="auto", interpolation="nearest")
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
@@ -118,7 +119,9 @@ def _draw_columns(ax: Any, clustering: Clustering, shown: Labelled, pair: list[i
     scales = [shown.scales[feature] for feature in pair]
     places = np.array([scale.place(shown.rows[feature]) for scale, feature in zip(scales, pair, strict=True)])
     _draw_rows(ax, places, shown, colours(clustering.n_clusters), 250 if is_alone else 110)
-    _draw_names(ax, places, shown.labels, clustering.names, 9 if is_alone else 7)
+    _draw_names(
+        ax, places[:, shown.typical], shown.labels[shown.typical], clustering.names, 9 if is_alone else 7
+    )
     for axis, line, scale, feature in zip(
         (ax.xaxis, ax.yaxis), (ax.axvline, ax.axhline), scales, pair, strict=True
     ):
@@ -143,7 +146,7 @@ def _squeezed(shown: Labelled, features: list[int]) -> Labelled:
 
 def _draws_better_map(ax: Any, clustering: Clustering, shown: Labelled, pair: list[int]) -> bool:
     """Draw a map of neighbours, if the clusters are mixed in this pair of columns and clearer on that."""
-    some = shown.some(_MAPPED_ROWS)
+    some = some_of(shown.labels, _MAPPED_ROWS)
     labels = shown.labels[some]
     in_pair = purity(shown.rows[pair][:, some], labels)
     if in_pair >= _CLEAR_ENOUGH:
@@ -151,7 +154,7 @@ def _draws_better_map(ax: Any, clustering: Clustering, shown: Labelled, pair: li
     places = lay_out(borrow_missing(shown.fitted[:, some], np.random.default_rng(0)), labels)
     if purity(places, labels) < in_pair + _CLEARER:
         return False
-    mapped = shown._replace(labels=labels, is_outlier=shown.is_outlier[some])
+    mapped = shown._replace(labels=labels, is_outlier=shown.is_outlier[some], typical=np.arange(len(some)))
     _draw_rows(ax, places, mapped, colours(clustering.n_clusters), 600)
     ax.autoscale()
     _draw_names(ax, places, labels, clustering.names, 9)

@@ -27,6 +27,7 @@ from fastgmm.plots.scales import Scale
 
 _DRAWS = 8  # Enough to colour a row.
 _ROWS_EACH = 2000  # Of each cluster, to judge a view by.
+_TYPICAL_ROWS = 30_000
 _FEWEST_ROWS = 5
 _CLUSTERS_JUDGED = 30  # The heaviest.
 _CANDIDATES = 10  # Columns, of which every pair is tried.
@@ -50,6 +51,7 @@ class Labelled(NamedTuple):
     scales: list[Scale]
     given: Array  # The same rows, with every cell in its place.
     fitted: Array  # And in the columns of the fit, which may be a few blends of these.
+    typical: Array  # The places of enough of them to set the axes by.
 
     @classmethod
     def of(cls, clustering: Clustering, X: Any, counts: Any) -> "Labelled":
@@ -64,9 +66,11 @@ class Labelled(NamedTuple):
         else:
             fitted, rows = encoding.projection.scores(given.copy()), given
             limits = [[] for _ in features]
+        labels, is_outlier = _labels(clustering, fitted)
         return cls(
             rows,
-            *_labels(clustering, fitted),
+            labels,
+            is_outlier,
             names=list(map(escaped, column_names(clustering, len(rows)))),
             limits=limits,
             scales=[
@@ -74,6 +78,7 @@ class Labelled(NamedTuple):
             ],
             given=given,
             fitted=fitted,
+            typical=some_of(labels, _TYPICAL_ROWS),
         )
 
     def in_fitted_columns(self, posterior: Posterior) -> "Labelled":
@@ -99,12 +104,13 @@ class Labelled(NamedTuple):
                 limits[feature] = []
         return self._replace(rows=rows, limits=limits)
 
-    def some(self, n_rows: int) -> Array:
-        """The places of about so many, with enough of each cluster to show it."""
-        shuffled = np.random.default_rng(0).permutation(len(self.labels))
-        share = n_rows / len(shuffled)
-        groups = members_of(self.labels[shuffled])
-        return np.concatenate([shuffled[own[: max(int(share * len(own)), _FEWEST_SHOWN)]] for own in groups])
+
+def some_of(labels: Array, n_rows: int) -> Array:
+    """The places of about so many rows, with enough of each cluster to show it."""
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    share = n_rows / len(shuffled)
+    groups = members_of(labels[shuffled])
+    return np.concatenate([shuffled[own[: max(int(share * len(own)), _FEWEST_SHOWN)]] for own in groups])
 
 
 def purity(pair: Array, labels: Array) -> float:
