@@ -144,6 +144,15 @@ class Parameters:
         size = np.flatnonzero(self.log_weights[index] > -np.inf)[-1] + 1
         return Parameters.of_state((array[index : index + 1, :size] for array in self.state), self.tied)
 
+    @property
+    def sizes(self) -> Array:
+        """How many components each mixture has, without the padding."""
+        return self.n_components - (self.log_weights[:, ::-1] > -np.inf).argmax(axis=1)
+
+    def of_size(self, size: int) -> "Parameters":
+        """A copy of the mixtures that have so many components."""
+        return self.take((self.sizes == size, slice(size)))
+
     @classmethod
     def stack(cls, mixtures: Sequence["Parameters"]) -> "Parameters":
         """Batch single mixtures. The smaller are padded with weightless copies of their first component."""

@@ -76,13 +76,13 @@ class Chains:
 
     def move_those_of_size(self, size: int, move: Callable[["Chains"], object]) -> None:
         """Make a move that suits only mixtures of this many components."""
-        if self.k_prior is None:
+        chosen = np.flatnonzero(self.parameters.sizes == size)
+        if self.k_prior is None or len(chosen) == len(self.keys):
             move(self)
             return
         mixtures = [self.parameters.member(chain) for chain in range(len(self.keys))]
-        chosen = [chain for chain, mixture in enumerate(mixtures) if mixture.n_components == size]
-        if chosen:
-            batch = Parameters.stack([mixtures[chain] for chain in chosen])
+        if len(chosen):
+            batch = self.parameters.of_size(size)
             some = Chains(self.likelihood, self.model, batch, self.keys[chosen], clock=self.clock)
             move(some)
             for place, chain in enumerate(chosen):

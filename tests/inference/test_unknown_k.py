@@ -32,10 +32,11 @@ def test_auto_finds_one_cluster_or_many(clusters, rng):
     assert len(fastgmm.sample(X, "auto", rng=0).weights.mean()) == clusters
 
 
-def test_the_collapsed_move_serves_an_overlapping_pair(rng):
+@pytest.mark.parametrize(("method", "name"), [("auto", "independent"), ("collapsed", "blend")])
+def test_moves_without_labels_serve_an_overlapping_pair(method, name, rng):
     X = np.r_[rng.normal(0, 1, 150_000), rng.normal(2.2, 1, 50_000)]
-    posterior = fastgmm.sample(X, "auto", rng=0)
-    assert posterior.run.method == "blend"
+    posterior = fastgmm.sample(X, "auto", method=method, rng=0)
+    assert posterior.run.method == name
     assert_allclose(posterior.weights.mean(), [0.75, 0.25], atol=0.02)
 
 

@@ -116,6 +116,16 @@ def poor_whitening(model):
     return Whitening(coordinates, laplace, ridge, some_crest(directions), some_twist(coordinates.size))
 
 
+class OnOwnRows(Independent):
+    """It tells the likelihood which chains go round the lap."""
+
+    def _go_round(self, chains):
+        every = chains.likelihood.keys
+        chains.likelihood.keys = chains.keys
+        super()._go_round(chains)
+        chains.likelihood.keys = every
+
+
 def independent_z(covariance, steps=31, kind=Proposal, then=None, sweeps=0, is_curved=True, **options):
     """Part of each pool lies outside the neighbourhood, so both ways of scoring take part."""
     made = []
@@ -125,7 +135,7 @@ def independent_z(covariance, steps=31, kind=Proposal, then=None, sweeps=0, is_c
             whitening = poor_whitening(chains.model)
             centre = 0.1 * np.cos(np.arange(whitening.coordinates.size))
             neighbourhood = Neighbourhood(whitening.coordinates.mode, np.full((2, 3), 12.0), is_curved, 1.0)
-            made.append(Independent(kind(whitening, centre, neighbourhood), steps, sweeps=sweeps))
+            made.append(OnOwnRows(kind(whitening, centre, neighbourhood), steps, sweeps=sweeps))
         made[0].step(chains)
         if then:
             then(chains)

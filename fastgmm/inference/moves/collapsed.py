@@ -106,7 +106,7 @@ class Collapsed(Move):
 
     @classmethod
     def offer(cls, pilot: Pilot, required: bool) -> Offer | None:
-        if not required and (_outbid(pilot, steps=1) or pilot.size_wanders() or pilot.spent):
+        if not required and (_outbid(pilot, steps=1) or pilot.size_wanders or pilot.spent):
             return None
         pilot.refine()
         if not required and _outbid(pilot, steps=1):  # The estimate of how sweeps mix is now better.

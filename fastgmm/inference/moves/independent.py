@@ -82,22 +82,28 @@ class Independent(Move):
     # Of a lap, and proposals in a pool. Above 1, all components must move, and no other move come between.
     steps: int
     relative_cost: float = 1.0  # Of a step, in gradients.
-    sweeps: int = 0  # Before each lap.
+    sweeps: int = 0  # Before each lap. Only they can change K.
     anchor: Anchor | None = None  # Of the lap that the chains are on.
     _lap: Lap | None = field(default=None, init=False, repr=False)
 
-    def step(self, chains: Chains) -> None:
-        chains.move_those_of_size(self.proposal.whitening.coordinates.mode.n_components, self.transition)
+    @property
+    def _size(self) -> int:
+        return self.proposal.whitening.coordinates.mode.n_components
 
-    def transition(self, chains: Chains) -> None:
-        """The next step of the lap, or the first of a new one."""
+    def step(self, chains: Chains) -> None:
+        """The next step of the lap, or the first of a new one. A chain with another K sits the lap out."""
         if self.anchor is None or chains.clock >= self.anchor.clock + self.steps:
             for _ in range(self.sweeps):
                 GibbsSweep().step(chains)
             self.anchor = Anchor(chains.parameters.copy(), chains.clock)
             self._lap = None
+        chains.move_those_of_size(self._size, self._go_round)
+
+    def _go_round(self, chains: Chains) -> None:
+        assert self.anchor is not None
         if self._lap is None:
-            self._lap = self._lap_from(self.anchor, chains)
+            starts = self.anchor.parameters.of_size(self._size)
+            self._lap = self._lap_from(self.anchor._replace(parameters=starts), chains)
         pools, visits = self._lap
         places = visits[chains.clock - self.anchor.clock]
         chains.move_to(pools.mixtures.take(places), counted=pools.tallies[places])
@@ -165,7 +171,8 @@ class Independent(Move):
 
     @classmethod
     def offer(cls, pilot: Pilot, required: bool) -> Offer | None:
-        if not required and (pilot.needs_sweeps or pilot.spent or not _may_win(pilot)):
+        needs_blend = pilot.is_thin or not pilot.size_is_settled
+        if not required and (needs_blend or pilot.spent or not _may_win(pilot)):
             return None
         pilot.refine()
         proposal, trials = _tune(pilot)
@@ -177,9 +184,9 @@ class Independent(Move):
             proposal,
             steps=max(1, min(pool, _MOST_PROPOSAL_CELLS // (cells * pilot.n_chains)) - 1),
             relative_cost=pilot.proposal_cost(proposal.neighbourhood) / pilot.costs.gradient,
-            sweeps=_RESCUING_SWEEPS if iterations > _NEEDS_RESCUE else 0,
+            sweeps=_RESCUING_SWEEPS if iterations > _NEEDS_RESCUE else int(not pilot.problem.k_prior.fixed),
         )
-        schedule = Schedule((move,)).with_sweep(GibbsSweep()) if pilot.needs_sweeps else Schedule((move,))
+        schedule = Schedule((move,)).with_sweep(GibbsSweep()) if needs_blend else Schedule((move,))
         if iterations == math.inf:
             # Proposals alone might never reach part of the posterior, and the chains would not show that.
             blend = schedule.with_sweep(GibbsSweep())

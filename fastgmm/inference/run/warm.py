@@ -64,11 +64,10 @@ def _rivals(start: FoundModes, within: float) -> list[Mode]:
     return [mode for mode, gap in zip(start.modes[1:], start.report.rival_gaps, strict=True) if gap < within]
 
 
-def _pilot_at(problem: Problem, mode: Mode, keys: Array, rng: np.random.Generator) -> Pilot:
+def _pilot_at(problem: Problem, mode: Mode, keys: Array, rng: np.random.Generator, has_rivals: bool) -> Pilot:
     parameters = with_empty_components(problem, mode)
-    return Pilot(
-        problem, parameters, np.pad(mode.counts, (0, parameters.n_components - mode.size)), keys, rng
-    )
+    counts = np.pad(mode.counts, (0, parameters.n_components - mode.size))
+    return Pilot(problem, parameters, counts, keys, rng, has_rivals)
 
 
 def _from_modes(
@@ -80,7 +79,8 @@ def _from_modes(
     rng: np.random.Generator,
     budget: Budget,
 ) -> Warm:
-    pilot = _pilot_at(problem, start.modes[0], keys, rng)
+    possible = _rivals(start, POSSIBLE_GAP)
+    pilot = _pilot_at(problem, start.modes[0], keys, rng, has_rivals=bool(possible))
     offer = _best_offer(pilot, method)
     schedule = offer.schedule
 
@@ -96,7 +96,7 @@ def _from_modes(
         offer = offer._replace(burn_in=max(offer.burn_in, _BURN_IN_AT_RIVALS))
     if method == "auto" and not problem.k_prior.fixed and len(schedule.moves) == 1 and not pilot.spent:
         # A jump shuffles the components, which only a sweep does not mind.
-        others = [_pilot_at(problem, mode, keys, rng) for mode in _rivals(start, POSSIBLE_GAP)]
+        others = [_pilot_at(problem, mode, keys, rng, has_rivals=True) for mode in possible]
         if others and (jump := Jump.between([pilot, *others])):
             schedule = Schedule((jump, *schedule.moves))
     parameters = Parameters.stack(mixtures)

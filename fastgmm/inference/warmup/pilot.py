@@ -49,7 +49,9 @@ _DISPERSING_ROWS = 20
 _TRIAL_DRAWS = 160
 _TRIAL_LENGTH = 20
 _SHORTEST_TRIAL = 4  # Where the budget has run out.
-_SETTLED_SIZE = 0.95  # The probability above which K counts as staying put.
+# Chances that a sweep changes K.
+_WANDERING = 0.05
+_SETTLED = 1e-3
 _FLOAT32_ERROR = 3e-8  # Its mean relative rounding error.
 _TOLERABLE_ERROR = 0.02  # In a log likelihood. It changes a probability of acceptance by 2%.
 
@@ -58,7 +60,13 @@ class Pilot:
     """Its chains keep the K of the mode, whether or not K is fixed."""
 
     def __init__(
-        self, problem: Problem, mode: Parameters, counts: Array, keys: Array, rng: np.random.Generator
+        self,
+        problem: Problem,
+        mode: Parameters,
+        counts: Array,
+        keys: Array,
+        rng: np.random.Generator,
+        has_rivals: bool = False,
     ) -> None:
         self.problem = problem
         self.costs = Costs.of(problem.likelihood, mode)
@@ -68,6 +76,7 @@ class Pilot:
         self.n_chains = len(keys)
         self.curved_at: Parameters | None = None  # Where the exact curvature was last found.
         self._keys = keys
+        self._has_rivals = has_rivals  # Other modes that may hold some of the posterior.
         self._origin = Origin.at(problem.likelihood, problem.model, mode, counts)
         self._laplace: Laplace | None = None
         self._chains: Chains | None = None
@@ -174,14 +183,15 @@ class Pilot:
         return bool(self.coordinates.counts.min() < _THIN + 2 * self.coordinates.mode.n_features)
 
     @property
-    def has_thin_level(self) -> bool:
-        """Whether some sample of a study has so few rows that its weights are far from Gaussian."""
-        return bool((self.problem.level_rows < _THIN_LEVEL * self.coordinates.mode.n_components).any())
+    def is_thin(self) -> bool:
+        """Whether a component is, or a sample has so few rows that its weights are far from Gaussian."""
+        fewest = _THIN_LEVEL * self.coordinates.mode.n_components
+        return self.has_thin_component or bool((self.problem.level_rows < fewest).any())
 
     @property
     def needs_sweeps(self) -> bool:
         """Whether the moves in the coordinates cannot reach all of the posterior by themselves."""
-        return self.has_thin_component or self.has_thin_level or not self.problem.k_prior.fixed
+        return self.is_thin or not self.problem.k_prior.fixed
 
     @property
     def spent(self) -> bool:
@@ -202,16 +212,28 @@ class Pilot:
         """For each effective draw, by Gibbs sweeps alone."""
         return self.sweeps_per_draw * self.costs.sweep
 
-    def size_wanders(self) -> bool:
-        """Whether K changes so often that components do not keep their places in the coordinates."""
+    @property
+    def _chance_of_another_size(self) -> float:
+        """In one sweep."""
         problem = self.problem
         if problem.k_prior.fixed:
-            return False
+            return 0.0
         filled = len(self.coordinates.moving)
         chances = problem.k_prior.given_partition(
             filled, problem.likelihood.n_rows, problem.model.weights.concentration
         )
-        return bool(chances.max() < _SETTLED_SIZE)
+        return float(1 - chances.max())
+
+    @property
+    def size_wanders(self) -> bool:
+        """Whether K changes so often that components do not keep their places in the coordinates."""
+        return self._chance_of_another_size > _WANDERING
+
+    @property
+    def size_is_settled(self) -> bool:
+        """Whether a run would hardly see another K, even were every draw a sweep."""
+        has_jumps = self._has_rivals and not self.problem.k_prior.fixed
+        return not has_jumps and self._chance_of_another_size < _SETTLED
 
     def run(self, iterate: Callable[[Chains], None], iterations: int) -> None:
         for _ in range(iterations):

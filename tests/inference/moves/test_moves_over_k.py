@@ -7,7 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastgmm
+from fastgmm.core.parameters import Parameters
 from fastgmm.inference.moves import thinned
+from fastgmm.inference.moves.gibbs import GibbsSweep
+from fastgmm.inference.moves.independent import Independent
 from fastgmm.inference.moves.jump import Jump, Site
 from fastgmm.inference.moves.thinned import ThinnedSweeps
 from fastgmm.inference.top.laplace import LowRankLaplace
@@ -17,7 +20,7 @@ from fastgmm.model.coordinates import Coordinates
 from fastgmm.posterior.diagnostics import diagnose
 from tests.support import Z_LIMIT, as_parameters, short_run
 from tests.support.joint import LEARNT, geweke
-from tests.support.moves import REAL_DATA
+from tests.support.moves import REAL_DATA, independent_z
 
 
 def test_thinned_sweeps(covariance):
@@ -39,6 +42,38 @@ def test_thinned_sweeps_of_another_posterior_are_caught(field, monkeypatch):
 
     monkeypatch.setattr(thinned, "_target_of", planted)
     assert geweke(ThinnedSweeps(8).step, "diag", LEARNT, 0.2, moves=2, sizes=range(1, 6)) > Z_LIMIT
+
+
+LAPS = {"steps": 7, "sweeps": 1, "moves": 14, "sizes": range(1, 4), "prior": LEARNT, "floor": 0.2}
+
+
+def test_laps_with_a_sweep_between_them():
+    assert independent_z("diag", **LAPS) < Z_LIMIT
+
+
+def test_sweeps_for_the_chains_that_sit_a_lap_out_are_caught(monkeypatch):
+    """It would waste no draws, but chains would then leave other sizes sooner than they come to them."""
+    step = Independent.step
+
+    def planted(move, chains):
+        step(move, chains)
+        before = chains.parameters.copy()
+        GibbsSweep().step(chains)
+        chosen = [before if size == 2 else chains.parameters for size in before.sizes]
+        chains.move_to(Parameters.stack([each.member(n) for n, each in enumerate(chosen)]))
+        move.anchor = None
+
+    monkeypatch.setattr(Independent, "step", planted)
+    assert independent_z("diag", **LAPS | {"sweeps": 0, "moves": 3}) > Z_LIMIT
+
+
+def test_an_unknown_k_that_many_rows_settle_takes_few_reads(rng):
+    mixture = fastgmm.Mixture([0.5, 0.3, 0.2], [[0, 0], [4, 0], [0, 5]], [np.eye(2)] * 3)
+    posterior = fastgmm.sample(mixture.sample(300_000, rng)[0], "auto", rng=0)
+    assert posterior.converged
+    assert posterior.run.method == "independent"
+    assert posterior.run.reads < 150
+    assert (np.abs(posterior.weights.mean() - mixture.weights) < Z_LIMIT * posterior.weights.std()).all()
 
 
 def site_at(model, means, kind):
