@@ -105,8 +105,8 @@ def _from_modes(
     )
 
     if burn_in is None:
-        work = schedule.work(pilot.costs)
-        affordable = budget.work(WARM_UP, problem) / (len(keys) * work)
+        work = len(keys) * schedule.work(pilot.costs)
+        affordable = budget.work(WARM_UP, problem) / work
         wanted = max(offer.burn_in, UNNOTICED_WORK / work) if offer.burn_in else 0
         burn_in = int(min(_MOST_BURN_IN, affordable, wanted))
         burn_in -= burn_in % schedule.stride

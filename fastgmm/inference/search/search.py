@@ -36,6 +36,7 @@ _CREEP = 3e-4  # In log evidence for each row. Further steps of EM often add so 
 _MODES_KEPT = 6  # A few more than are reported, since some may turn out to be twins on all rows.
 _SPARE_ROUNDS = 20  # Of repairs, beyond one for each component. They only guard against a cycle.
 _LARGER_SAMPLE_CELLS = 1 << 21  # 16 MB.
+_LEAST_ROW_CELLS = 8  # A row with fewer takes as long to search.
 
 # A kind of repair. It gives modes to try in place of one, the most promising first.
 Trials = Callable[["Search", Mode], Iterator[Mode]]
@@ -152,7 +153,7 @@ class Search:
 
     @property
     def larger_sample_rows(self) -> int:
-        return max(_LARGER_SAMPLE_CELLS // max(4, len(self.rows.values)), len(self.rows))
+        return max(_LARGER_SAMPLE_CELLS // max(_LEAST_ROW_CELLS, len(self.rows.values)), len(self.rows))
 
     def larger_sample(self) -> Rows:
         """A fresh one of the target's rows."""

@@ -86,9 +86,9 @@ class Proposal:
         positions = self.draw(count, rng)
         with np.errstate(all="ignore"):
             mixtures = self.whitening.parameters_at(positions)
+            if Costs.of(likelihood, mixtures).is_slight:
+                return self, self.score(likelihood, mixtures, positions, 1, rng)
             reach = Changes.between(self.neighbourhood.centre, mixtures, likelihood.terms).reach
-        if Costs.of(likelihood, mixtures).is_slight:
-            return self, self.score(likelihood, mixtures, positions, 1, rng)
         reach = REACH_MARGIN * np.nan_to_num(reach, posinf=0).max(axis=0)
         proposal = self._with(reach=reach, oversampling=1.0)
         scored = proposal.score(likelihood, mixtures, positions, 1, rng)
