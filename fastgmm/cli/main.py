@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import fastgmm
 from fastgmm.advice import Message
 from fastgmm.cli.heartbeat import heartbeat
+from fastgmm.cli.precompile import second_compiler
 from fastgmm.cli.wording import SHELL_WORDS
 from fastgmm.data.transform import FUNCTIONS
 from fastgmm.errors import import_extra
@@ -280,7 +281,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning  # type: ignore[assignment]
             import_extra("pyarrow", "cli")
-            with heartbeat() as progress:
+            threads = options.threads if options.command == "fit" else 1
+            with heartbeat() as progress, second_compiler(threads):
                 importlib.import_module(f"fastgmm.cli.{options.command}").run(options, progress)
             sys.stdout.flush()
     except KeyboardInterrupt as stop:

@@ -69,6 +69,10 @@ def cpu_quota() -> float:
     return math.inf
 
 
+def usable_cores() -> int:
+    return int(min(numba.config.NUMBA_NUM_THREADS, cpu_quota()))  # type: ignore[attr-defined]
+
+
 @contextlib.contextmanager
 def team(threads: int | None) -> Iterator[int]:
     """Yield how many threads may work now; at 1, stay out of `prange`."""
