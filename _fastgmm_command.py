@@ -1,5 +1,6 @@
 """The `fastgmm` command. It lies outside the package, so that it runs before the package is imported."""
 
+import gc
 import os
 import signal
 from typing import NoReturn
@@ -15,7 +16,10 @@ def main() -> int:
     usual = signal.getsignal(signal.SIGINT)
     if usual is signal.default_int_handler:  # A background job ignores the signal.
         signal.signal(signal.SIGINT, _leave)
+    gc.set_threshold(20_000)  # Imports and pictures make many objects, and next to no garbage.
     import fastgmm.cli.main
 
     signal.signal(signal.SIGINT, usual)
-    return fastgmm.cli.main.main()
+    status = fastgmm.cli.main.main()
+    gc.freeze()  # Or Python would spend half a second, as it exits, on freeing its modules.
+    return status
