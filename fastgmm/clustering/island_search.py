@@ -10,6 +10,7 @@ from fastgmm.clustering.overlap import Density
 from fastgmm.clustering.tidying import without_copies
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
+from fastgmm.core.randomness import generators
 from fastgmm.data.rows import Rows
 from fastgmm.inference.problem import Problem, Target
 from fastgmm.inference.search.births import rank_births, worst_rows
@@ -18,6 +19,7 @@ from fastgmm.inference.search.on_all_rows import MOST_BIRTHS
 from fastgmm.inference.search.repairs import Repair, apply_repairs
 from fastgmm.inference.search.seeding import sketch
 from fastgmm.inference.search.splits import crowd_in, draw_labels
+from fastgmm.kernels.tasks import side_by_side
 
 _BIRTHS_TRIED = 3
 _STEPS = 3  # Of EM on all rows, for a newcomer to take its own.
@@ -103,13 +105,18 @@ def with_knots(problem: Problem, mode: Mode, clusters: Array, rng: np.random.Gen
     # Among rounded values, a row that is common would pass for a knot.
     rows = rows[np.sort(np.unique(np.nan_to_num(rows.values), axis=1, return_index=True)[1])]
     labels = draw_labels(problem.likelihood, mode, rows, rng)
-    repairs = []
-    for components in members_of(clusters):
+
+    def repair(components: Array, rng: np.random.Generator) -> Repair | None:
         members = np.flatnonzero(np.isin(labels, components))
         if len(members) < _FEWEST_HOST_ROWS or problem.meter.out_of_time:
-            continue
+            return None
         own = mode.parameters.select(components)
-        if found := _with_knot(problem, rows[members], own, rng):
-            found.log_weights[:] += np.logaddexp.reduce(own.log_weights[0])
-            repairs.append(Repair(0.0, tuple(components.tolist()), found))
+        if not (found := _with_knot(problem, rows[members], own, rng)):
+            return None
+        found.log_weights[:] += np.logaddexp.reduce(own.log_weights[0])
+        return Repair(0.0, tuple(components.tolist()), found)
+
+    groups = members_of(clusters)
+    found = side_by_side(repair, problem.likelihood.backend.threads, groups, generators(rng, len(groups)))
+    repairs = list(filter(None, found))
     return run_em(problem.target, apply_repairs(mode.parameters, repairs), _STEPS) if repairs else mode

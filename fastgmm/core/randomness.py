@@ -26,3 +26,8 @@ class Randomness(NamedTuple):
         streams[:, 2] = self.clock
         streams[:, 3] = purpose
         return streams
+
+
+def generators(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
+    """One for each of so many tasks. The user's generator may be of a kind that cannot spawn others."""
+    return list(map(np.random.default_rng, rng.integers(2**63, size=count)))

@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 
 from fastgmm.core.arrays import Array, diagonals
 from fastgmm.core.parameters import Parameters
+from fastgmm.core.randomness import generators
 from fastgmm.data.rows import Rows
 from fastgmm.inference.problem import Target
 from fastgmm.inference.search.crowds import densest_crowd
@@ -152,9 +153,7 @@ class Splitter:
 
         is_small = self._rows.values.size < _CELLS_FOR_A_THREAD * mode.size
         threads = 1 if is_small else target.likelihood.backend.threads
-        # The user's generator may be of a kind that cannot spawn others.
-        generators = map(np.random.default_rng, rng.integers(2**63, size=len(new)))
-        results = side_by_side(split, threads, new, generators)
+        results = side_by_side(split, threads, new, generators(rng, len(new)))
         fresh = {k: result for k, result in zip(new, results, strict=True) if result is not None}
         self._found = [*fresh.values(), *self._found][: _KEPT_EACH * mode.size]
 
