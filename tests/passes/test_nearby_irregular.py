@@ -143,6 +143,16 @@ def test_the_exact_curvature_matches_differences_of_the_gradient(covariance, kin
     assert_allclose(curvature_at(likelihood, coordinates), (before - after) / 0.4, atol=3e-3)
 
 
+def test_the_curvature_of_a_histogram_is_as_exact_as_that_of_its_rows():
+    mixture = fastgmm.Mixture([0.5, 0.5], [[0], [2]], np.ones((2, 1, 1)))
+    X = np.linspace(-5, 7, 60)[:, None]
+    likelihood = likelihood_of(X, counts=np.rint(1e8 * np.exp(mixture.log_prob(X))))
+    coordinates, _ = about(mixture, likelihood.n_rows, 1, np.random.default_rng(0))
+    steps = 0.2 * np.eye(coordinates.size)
+    before, after = (gradients_at(likelihood, coordinates, *points) for points in (-steps, steps))
+    assert_allclose(curvature_at(likelihood, coordinates), (before - after) / 0.4, atol=1e-4)
+
+
 def test_the_passes_give_the_same_on_any_number_of_threads(rng):
     mixture = random_mixture(rng, 4, 3, "full")
     X = with_gaps(mixture.sample(100_000, rng)[0], 0.3, rng)

@@ -123,8 +123,8 @@ def tally_irregular(shard: Shard, proposals: Proposals, terms: Terms, threads: i
     return Tally.exact(Sums.of_tallies(lines[:-2].T, lines[-1] + shard.missing_volume, lines[-2]))
 
 
-def _rounded_shares(scores: Array, least_share: float, rng: np.random.Generator) -> Array:
-    """Shaped (row, K + 1). One below the least is rounded up to that or down to 0, without bias."""
+def _rounded_shares(scores: Array, least_share: Array, rng: np.random.Generator) -> Array:
+    """Shaped (row, K + 1). One below its row's least is rounded up to that or down to 0, without bias."""
     masses = np.exp(scores - scores.max(axis=0))
     shares = masses / masses.sum(axis=0)
     is_kept = shares > least_share * rng.random(shares.shape[1])
@@ -167,7 +167,8 @@ def inform_irregular(
         within = np.zeros((*components.roots.shape[:2], entries, 1 + centre.width + entries))
         for start in starts:
             rows, scores = _chunk(shard, levels, centre, terms, start)
-            shares = _rounded_shares(scores, least_share, np.random.default_rng(start))
+            # The repeats of a row are all rounded alike, so they must be rounded that much less.
+            shares = _rounded_shares(scores, least_share / rows.lines[:, -1], np.random.default_rng(start))
             inform_rows(rows, shares, components, size, between, within)
         return between, within
 
