@@ -9,7 +9,8 @@ from fastgmm.advice import Advice, Message
 from fastgmm.api.posterior import Posterior
 from fastgmm.api.sample import sample
 from fastgmm.clustering.clustering import Clustering
-from fastgmm.clustering.plan import make_plan
+from fastgmm.clustering.correcting import with_correction
+from fastgmm.clustering.plan import make_plan, may_transform
 from fastgmm.clustering.restored import with_given_moments
 from fastgmm.errors import ConvergenceWarning, check_choice, check_count
 from fastgmm.inference.problem import check_is_mixture
@@ -74,8 +75,8 @@ def cluster(
         "auto" pulls full matrices towards a shared one, and reduces wide rows to the axes that part the
         clusters. Any other keeps your own columns.
     options
-        Any other keyword of `sample`, such as `rng`, `counts` or `checkpoint`. `transform=False` leaves every
-        column as it is. So do a `prior`, an `init` and `errors`, which speak of your own columns.
+        Any other keyword of `sample`, such as `rng`, `by`, `batch` or `checkpoint`. `transform=False` leaves
+        every column as it is. So do a `prior`, an `init` and `errors`, which speak of your own columns.
 
     Returns
     -------
@@ -119,6 +120,7 @@ def cluster(
     job = replace(job, budget=replace(job.budget, least_work_factor=_LEAST_WORK_FACTOR))
 
     with one_blas_thread():
+        job = with_correction(job, may_transform(job), None)
         model, goal, given = make_plan(
             job, n_clusters, None if covariance == "auto" else covariance, n_components is None
         )

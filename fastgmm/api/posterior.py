@@ -14,10 +14,7 @@ from fastgmm.clustering.merging import hierarchy_of
 from fastgmm.core.arrays import Array
 from fastgmm.errors import as_generator, check_count
 from fastgmm.io.blank_column import place_of, with_blank_column
-from fastgmm.io.blocks import place_of_feature
-from fastgmm.io.file import File
-from fastgmm.io.in_memory import column_names
-from fastgmm.io.input import Input
+from fastgmm.io.input import Input, own_order
 from fastgmm.io.writing import PathLike
 from fastgmm.model.mixture import Mixture, unchecked_mixture
 from fastgmm.passes.backend import Backend
@@ -115,7 +112,9 @@ class Posterior(Fit):
             self.predictor.typical, self.predictor.component_type, self.predictor.encoding
         )
 
-    def log_prob(self, X: Any, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
+    def log_prob(
+        self, X: Any, *, by: Any = None, batch: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
+    ) -> Array:
         """Each row's log posterior predictive density, in the units that `transform` gives.
 
         Parameters
@@ -127,6 +126,10 @@ class Posterior(Fit):
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
             False, they get the weights of all samples together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -137,12 +140,12 @@ class Posterior(Fit):
         -------
         ndarray of shape (n_rows,)
         """
-        table = self.predictor.table(X, by, errors)
+        table = self.predictor.table(X, by, errors, batch)
         scorer = self.predictor.density_scorer(draws, table)
         return scorer.collect(table, lambda scores: scores.log_density, memberships=False)
 
     def predict_proba(
-        self, X: Any, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
+        self, X: Any, *, by: Any = None, batch: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
     ) -> Array:
         """Each row's probability of belonging to each component, given that it is not in the background.
 
@@ -155,6 +158,10 @@ class Posterior(Fit):
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
             False, they get the weights of all samples together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -170,9 +177,11 @@ class Posterior(Fit):
         DataWarning
             If the rows as a whole fit far worse than the fit's own, as rows in other units do.
         """
-        return self.predictor.per_row(X, by, errors, memberships_of, draws)
+        return self.predictor.per_row(X, by, errors, batch, memberships_of, draws)
 
-    def predict(self, X: Any, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS) -> Array:
+    def predict(
+        self, X: Any, *, by: Any = None, batch: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
+    ) -> Array:
         """Each row's most probable component. It warns as `predict_proba` does.
 
         Parameters
@@ -184,6 +193,10 @@ class Posterior(Fit):
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
             False, they get the weights of all samples together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -194,10 +207,10 @@ class Posterior(Fit):
         -------
         ndarray of shape (n_rows,)
         """
-        return self.predictor.labels(X, by, errors, draws)
+        return self.predictor.labels(X, by, errors, batch, draws)
 
     def uncertainty(
-        self, X: Any, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
+        self, X: Any, *, by: Any = None, batch: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
     ) -> Array:
         """Each row's probability of not belonging to the component that `predict` gives it.
 
@@ -210,6 +223,10 @@ class Posterior(Fit):
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
             False, they get the weights of all samples together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -220,10 +237,10 @@ class Posterior(Fit):
         -------
         ndarray of shape (n_rows,)
         """
-        return self.predictor.per_row(X, by, errors, uncertainties_of, draws)
+        return self.predictor.per_row(X, by, errors, batch, uncertainties_of, draws)
 
     def outlier_proba(
-        self, X: Any, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
+        self, X: Any, *, by: Any = None, batch: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
     ) -> Array:
         """Each row's probability of belonging to the background, and so to no component.
 
@@ -236,6 +253,10 @@ class Posterior(Fit):
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
             False, they get the weights of all samples together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -247,7 +268,7 @@ class Posterior(Fit):
         ndarray of shape (n_rows,)
             All 0 after a fit with `outliers=False`.
         """
-        table = self.predictor.table(X, by, errors)
+        table = self.predictor.table(X, by, errors, batch)
         return table.per_row_with_details(self.predictor.density_scorer(draws, table).background_proba)
 
     def impute(
@@ -257,6 +278,7 @@ class Posterior(Fit):
         rng: Any = None,
         *,
         by: Any = None,
+        batch: Any = None,
         errors: Any = None,
         draws: int = PREDICTION_DRAWS,
     ) -> Array:
@@ -271,6 +293,10 @@ class Posterior(Fit):
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
             False, they get the weights of all samples together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -288,17 +314,22 @@ class Posterior(Fit):
             In the units of X, and with its order of columns.
         """
         check_not_reduced(self, "impute")
-        table = self.predictor.cells(X, by, errors)
+        table = self.predictor.cells(X, by, errors, batch)
         rng = as_generator(rng)
-        order = np.arange(table.n_features)
-        if table.columns and not isinstance(X, File) and (names := column_names(X)):
-            order = np.argsort([place_of_feature(name, names) for name in table.columns], kind="stable")
+        order = own_order(X, table)
         if n_samples is not None:
             return self.predictor.imputed_copies(table, check_count("n_samples", n_samples), rng, order)
         return self.predictor.imputed(table, draws, order)
 
     def conditional(
-        self, X: Any, column: int | str, *, by: Any = None, errors: Any = None, draws: int = PREDICTION_DRAWS
+        self,
+        X: Any,
+        column: int | str,
+        *,
+        by: Any = None,
+        batch: Any = None,
+        errors: Any = None,
+        draws: int = PREDICTION_DRAWS,
     ) -> Conditional:
         """The distribution of one column given the others, for each row.
 
@@ -313,6 +344,10 @@ class Posterior(Fit):
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
             False, they get the weights of all samples together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -331,9 +366,18 @@ class Posterior(Fit):
         by = given.as_in_fit(by, self.run.preparation.get("by"))
         errors = given.as_in_fit(errors, of_others)
         cells = with_blank_column(
-            given, by, errors, place, self.columns, self.n_features, self.transform.missing
+            given,
+            by,
+            errors,
+            self.predictor.batch_option(given, batch),
+            place,
+            self.columns,
+            self.n_features,
+            self.transform.missing,
         )
-        return Conditional(self.predictor, self.predictor.table(cells), place, draws)
+        return Conditional(
+            self.predictor, self.predictor.table(cells, batch=False if batch is False else None), place, draws
+        )
 
     @functools.cached_property
     def hierarchy(self) -> Hierarchy:
@@ -354,7 +398,9 @@ class Posterior(Fit):
         """
         return cut_hierarchy(self, self.hierarchy, n_clusters)
 
-    def assignments(self, X: Any, rng: Any = None, *, by: Any = None, errors: Any = None) -> Empirical:
+    def assignments(
+        self, X: Any, rng: Any = None, *, by: Any = None, batch: Any = None, errors: Any = None
+    ) -> Empirical:
         """Draw every row's component once for each draw of the parameters.
 
         Parameters
@@ -366,6 +412,10 @@ class Posterior(Fit):
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
             False, they get the weights of all samples together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -377,7 +427,9 @@ class Posterior(Fit):
         Empirical
             Its draws are shaped (chain, draw, n_rows).
         """
-        return Empirical(self.predictor.assignments(self.predictor.table(X, by, errors), as_generator(rng)))
+        return Empirical(
+            self.predictor.assignments(self.predictor.table(X, by, errors, batch), as_generator(rng))
+        )
 
     def sample(self, n: int, rng: Any = None) -> tuple[Array, Array]:
         """Simulate rows from the posterior predictive, in your own units.
@@ -397,14 +449,16 @@ class Posterior(Fit):
         """
         return self.predictor.simulate(check_count("n", n, 0), as_generator(rng))
 
-    def to_arviz(self, X: Any = None, *, by: Any = None, errors: Any = None, max_rows: int = 1000) -> Any:
+    def to_arviz(
+        self, X: Any = None, *, by: Any = None, batch: Any = None, errors: Any = None, max_rows: int = 1000
+    ) -> Any:
         """The draws in the format of ArviZ. This needs the "arviz" extra.
 
         Parameters
         ----------
         X : array-like, table or path, shape (n_rows, n_features), optional
             The rows of the fit. They add the group `log_likelihood`, which `arviz.loo` needs.
-        by, errors : optional
+        by, batch, errors : optional
             As they were given to the fit.
         max_rows : int, default 1000
             The size of the random sample of X that the group holds. It is the same for every fit to X.
@@ -416,7 +470,7 @@ class Posterior(Fit):
         """
         tree = data_tree(self.aligned, self.whole, self.predictor.component_type.family, self.run)
         if X is not None:
-            table = self.predictor.table(X, by, errors)
+            table = self.predictor.table(X, by, errors, batch)
             tree["log_likelihood"] = pointwise_log_likelihood(self.predictor, table, max_rows)
         return tree
 

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 from fastgmm.api.posterior import Posterior
+from fastgmm.clustering.correcting import with_correction
 from fastgmm.data.transform import Transform
 from fastgmm.errors import ConvergenceWarning
 from fastgmm.inference.run.goal import Goal
@@ -30,6 +31,7 @@ def sample(
     init: Mixture | None = None,
     counts: Any = None,
     by: Any = None,
+    batch: Any = None,
     tails: float | None = None,
     errors: Any = None,
     transform: str | Transform | bool | None = None,
@@ -78,6 +80,9 @@ def sample(
     by : array-like of shape (n_rows,) or str, optional
         Each row's sample (a patient, a site, a day), or the name of the column that holds it. Each sample
         then has its own weights, over components that all share. An unknown K is then chosen by the search.
+    batch : array-like of shape (n_rows,), str, mapping or True, optional
+        Each row's batch (a run day, an instrument), the name of its column, or a mapping from each sample to
+        its batch. True makes each sample a batch. Every batch's offset in each column is then taken out.
     tails : float, optional
         The degrees of freedom of Student-t components, from 1 to 1000. Covariances are then scale matrices.
     errors : array-like or list of str, optional
@@ -154,6 +159,7 @@ def sample(
         init=init,
         counts=counts,
         by=by,
+        batch=batch,
         errors=errors,
         transform=transform,
         ties=ties,
@@ -163,6 +169,7 @@ def sample(
         precision=precision,
     )
     with one_blas_thread():
+        job = with_correction(job, False, k_prior.most if k_prior.fixed else None)
         posterior, problem = job.run(Posterior, k_prior, component_type, Goal())
     if not posterior.converged:
         message = why_not_converged(posterior, posterior.verdict, problem, job)

@@ -1,6 +1,7 @@
 """Clusters that are each a group of a posterior's components."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO
 
@@ -10,6 +11,7 @@ from fastgmm.clustering import editing
 from fastgmm.clustering import tables as cluster_tables
 from fastgmm.clustering.annotation import annotated
 from fastgmm.clustering.clusters import Clusters
+from fastgmm.clustering.differences import Design, compare_columns, compare_proportions
 from fastgmm.clustering.doubt import Doubt
 from fastgmm.clustering.few_labels import doubt_of_names
 from fastgmm.clustering.grouping import Grouping
@@ -18,7 +20,7 @@ from fastgmm.clustering.pieces import Pieces
 from fastgmm.clustering.profiles import Profiles
 from fastgmm.clustering.replicate_trees import ReplicateTrees
 from fastgmm.core.arrays import Array
-from fastgmm.errors import check_count
+from fastgmm.errors import DataWarning, check_count, import_extra
 from fastgmm.io.input import Input, error_names
 from fastgmm.io.parts import open_part
 from fastgmm.io.words import MISSING_WORDS
@@ -138,7 +140,9 @@ class Clustering(Clusters):
         """
         return self._regrouped(*editing.split(self, cluster, check_count("n", n, 2)))
 
-    def annotate(self, X: Any, labels: Any, *, by: Any = None, errors: Any = None) -> "Clustering":
+    def annotate(
+        self, X: Any, labels: Any, *, by: Any = None, batch: Any = None, errors: Any = None
+    ) -> "Clustering":
         """Regroup the components under the names that a few labelled rows give. Nothing is fitted again.
 
         Each component takes the name that most of its rows would have. One that plainly holds several names
@@ -157,6 +161,10 @@ class Clustering(Clusters):
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
             False, they get the weights of all samples together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -174,13 +182,13 @@ class Clustering(Clusters):
         if isinstance(labels, str):
             labels = open_part(X, self.predictor.encoding.extraction).labels(labels, "labels", MISSING_WORDS)
         grouping, others = annotated(
-            self.predictor, self.grouping, self.predictor.table(X, by, errors), labels
+            self.predictor, self.grouping, self.predictor.table(X, by, errors, batch), labels
         )
         assert grouping.names is not None
         pieces = Pieces.of(self.hierarchy, grouping)
         return self._regrouped(grouping, doubt_of_names(self.predictor, pieces, grouping.names, others))
 
-    def predict_proba(self, X: Any, *, by: Any = None, errors: Any = None) -> Array:
+    def predict_proba(self, X: Any, *, by: Any = None, batch: Any = None, errors: Any = None) -> Array:
         """Each row's probability of belonging to each cluster.
 
         Parameters
@@ -192,6 +200,10 @@ class Clustering(Clusters):
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
             False, they get the weights of all samples together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -200,9 +212,9 @@ class Clustering(Clusters):
         -------
         ndarray of shape (n_rows, n_clusters)
         """
-        return self.predictor.per_row(X, by, errors, self.grouping.probabilities)
+        return self.predictor.per_row(X, by, errors, batch, self.grouping.probabilities)
 
-    def predict(self, X: Any, *, by: Any = None, errors: Any = None) -> Array:
+    def predict(self, X: Any, *, by: Any = None, batch: Any = None, errors: Any = None) -> Array:
         """Each row's most probable cluster. After `join` or `split`, only the edited clusters' rows move.
 
         Parameters
@@ -214,6 +226,10 @@ class Clustering(Clusters):
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
             False, they get the weights of all samples together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -222,7 +238,7 @@ class Clustering(Clusters):
         -------
         ndarray of shape (n_rows,)
         """
-        return self.predictor.per_row(X, by, errors, self.grouping.labels)
+        return self.predictor.per_row(X, by, errors, batch, self.grouping.labels)
 
     def summary(self) -> Summary:
         """Say which clusters are solid, how large each is, and how they were found.
@@ -265,7 +281,9 @@ class Clustering(Clusters):
         """
         return cluster_tables.means_frame(self, prob)
 
-    def profiles(self, X: Any, *, by: Any = None, errors: Any = None, prob: float = 0.9) -> Any:
+    def profiles(
+        self, X: Any, *, by: Any = None, batch: Any = None, errors: Any = None, prob: float = 0.9
+    ) -> Any:
         """Describe each cluster in your own units, in every column, fitted or not. This needs pandas.
 
         Parameters
@@ -276,6 +294,10 @@ class Clustering(Clusters):
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column. Each sample is then described by itself, as are several tables
             or files. With False they are described together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -288,9 +310,10 @@ class Clustering(Clusters):
             With the columns `cluster`, `column`, `median`, `low`, `high` and `kind`, after any `sample`. The
             `kind` is "number"; "date", in days since 1970; or "share", for a category such as "plan=trial".
             The `median` is then the share of the rows that have it, between the ends of its interval.
+            By sample there is `error` too: the median's standard error, which `compare_groups` needs.
         """
         given = Input(X, self.predictor.encoding.extraction)
-        cells = self.predictor.cells(given, by, errors)
+        cells = self.predictor.cells(given, by, errors, batch)
         labels = np.asarray(self.predict(cells))
         roles = [
             *error_names(by if isinstance(by, str) else None),
@@ -299,11 +322,65 @@ class Clustering(Clusters):
         ]
         profiles = Profiles.of(self, cells, labels, given.named_parts, roles)
         is_by_level = cells.levels is not None and (given.has_levels if by is None else by is not False)
-        return profiles.as_frame(
-            self.grouping.keys, cells.levels.values if cells.levels and is_by_level else None, prob
+        levels = cells.levels.values if cells.levels and is_by_level else None
+        return import_extra("pandas", "pandas").DataFrame(
+            profiles.as_columns(self.grouping.keys, levels, prob)
         )
 
-    def rows_frame(self, X: Any, *, by: Any = None, errors: Any = None) -> Any:
+    def compare_groups(
+        self,
+        groups: Any,
+        pairs: Any = None,
+        *,
+        profiles: Any = None,
+        reference: Any = None,
+        prob: float = 0.95,
+    ) -> Any:
+        """Test each cluster's proportion between two groups of a study's samples. This needs pandas.
+
+        The sample is the unit, so the test allows for how samples vary, and for each one's own uncertainty.
+
+        Parameters
+        ----------
+        groups : mapping or pandas.Series
+            From each of `levels` to its group, or to None to leave it out. There must be two groups, each of
+            two samples or more.
+        pairs : mapping or pandas.Series, optional
+            From each sample to its pair, such as its patient. A pair has one sample of each group.
+        profiles : pandas.DataFrame, optional
+            As `profiles` gives it for each sample. The test is then of each column's median in each cluster.
+        reference : optional
+            The group that the other is compared with. By default it is the first, when they are sorted.
+        prob : float, default 0.95
+            The confidence of each interval. At 0.95, one leaves out 0 just when `p` is under 0.05.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With the columns `cluster`, `effect`, `low`, `high`, `p` and `q`, the false discovery rate. The
+            effect is the other group's proportion over the reference's, as a log to base 2: 1 is twice as
+            much. With `profiles` there is `column` too, and the effect is a difference, in its units.
+            `attrs["groups"]` has the reference, and then the other group.
+
+        Warns
+        -----
+        DataWarning
+            If no batch holds samples of both groups.
+        """
+        pandas = import_extra("pandas", "pandas")
+        design = Design.of(self.levels, groups, pairs, reference)
+        if caution := design.confounding(self.posterior.run.correction):
+            warnings.warn(caution, DataWarning, stacklevel=2)
+        found = (
+            compare_proportions(self, design, prob)
+            if profiles is None
+            else compare_columns(profiles, design, prob)
+        )
+        frame = pandas.DataFrame(found).infer_objects()
+        frame.attrs["groups"] = design.groups
+        return frame
+
+    def rows_frame(self, X: Any, *, by: Any = None, batch: Any = None, errors: Any = None) -> Any:
         """A table of what is known of each row, in memory. This needs pandas.
 
         Parameters
@@ -315,6 +392,10 @@ class Clustering(Clusters):
             Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
             sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
             False, they get the weights of all samples together.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -326,7 +407,7 @@ class Clustering(Clusters):
             `probability_0` and so on for every cluster, `log_density` and `nothing_observed`. If some row
             is an outlier there is `outlier_probability` too, and that row's other probabilities leave it out.
         """
-        return cluster_tables.rows_frame(self, X, by, errors)
+        return cluster_tables.rows_frame(self, X, by, errors, batch)
 
     def to_arviz(self) -> Any:
         """The clusters' `proportions` and `means` in the format of ArviZ. This needs the "arviz" extra.

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastgmm.clustering.comparing import simulated_trees
 from fastgmm.clustering.doubt import Doubt, Sizes
+from fastgmm.clustering.following import shares_of_own
 from fastgmm.clustering.grouping import Grouping
 from fastgmm.clustering.hierarchy import Hierarchy
 from fastgmm.clustering.labels import crossed, groups_after
@@ -99,11 +100,19 @@ class Clusters(Proportions):
         """For each cluster, from 0 to 1, how well other rows and other starts give it back.
 
         Two replicates each have a cluster that matches it. This is the share of their rows that those have in
-        common, on average. From 0.8 a cluster is solid, and under 0.6 it is doubtful.
+        common, on average. From 0.8 a cluster is solid, and under 0.6 it is doubtful. In a study, one
+        that follows the samples has less, as if it and its stand-in were one population that a batch had cut.
         """
         if self.n_clusters == 1:
             return np.array([self.trees.wholeness])
-        return self.doubt.stability(self.piece_weights)
+        return self.doubt.stability(self.piece_weights) * self.shares_of_own
+
+    @functools.cached_property
+    def shares_of_own(self) -> Array:
+        """Each cluster's, in itself and any that stands in for it in other samples. See `following`."""
+        if self.levels is None:
+            return np.ones(self.n_clusters)
+        return shares_of_own(self.grouping.add_up(self.predictor.typical_level_weights))
 
     @property
     def n_clusters(self) -> int:

@@ -126,7 +126,7 @@ def simulated_trees(fit: Fit, hierarchy: Hierarchy) -> ReplicateTrees:
     n_clusters = hierarchy.n_apart
     values, _ = simulated_rows(fit, min(fit.run.n_observations, MOST_ROWS))
     rng = np.random.default_rng(0)
-    sample = take_sample(Observations(ArrayTable(values.T)), NO_TRANSFORM, False, 1, rng)
+    sample = take_sample(Observations(ArrayTable(values.T)), NO_TRANSFORM, NO_TRANSFORM, 1, rng)
     values = values[:, sample.places]
     components = Density.of(fit.predictor).memberships(values.T).argmax(axis=1)
     ours = renumbered(hierarchy.clusters(n_clusters, fit.predictor.typical.weights)[components])

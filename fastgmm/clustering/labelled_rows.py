@@ -88,7 +88,10 @@ class LabelledRows:
     @property
     def labels(self) -> Array:
         """The place of each row's cluster."""
-        return self.results[:, _CLUSTER].astype(int)
+        return self.labels_of(slice(None))
+
+    def labels_of(self, rows: slice) -> Array:
+        return self.results[rows, _CLUSTER].astype(int)
 
     @property
     def is_outlier(self) -> Array:

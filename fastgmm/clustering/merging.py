@@ -76,7 +76,7 @@ def simulated_rows(fit: Fit, n_rows: int) -> Placed:
     if fit.run.encoding.ties is not None:  # A component on a common value must not pass for a cluster.
         rng = np.random.default_rng(0)
         cells = fit.predictor.as_recorded(values.T.copy(), rng)
-        values = smoothed(fit.predictor.table(cells).per_row(np.transpose).T, rng)
+        values = smoothed(fit.predictor.table(cells, batch=False).per_row(np.transpose).T, rng)
     return Placed(values, components)
 
 

@@ -72,6 +72,18 @@ def _described(draft: Draft, n_rows: int, covariance: str | None, may_reduce: bo
     return Model(sample.transform, projection, "full", prior), components
 
 
+def _is_bound(job: Job) -> bool:
+    """Whether an option speaks of the user's own columns, in the user's own units."""
+    options = job.for_set_up
+    return options["prior"] is not None or options["init"] is not None or job.table.errors is not None
+
+
+def may_transform(job: Job) -> bool:
+    """Whether the choice of a transform is left open."""
+    option = job.for_set_up["transform"]
+    return not _is_bound(job) and option is not False and as_transform(option, job.table).function is None
+
+
 def make_plan(job: Job, n_clusters: int | None, covariance: str | None, chooses_components: bool) -> Plan:
     """`covariance` is the user's, if they gave one."""
     options = job.for_set_up
@@ -79,17 +91,19 @@ def make_plan(job: Job, n_clusters: int | None, covariance: str | None, chooses_
     threads = backend_named(options["device"], options["threads"]).threads
     transform = as_transform(options["transform"], table)
     given = Observations(transformed(table, transform), check_row_counts(options["counts"], table.n_rows))
-    # These speak of the user's own columns, in the user's own units.
-    is_bound = options["prior"] is not None or options["init"] is not None or table.errors is not None
-    may_transform = not is_bound and options["transform"] is not False and transform.function is None
 
     # A copy leaves the chains the keys that `sample` would give them, by which a checkpoint knows its seed.
     rng = np.random.default_rng(copy.deepcopy(job.rng).integers(2**63))
-    sample = take_sample(given, transform, may_transform, n_clusters or 1, rng)
+    chosen = None if may_transform(job) else transform
+    if job.correction is not None:  # Its offsets are in the units of the one that it chose.
+        chosen = job.correction.transform
+    sample = take_sample(given, transform, chosen, n_clusters or 1, rng)
     if options["outliers"] is True:
         sample = sample.without_clutter(n_clusters or 1)
     draft = make_draft(sample, n_clusters, rng, threads)
-    model, components = _described(draft, given.total, covariance, may_reduce=not (is_bound or covariance))
+    model, components = _described(
+        draft, given.total, covariance, may_reduce=not (_is_bound(job) or covariance)
+    )
     if options["prior"] is not None:
         model = model._replace(prior=options["prior"])
 

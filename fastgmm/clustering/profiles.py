@@ -13,9 +13,10 @@ from fastgmm.clustering.labels import members_of
 from fastgmm.clustering.tables import column_names
 from fastgmm.core.arrays import Array
 from fastgmm.data.codings import coded_names, learn_coding
+from fastgmm.data.strata import sample_groups
 from fastgmm.data.table import Table
 from fastgmm.data.transform import Transform, apply_transform
-from fastgmm.errors import check_probability, import_extra
+from fastgmm.errors import check_probability
 from fastgmm.io.other_columns import read_other_columns
 from fastgmm.io.parts import MemoryPart
 from fastgmm.io.source import Source
@@ -25,7 +26,9 @@ DATE = "date"  # In days since 1970.
 SHARE = "share"  # A flag for one category.
 _MOST_CELLS = 1 << 23  # Of the fitted columns. Past that, the largest groups are sampled.
 _MOST_ROWS = 1 << 19
-_FEWEST_EACH = 200  # Rows that a group keeps in any case.
+_FEWEST_FOR_ERROR = 5
+_SDS_PER_IQR = 1 / 1.349
+_MEDIAN_ERROR = 1.2533  # Over that of the mean, for a Gaussian.
 
 
 class Column(NamedTuple):
@@ -47,31 +50,6 @@ def _columns_from(name: str, cells: Array) -> Iterator[Column]:
                 yield Column(f"{name}={category}", name, SHARE, line)
 
 
-def _drawn(members: Array, counts: Array | None, most: int, rng: np.random.Generator) -> tuple[Array, float]:
-    """At most so many of a group's rows, and how many rows each stands for."""
-    if counts is None:
-        return (
-            (rng.choice(members, most, False), len(members) / most) if len(members) > most else (members, 1.0)
-        )
-    total = counts[members].sum()
-    if total <= most:
-        return members.repeat(counts[members].astype(int)), 1.0
-    return rng.choice(members, most, p=counts[members] / total), total / most
-
-
-def _sample(groups: Array, counts: Array | None, n_rows: int) -> tuple[Array, Array]:
-    """About so many places, in order, and their masses. Small groups are whole; the others are sampled."""
-    sizes = np.sort(np.bincount(groups, counts))
-    allowances = (n_rows - sizes.cumsum() + sizes) / np.arange(len(sizes), 0, -1)
-    most = max(int(allowances.max()), _FEWEST_EACH)
-    rng = np.random.default_rng(0)
-    drawn = [_drawn(members, counts, most, rng) for members in members_of(groups)]
-    places = np.concatenate([own for own, _ in drawn])
-    masses = np.concatenate([np.full(len(own), mass) for own, mass in drawn])
-    order = places.argsort(kind="stable")
-    return places[order], masses[order]
-
-
 def figures_of(column: Column, rows: Array, prob: float) -> tuple[float, float, float]:
     """The median of these rows and their central range; or a category's share and its Jeffreys interval."""
     values = column.values[rows]
@@ -84,6 +62,18 @@ def figures_of(column: Column, rows: Array, prob: float) -> tuple[float, float, 
     share = values.mean()
     low, high = betaincinv(values.sum() + 0.5, len(values) - values.sum() + 0.5, ends)
     return share, min(low, share), max(high, share)
+
+
+def error_of(column: Column, rows: Array) -> float:
+    """The standard error of the median or share of these rows, were they a random sample."""
+    values = column.values[rows]
+    values = values[~np.isnan(values)]
+    if len(values) < _FEWEST_FOR_ERROR:
+        return np.nan
+    if column.kind == SHARE:
+        return float(values.std() / np.sqrt(len(values)))
+    sd = _SDS_PER_IQR * np.ptp(np.quantile(values, [0.25, 0.75])) or (np.ptp(values) and values.std())
+    return float(_MEDIAN_ERROR * sd / np.sqrt(len(values)))
 
 
 @dataclass(frozen=True)
@@ -110,7 +100,7 @@ class Profiles:
         encoding = clustering.posterior.run.encoding
         levels = np.zeros(len(labels), int) if cells.levels is None else cells.levels.codes.astype(int)
         n_rows = min(_MOST_CELLS // cells.n_features, _MOST_ROWS)
-        places, masses = _sample(levels * clustering.n_clusters + labels, counts, n_rows)
+        places, masses = sample_groups(levels * clustering.n_clusters + labels, counts, n_rows)
         distinct, copies = np.unique(places, return_inverse=True)
 
         codings = encoding.extraction.codings
@@ -133,17 +123,16 @@ class Profiles:
         """The places of each cluster's rows."""
         return [np.flatnonzero(self.clusters == cluster) for cluster in range(self.n_clusters)]
 
-    def as_frame(self, keys: Array, levels: Sequence[Any] | None, prob: float) -> Any:
-        """With lines for each sample, if their names are given."""
-        pandas = import_extra("pandas", "pandas")
+    def as_columns(self, keys: Array, levels: Sequence[Any] | None, prob: float) -> dict[str, list[Any]]:
+        """A tidy table. If the samples' names are given, it has lines for each, and the medians' errors."""
         check_probability(prob)
         lines = []
         for level, rows in enumerate(members_of(self.levels) if levels else [np.arange(len(self.levels))]):
             for cluster, key in enumerate(keys.tolist()):
                 own = rows[self.clusters[rows] == cluster]
-                start = [levels[level], key] if levels else [key]
-                lines += [
-                    [*start, each.name, *figures_of(each, own, prob), each.kind] for each in self.columns
-                ]
+                for column in self.columns:
+                    line = [key, column.name, *figures_of(column, own, prob), column.kind]
+                    lines.append([levels[level], *line, error_of(column, own)] if levels else line)
         heads = ["cluster", "column", "median", "low", "high", "kind"]
-        return pandas.DataFrame(lines, columns=["sample", *heads] if levels else heads)
+        heads = ["sample", *heads, "error"] if levels else heads
+        return dict(zip(heads, map(list, zip(*lines, strict=True)), strict=True))

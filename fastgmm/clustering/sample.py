@@ -93,11 +93,16 @@ def _redundant_columns(principal: Projection, exact: Array) -> list[int]:
 
 
 def take_sample(
-    observations: Observations, given: Transform, may_transform: bool, fewest: int, rng: np.random.Generator
+    observations: Observations,
+    given: Transform,
+    chosen: Transform | None,
+    fewest: int,
+    rng: np.random.Generator,
 ) -> Sample:
     """It has `fewest` rows or more. The observations have had the `given` transform.
 
-    If `may_transform`, that one only marks missing cells.
+    The sample has the `chosen` one, or with None one that suits it. If that is another, the given one only
+    marks missing cells.
     """
     if not observations.total:
         raise ValueError("X has nothing observed: every cell is missing")
@@ -124,7 +129,7 @@ def take_sample(
 
     principal = _principal_axes(values, table.columns)
     redundant = _redundant_columns(principal, filled)  # A transform would hide them.
-    transform = _with_cofactors(given, choose_cofactors(filled, values)) if may_transform else given
+    transform = chosen or _with_cofactors(given, choose_cofactors(filled, values))
     if transform != given:  # Smoothed anew, or the transform would heap each tie's cells at its ends.
         values = smoothed(apply_transform(replace(transform, missing=()), filled), rng)
     if redundant or transform != given:

@@ -7,7 +7,7 @@ import numpy as np
 from fastgmm.advice import several
 from fastgmm.clustering.clusters import Clusters
 from fastgmm.clustering.labelled_rows import LabelledRows, RowsByCluster
-from fastgmm.clustering.verdict import SOLID, grades, verdicts
+from fastgmm.clustering.verdict import SOLID, following_verdict, grades, verdicts
 from fastgmm.core.arrays import Array
 from fastgmm.errors import import_extra
 from fastgmm.posterior.empirical import Empirical
@@ -128,7 +128,14 @@ def summarise(clustering: Clusters, counts: RowsByCluster | None = None) -> Summ
     sizes = format_table(sizes_table(clustering, counts))
     failure = [] if clustering.converged else [verdict_line(clustering.verdict, posterior.run)]
     sections = [
-        "\n".join([number_found(clustering), *failure, *verdicts(clustering).values()]),
+        "\n".join(
+            [
+                number_found(clustering),
+                *failure,
+                *verdicts(clustering).values(),
+                *following_verdict(clustering),
+            ]
+        ),
         sizes,
         *by_level,
         f"{title}\n{means}",
@@ -194,10 +201,10 @@ def means_frame(clustering: Clusters, prob: float) -> Any:
     return pandas.DataFrame({"mean": means.mean().ravel(), "low": low.ravel(), "high": high.ravel()}, index)
 
 
-def rows_frame(clustering: Clusters, X: Any, by: Any, errors: Any) -> Any:
+def rows_frame(clustering: Clusters, X: Any, by: Any, errors: Any, batch: Any) -> Any:
     pandas = import_extra("pandas", "pandas")
     predictor = clustering.predictor
-    table = predictor.table(X, by, errors)
+    table = predictor.table(X, by, errors, batch)
     predictor.check_fit(table)
     rows = LabelledRows.of(predictor, clustering.grouping, table, with_details=True)
     columns = rows.columns(slice(None))

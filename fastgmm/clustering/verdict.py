@@ -1,5 +1,7 @@
 """Says in words which clusters can be trusted."""
 
+import itertools
+
 from fastgmm.advice import listed
 from fastgmm.clustering.clusters import Clusters
 from fastgmm.core.arrays import Array
@@ -20,6 +22,23 @@ def grades(stability: Array) -> list[str]:
     """Of the figures as tables show them, to two decimals."""
     stability = stability.round(2)
     return [next(word for word, least in _LEAST_STABILITY.items() if value >= least) for value in stability]
+
+
+def following_verdict(clustering: Clusters) -> list[str]:
+    """A sentence on the clusters that follow a study's samples, if that keeps any from being solid."""
+    is_following = clustering.shares_of_own < _LEAST_STABILITY[SOLID]
+    names = list(itertools.compress(clustering.names, is_following))
+    if not names:
+        return []
+    which = (
+        f"Cluster {names[0]} follows" if len(names) == 1 else f"Clusters {listed(names, _NAMES_SHOWN)} follow"
+    )
+    is_corrected = clustering.posterior.run.correction is not None
+    cause = "more than their batches' offsets" if is_corrected else "batch; if so, name the batches"
+    return [
+        f"{which} the samples: those that lack one have another in its place. The samples may differ in "
+        f"kind, or by {cause}."
+    ]
 
 
 def verdicts(clustering: Clusters) -> dict[str, str]:

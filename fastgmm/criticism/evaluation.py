@@ -109,6 +109,7 @@ def _measured(
     counts: Any,
     by: Any,
     errors: Any,
+    batch: Any,
     draws: int | None,
 ) -> Iterator[tuple[list[Array], Array]]:
     """For each chunk, every posterior's values and the rows' counts. Rows that say nothing are left out."""
@@ -121,11 +122,15 @@ def _measured(
         )
     if any(other.run.encoding.projection != first.run.encoding.projection for other in posteriors):
         raise ValueError("only fits to the same reduced columns can be compared")
+    if batch is not False and any(other.run.correction != first.run.correction for other in posteriors):
+        raise ValueError(
+            "only fits that took out the same offsets can be compared; fit each to one's corrected rows"
+        )
     if len({len(other.run.encoding.piled) > 0 for other in posteriors}) > 1:
         raise ValueError(
             "a fit that spreads piled-up values cannot be compared with one that does not; see ties"
         )
-    table = first.predictor.table(X, by, errors)
+    table = first.predictor.table(X, by, errors, batch)
     measures = [_measure(posterior, metric, draws, table) for posterior in posteriors]
     counts = check_row_counts(counts, table.n_rows)
     for rows, values in table.chunks(max(posterior.whole.weights.shape[2] for posterior in posteriors)):
@@ -145,6 +150,7 @@ def evaluate(
     *,
     counts: Any = None,
     by: Any = None,
+    batch: Any = None,
     errors: Any = None,
     draws: int | None = None,
 ) -> Score:
@@ -166,6 +172,10 @@ def evaluate(
         Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
         sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
         False, they get the weights of all samples together.
+    batch : array-like of shape (n_rows,), str, mapping or bool, optional
+        After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column, or
+        that of the row's sample. A new one is matched by its rows here. With False, rows are left as they
+        are.
     errors : array-like or list of str, optional
         The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
         has them. If not, or with False, the rows are taken as exact.
@@ -186,7 +196,9 @@ def evaluate(
     -1.2
     """
     running = _RunningMean()
-    for (values,), row_counts in _measured([posterior], X, _checked(metric), counts, by, errors, draws):
+    for (values,), row_counts in _measured(
+        [posterior], X, _checked(metric), counts, by, errors, batch, draws
+    ):
         running.add(values, row_counts)
     return running.score()
 
@@ -207,6 +219,7 @@ def compare(
     *,
     counts: Any = None,
     by: Any = None,
+    batch: Any = None,
     errors: Any = None,
     draws: int | None = None,
 ) -> Comparison:
@@ -226,6 +239,10 @@ def compare(
         Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
         sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
         False, they get the weights of all samples together.
+    batch : array-like of shape (n_rows,), str, mapping or bool, optional
+        After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column, or
+        that of the row's sample. A new one is matched by its rows here. With False, rows are left as they
+        are.
     errors : array-like or list of str, optional
         The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
         has them. If not, or with False, the rows are taken as exact.
@@ -251,7 +268,7 @@ def compare(
     metric = _checked(metric)
     places = range(len(named))
     running = {(a, b): _RunningMean() for a in places for b in (None, *places)}
-    for values, row_counts in _measured(list(named.values()), X, metric, counts, by, errors, draws):
+    for values, row_counts in _measured(list(named.values()), X, metric, counts, by, errors, batch, draws):
         for (a, b), mean in running.items():
             mean.add(values[a] if b is None else values[a] - values[b], row_counts)
     order = sorted(places, key=lambda a: running[a, None].score(), reverse=metric in ("log_density", "waic"))

@@ -56,6 +56,7 @@ def ppc(
     *,
     counts: Any = None,
     by: Any = None,
+    batch: Any = None,
     errors: Any = None,
     max_rows: int | None = None,
 ) -> Check:
@@ -82,6 +83,10 @@ def ppc(
         Each row's sample, or its column. Rows then get their sample's weights, as fitted or, for a new
         sample, as its rows here show. By default it is the fit's column, if X has it. If not, or with
         False, they get the weights of all samples together.
+    batch : array-like of shape (n_rows,), str, mapping or bool, optional
+        After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column, or
+        that of the row's sample. A new one is matched by its rows here. With False, rows are left as they
+        are.
     errors : array-like or list of str, optional
         The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
         has them. If not, or with False, the rows are taken as exact.
@@ -109,7 +114,7 @@ def ppc(
     n_samples = check_count("n_samples", n_samples)
     # The statistic sees the user's own units, with NaN for a number that stands for a missing cell.
     predictor = posterior.predictor
-    cells = predictor.cells(X, by, errors)
+    cells = predictor.cells(X, by, errors, batch)
     table = transformed(cells, Transform(missing=encoding.transform.missing))
     fitted = predictor.table(cells)
     details = fitted.details_of(slice(None))

@@ -12,12 +12,14 @@ from fastgmm.model.family import each_block
 from fastgmm.model.prediction import FittedParameters
 
 
-def _per_row(posterior: Posterior, X: Any, draws: int, pick: Callable[[Array], Array]) -> Array:
+def _per_row(posterior: Posterior, X: Any, batch: Any, draws: int, pick: Callable[[Array], Array]) -> Array:
     some = check_posterior(posterior).aligned.spread_evenly(check_count("draws", draws))
-    batch, components = some.weights.shape
+    n_draws, components = some.weights.shape
     blocks = each_block(some.blocks, components)
     scorers = [
-        posterior.predictor.scorer(FittedParameters(np.ones((batch, 1)), some.means[:, [k]], blocks[:, [k]]))
+        posterior.predictor.scorer(
+            FittedParameters(np.ones((n_draws, 1)), some.means[:, [k]], blocks[:, [k]])
+        )
         for k in range(components)
     ]
 
@@ -25,10 +27,10 @@ def _per_row(posterior: Posterior, X: Any, draws: int, pick: Callable[[Array], A
         columns = [scorer.score(values.copy(), memberships=False).mean_log_density for scorer in scorers]
         return pick(np.column_stack(columns))
 
-    return posterior.predictor.table(X).per_row(matrix, components)
+    return posterior.predictor.table(X, batch=batch).per_row(matrix, components)
 
 
-def log_likelihoods(posterior: Posterior, X: Any, *, draws: int = 100) -> Array:
+def log_likelihoods(posterior: Posterior, X: Any, *, batch: Any = None, draws: int = 100) -> Array:
     """Each row's log density under each component alone, averaged over draws.
 
     Parameters
@@ -37,6 +39,8 @@ def log_likelihoods(posterior: Posterior, X: Any, *, draws: int = 100) -> Array:
         The fit.
     X : array-like, table or path, shape (n_rows, n_features)
         Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by name.
+    batch : array-like of shape (n_rows,), str, mapping or bool, optional
+        After a fit with batches: each row's, as in `Posterior.predict`.
     draws : int, default 100
         How many evenly spaced draws to average over.
 
@@ -51,10 +55,10 @@ def log_likelihoods(posterior: Posterior, X: Any, *, draws: int = 100) -> Array:
     >>> fastgmm.log_likelihoods(fastgmm.sample(X, 2, rng=0), X).shape
     (500, 2)
     """
-    return _per_row(posterior, X, draws, lambda matrix: matrix)
+    return _per_row(posterior, X, batch, draws, lambda matrix: matrix)
 
 
-def most_likely_components(posterior: Posterior, X: Any, *, draws: int = 100) -> Array:
+def most_likely_components(posterior: Posterior, X: Any, *, batch: Any = None, draws: int = 100) -> Array:
     """The argmax of each row of `log_likelihoods`, without holding that matrix.
 
     It leaves the weights out, as the tutorial does. `Posterior.predict` is the better classifier.
@@ -65,6 +69,8 @@ def most_likely_components(posterior: Posterior, X: Any, *, draws: int = 100) ->
         The fit.
     X : array-like, table or path, shape (n_rows, n_features)
         Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by name.
+    batch : array-like of shape (n_rows,), str, mapping or bool, optional
+        After a fit with batches: each row's, as in `Posterior.predict`.
     draws : int, default 100
         How many evenly spaced draws to average over.
 
@@ -79,4 +85,4 @@ def most_likely_components(posterior: Posterior, X: Any, *, draws: int = 100) ->
     >>> fastgmm.most_likely_components(fastgmm.sample(X, 2, rng=0), [[-1, -1], [1, 1]]).tolist()
     [0, 1]
     """
-    return _per_row(posterior, X, draws, lambda matrix: matrix.argmax(axis=1))
+    return _per_row(posterior, X, batch, draws, lambda matrix: matrix.argmax(axis=1))

@@ -66,8 +66,8 @@ class DaskTable(Table):
             X = X.copy().compute_chunk_sizes()
         return cls((X[:, None] if X.ndim == 1 else X).rechunk({1: -1}), names)
 
-    def _task(self, job: Callable[[ArrayTable], Any], start: int, block: Any) -> Any:
-        call = functools.partial(_on_block, job, self.part_maker(start))
+    def _task(self, job: Callable[[ArrayTable], Any], start: int, stop: int, block: Any) -> Any:
+        call = functools.partial(_on_block, job, self.part_maker(start, stop))
         return import_extra("dask", "dask").delayed(call, name=f"fastgmm-{uuid.uuid4().hex}")(block)
 
     def parts(self) -> Iterator[tuple[int, ArrayTable]]:
@@ -75,7 +75,7 @@ class DaskTable(Table):
             yield start, self.part_maker(start)(block.compute())
 
     def map_parts(self, job_for: Callable[[int, int], Callable[[ArrayTable], Result]]) -> list[Result]:
-        tasks = [self._task(job_for(start, end), start, block) for start, end, block in self._blocks]
+        tasks = [self._task(job_for(start, end), start, end, block) for start, end, block in self._blocks]
         return list(import_extra("dask", "dask").compute(*tasks))
 
     def per_row_with_details(self, function: WithDetails, cells_per_row: int = 0) -> Any:
@@ -86,6 +86,6 @@ class DaskTable(Table):
         for start, end, block in self._blocks:
             work = functools.partial(_per_row, function, cells_per_row, self.detailer(slice(start, end)))
             shape = (end - start, *example.shape[1:])
-            pieces.append(arrays.from_delayed(self._task(work, start, block), shape, example.dtype))
+            pieces.append(arrays.from_delayed(self._task(work, start, end, block), shape, example.dtype))
         # Empty partitions come back, so that the result can be assigned to the user's frame.
         return arrays.concatenate(pieces).rechunk({0: self.array.chunks[0]})

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgmm.advice import listed
 from fastgmm.core.arrays import Array
 from fastgmm.data.columnar import to_numpy
 
@@ -18,12 +19,12 @@ class Levels(NamedTuple):
     codes: Array  # Each row's place among them.
 
     @classmethod
-    def of(cls, by: Any, n_rows: int, name: str = "by", first_row: int = 0) -> "Levels":
+    def of(cls, by: Any, n_rows: int, name: str = "by", first_row: int = 0, noun: str = "sample") -> "Levels":
         """From one value for each row. `name` and `first_row` are what errors call them and the first."""
         values, codes = factorise(by, n_rows, name)
         if (codes < 0).any():
             row = first_row + int(codes.argmin())
-            raise ValueError(f"{name} is missing in row {row}; every row must belong to a sample")
+            raise ValueError(f"{name} is missing in row {row}; every row must belong to a {noun}")
         return cls(values, codes)
 
     @classmethod
@@ -56,6 +57,27 @@ def as_level(value: Any) -> Level | None:
     if isinstance(value, int | float):
         return value
     return str(value) or None
+
+
+def of_each_level(
+    mapping: Any, levels: Sequence[Level], name: str, may_add: bool = False
+) -> list[Level | None]:
+    """What the option so named maps each sample to. Unless it `may_add` others, it must have just these."""
+    if not hasattr(mapping, "items"):
+        raise TypeError(f"{name} must map each sample to a value, as a dict does; it is {mapping!r:.40}")
+    pairs = [(as_level(sample), as_level(value)) for sample, value in mapping.items()]
+    samples = tuple("" if sample is None else sample for sample, _ in pairs)
+    found: dict[int, Level | None] = {}
+    places = Levels(samples, np.empty(0)).places_among(levels).tolist()
+    for place, (sample, value) in zip(places, pairs, strict=True):
+        if place >= 0 and found.setdefault(place, value) != value:
+            raise ValueError(f"{name} gives the sample {sample!r} both {found[place]!r} and {value!r}")
+    unknown = [repr(sample) for sample, place in zip(samples, places, strict=True) if place < 0]
+    if unknown and not may_add:
+        raise ValueError(f"{name} names {listed(unknown)}, but the samples are {listed(map(repr, levels))}")
+    if lacking := [repr(level) for place, level in enumerate(levels) if place not in found]:
+        raise ValueError(f"{name} lacks the sample{'s' * (len(lacking) > 1)} {listed(lacking)}")
+    return [found[place] for place in range(len(levels))]
 
 
 def distinct_labels(cells: Array) -> tuple[list[Any], Array]:

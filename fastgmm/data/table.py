@@ -4,6 +4,7 @@ import copy
 import functools
 import mmap
 import operator
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -35,13 +36,27 @@ class CellError(ValueError):
         self.place = place
 
 
+class RowStep(ABC):
+    """A step that must know which rows it is given."""
+
+    @abstractmethod
+    def between(self, start: int, stop: int | None) -> "RowStep":
+        """The same for a part of its table."""
+
+    @abstractmethod
+    def apply(self, values: Array, rows: slice | Array) -> Array:
+        """As a `Step`."""
+
+
 class Table:
     """Rows by features. Values come as new float64 arrays shaped (features, rows), NaN where missing."""
 
     in_memory = False
     first_row = 0  # What messages call the first row.
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Step | RowStep, ...] = ()
     levels: Levels | None = None  # Only in a study.
+    batches: Levels | None = None  # Each row's, where offsets are to be taken out.
+    is_corrected = False  # Whether they are out, or are to be left in.
     errors: Array | None = None  # Of measurement, as `data.measurement` packs them.
     provenance = Provenance()
 
@@ -60,7 +75,7 @@ class Table:
         """Consecutive stretches of rows, and where each starts."""
         raise NotImplementedError
 
-    def then(self, step: Step, kept: Array | None = None) -> Self:
+    def then(self, step: Step | RowStep, kept: Array | None = None) -> Self:
         """This table with one more step on reading. `kept` lists the columns that it returns, if not all."""
         table = copy.copy(self)
         table.steps = (*self.steps, step)
@@ -76,6 +91,11 @@ class Table:
     def with_levels(self, levels: Levels | None) -> Self:
         table = copy.copy(self)
         table.levels = levels
+        return table
+
+    def with_batches(self, batches: Levels | None) -> Self:
+        table = copy.copy(self)
+        table.batches = batches
         return table
 
     def with_errors(self, errors: Array | None) -> Self:
@@ -99,11 +119,13 @@ class Table:
         table.columns = columns
         return table
 
-    def part_maker(self, start: int) -> Callable[[Any], "ArrayTable"]:
-        """Makes the part of this table that begins at row `start`, from the array or columns behind it."""
-        return functools.partial(
-            _part, self.cell_columns, self.n_features, self.steps, self.first_row + start
-        )
+    def part_maker(self, start: int, stop: int | None = None) -> Callable[[Any], "ArrayTable"]:
+        """Makes the part of this table that begins at row `start`, from the array or columns behind it.
+
+        One that travels to a Dask worker needs its `stop`, so that it carries nothing of later rows.
+        """
+        steps = tuple(step.between(start, stop) if isinstance(step, RowStep) else step for step in self.steps)
+        return functools.partial(_part, self.cell_columns, self.n_features, steps, self.first_row + start)
 
     def column_label(self, feature: Any) -> str:
         return column_label(self.columns, feature)
@@ -171,7 +193,7 @@ class ArrayTable(Table):
             values = np.array(filled(self.source[rows]).T, np.float64, order="C")
         try:
             for step in self.steps:
-                values = step(values)
+                values = step.apply(values, rows) if isinstance(step, RowStep) else step(values)
             check_magnitudes(values)
         except CellError as error:
             places = range(self.n_rows)[rows] if isinstance(rows, slice) else rows
@@ -189,6 +211,7 @@ class JoinedTable(Table):
         lengths = [table.n_rows for table in tables.values()]
         super().__init__(sum(lengths), first.n_features, first.columns)
         self._tables = tables
+        self.lengths = lengths
         self.in_memory = all(table.in_memory for table in tables.values())
         self.provenance = Provenance.joined({name: table.provenance for name, table in tables.items()})
         self.levels = Levels.of_stretches(list(tables), lengths)
@@ -197,7 +220,7 @@ class JoinedTable(Table):
         before = 0
         for level, table in self._tables.items():
             for start, own in table.parts():
-                part = self.part_maker(0)(own.source)
+                part = self.part_maker(before + start)(own.source)
                 part.origin = f"sample {level!r}, "
                 part.first_row = own.first_row
                 yield before + start, part
@@ -213,7 +236,11 @@ def _ignoring_details(function: Callable[[Array], Array], values: Array, _: Deta
 
 
 def _part(
-    columns: tuple[str, ...] | None, n_features: int, steps: tuple[Step, ...], first_row: int, source: Any
+    columns: tuple[str, ...] | None,
+    n_features: int,
+    steps: tuple[Step | RowStep, ...],
+    first_row: int,
+    source: Any,
 ) -> ArrayTable:
     part = ArrayTable(source, columns, first_row)
     part.n_features = n_features

@@ -58,7 +58,7 @@ class DaskEngine(Engine):
         name = uuid.uuid4().hex
         tasks = []
         for place, partition in enumerate(partitions):
-            make_part = table.part_maker(edges[place])
+            make_part = table.part_maker(edges[place], edges[place + 1])
             row_counts = observations.row_counts_between(edges[place], edges[place + 1])
             detail = table.detailer(slice(edges[place], edges[place + 1]))
             build = functools.partial(

@@ -9,6 +9,7 @@ import numpy as np
 from fastgmm.advice import Advice
 from fastgmm.core.arrays import Array
 from fastgmm.core.parameters import Parameters
+from fastgmm.data.batches import Correction
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.projection import Projection
 from fastgmm.data.rows import Rows
@@ -57,6 +58,7 @@ class Problem:
     init: Parameters | None  # The user's start, standardised.
     given_init: Mixture | None
     choices: Choices | None = None  # Those that `cluster` made in posing it.
+    correction: Correction | None = None  # That which its rows have had.
 
     @property
     def model(self) -> Model:
@@ -159,6 +161,7 @@ class Problem:
             notes=[*given.table.provenance.notes, *self.data.notes, *shortfall],
             preparation=given.table.preparation,
             choices=self.choices,
+            correction=self.correction,
             merges_by_rows=True,
             pinned_rows=self.likelihood.n_rows - self.likelihood.n_free,
             tails=self.model.component_type.tails,

@@ -34,6 +34,7 @@ def with_blank_column(
     given: Input,
     by: Any,
     errors: Any,
+    batch: Any,
     place: int,
     columns: Sequence[str] | None,
     n_features: int,
@@ -44,7 +45,7 @@ def with_blank_column(
     wanted = columns
     if columns and given.has_names and n_features > 1 and not has_all_errors:
         wanted = [name for other, name in enumerate(columns) if other != place]
-    table = given.table(by, errors, wanted, missing=missing)
+    table = given.table(by, errors, wanted, missing=missing, batch=batch)
     if table.n_features == n_features:
         return table.then(functools.partial(_blanked, place))
     if table.n_features != n_features - 1:

@@ -31,7 +31,7 @@ def _files_in(folder: File) -> list[File]:
     return files
 
 
-def _stem(path: Path) -> str:
+def stem_of(path: Path) -> str:
     if path.suffix[1:].isdigit():  # Some cytometers number the tubes of one run in the suffix.
         return path.name
     return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
@@ -40,7 +40,7 @@ def _stem(path: Path) -> str:
 def name_files(given: Sequence[File]) -> dict[str, File]:
     """Each file, and each in a folder, by its sample's name: its stem, after its folder's if stems clash."""
     files = [file for each in given for file in (_files_in(each) if holds_levels(each.path) else [each])]
-    stems = [_stem(file.path) for file in files]
+    stems = [stem_of(file.path) for file in files]
     clashes = max(Counter(stems).values()) > 1
     named: dict[str, File] = {}
     for stem, file in zip(stems, files, strict=True):

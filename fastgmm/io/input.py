@@ -1,4 +1,4 @@
-"""The way in: from any X, with its `by` and `errors`, to a table whose rows know their sample and errors."""
+"""The way in: from any X, with its `by`, `batch` and `errors`, to a table whose rows know each of those."""
 
 import os
 import warnings
@@ -10,15 +10,17 @@ import numpy as np
 
 from fastgmm.advice import listed
 from fastgmm.core.arrays import Array
+from fastgmm.data.batches import UNNAMED, batches_of_samples
 from fastgmm.data.codings import Coding, coded_names
 from fastgmm.data.columnar import to_numpy
-from fastgmm.data.levels import Level, Levels, as_level, joined_labels
+from fastgmm.data.levels import Level, Levels, as_level, joined_labels, of_each_level
 from fastgmm.data.measurement import pack_errors
 from fastgmm.data.reading import NO_CHOICES, Extraction
 from fastgmm.data.table import JoinedTable, Table
 from fastgmm.data.transform import Transform, apply_transform
 from fastgmm.errors import DataWarning, blaming
-from fastgmm.io.file import as_file
+from fastgmm.io.blocks import place_of_feature
+from fastgmm.io.file import File, as_file
 from fastgmm.io.folders import holds_levels, name_files
 from fastgmm.io.in_memory import column_names
 from fastgmm.io.parts import FilePart, MemoryPart, Part, open_part
@@ -42,6 +44,13 @@ def error_names(errors: Any) -> list[str]:
     names = [errors] if isinstance(errors, str) else errors
     is_names = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
     return list(names) if is_names else []
+
+
+def own_order(X: Any, table: Table) -> Array:
+    """The places of a table's features, in the order that X has them."""
+    if table.columns and not isinstance(X, File) and (names := column_names(X)):
+        return np.argsort([place_of_feature(name, names) for name in table.columns], kind="stable")
+    return np.arange(table.n_features)
 
 
 def _error_labels(errors: Any) -> list[str]:
@@ -127,6 +136,7 @@ class Input:
         columns: Sequence[str] | None = None,
         n_features: int | None = None,
         missing: Sequence[float] = (),
+        batch: Any = None,
     ) -> Table:
         """Its features, checked, with the levels that `by` gives, or that it has by being several parts.
 
@@ -137,24 +147,32 @@ class Input:
             raise ValueError("each table or file of X is a sample already, so leave out by, or name a column")
         of_errors = error_names(errors)
         of_levels = [by] if isinstance(by, str) else []
+        of_batches = [batch] if isinstance(batch, str) else []
         for part in self._parts:
+            part.check_has(of_batches, "batch")
             part.check_has(of_errors, "errors")
             part.check_has(of_levels, "by")
 
-        table = self._features(columns, n_features, [*of_errors, *of_levels])
+        table = self._features(
+            columns, n_features, list(dict.fromkeys([*of_errors, *of_levels, *of_batches]))
+        )
         if by is not None:
-            table = table.with_levels(self._levels(by, table))
+            table = table.with_levels(self._levels(by, table, "by", "sample"))
+        if batch is not None and batch is not False:
+            table = table.with_batches(self._batches(batch, table))
         if of_levels or of_errors:
             table.preparation = {"by": by if of_levels else None, "errors": of_errors or None}
+        if of_batches or (of_levels and batch is True):
+            table.preparation = table.preparation | {"batch": batch if of_batches else by}
         return table if errors is None else table.with_errors(self._packed_errors(errors, table, missing))
 
-    def coded_table(self, by: Any, errors: Any, missing: Sequence[float]) -> Table:
+    def coded_table(self, by: Any, errors: Any, missing: Sequence[float], batch: Any = None) -> Table:
         """As `table`, where categories and dates are features too. Their codings are the first part's."""
-        roles = [*error_names(errors), *([by] if isinstance(by, str) else [])]
+        roles = [*error_names(errors), *(name for name in (by, batch) if isinstance(name, str))]
         first = self._parts[0]
         found = first.learn_codings(roles)
         if not found:
-            return self.table(by, errors, missing=missing)
+            return self.table(by, errors, missing=missing, batch=batch)
         codings = {name: coding for name, coding in found.items() if isinstance(coding, Coding)}
         left_out = {name: why for name, why in found.items() if isinstance(why, str)}
         columns = None
@@ -164,7 +182,9 @@ class Input:
             if not (columns := coded_names(kept, codings)):
                 raise ValueError(f"no column of X can be a feature: {words}")
             warnings.warn(DataWarning(f"left out the columns {words}"), stacklevel=4)
-        return Input(self._X, Extraction(codings=codings)).table(by, errors, columns, missing=missing)
+        return Input(self._X, Extraction(codings=codings)).table(
+            by, errors, columns, missing=missing, batch=batch
+        )
 
     def _features(
         self, columns: Sequence[str] | None, n_features: int | None, excluded: Sequence[str]
@@ -186,13 +206,28 @@ class Input:
             tables[level] = table
         return JoinedTable(tables)
 
-    def _levels(self, by: Any, table: Table) -> Levels:
-        if not isinstance(by, str):
-            return Levels.of(by, table.n_rows)
-        labels = [part.labels(by, "by") for part in self._parts]
+    def _levels(self, given: Any, table: Table, option: str, noun: str) -> Levels:
+        """From a value for each row, or the name of their column."""
+        if not isinstance(given, str):
+            return Levels.of(given, table.n_rows, option, noun=noun)
+        labels = [part.labels(given, option) for part in self._parts]
+        name = f"column {given!r}"
         if self._by_level:
-            return Levels.of(joined_labels(list(map(to_numpy, labels))), table.n_rows, f"column {by!r}")
-        return Levels.of(labels[0], table.n_rows, f"column {by!r}", table.first_row)
+            return Levels.of(joined_labels(list(map(to_numpy, labels))), table.n_rows, name, noun=noun)
+        return Levels.of(labels[0], table.n_rows, name, table.first_row, noun)
+
+    def _batches(self, batch: Any, table: Table) -> Levels:
+        if batch is True:
+            return table.levels or Levels((UNNAMED,), np.zeros(table.n_rows, np.int32))
+        # A Series that is not as long as the rows goes by its index, as a column of a sheet does.
+        is_by_sample = table.levels is not None and hasattr(batch, "items") and len(batch) != table.n_rows
+        if not (is_by_sample or isinstance(batch, Mapping)):
+            return self._levels(batch, table, "batch", "batch")
+        if table.levels is None:
+            raise ValueError("batch maps samples to batches, but X has no samples; give by too")
+        return batches_of_samples(
+            table.levels, of_each_level(batch, table.levels.values, "batch", may_add=True)
+        )
 
     def _packed_errors(self, errors: Any, table: Table, missing: Sequence[float]) -> Array:
         order = np.arange(table.n_features)

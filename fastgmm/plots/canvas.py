@@ -72,21 +72,14 @@ def feature_name(posterior: Posterior, feature: int) -> str:
     return escaped(posterior.columns[feature]) if posterior.columns else f"x{feature}"
 
 
-def given_sample(posterior: Posterior, X: Any, counts: Any) -> Array:
+def given_sample(posterior: Posterior, X: Any, counts: Any, batch: Any = None) -> Array:
     """Feature-major rows, transformed but not reduced: all of them, or as many as a picture can show."""
     if isinstance(X, Sampled):
         return X.rows
     predictor = posterior.predictor
     if predictor.encoding.projection is None:
-        return sample_rows(predictor.table(X), counts)
-    return sample_rows(transformed(predictor.cells(X), posterior.transform), counts)
-
-
-def sample_of(posterior: Posterior, X: Any, counts: Any) -> Array:
-    """The same in the columns of the fit."""
-    rows = given_sample(posterior, X, counts)
-    projection = posterior.run.encoding.projection
-    return rows if projection is None else projection.scores(rows.copy())
+        return sample_rows(predictor.table(X, batch=batch), counts)
+    return sample_rows(transformed(predictor.cells(X, batch=batch), posterior.transform), counts)
 
 
 def sample_rows(table: Table, counts: Any) -> Array:

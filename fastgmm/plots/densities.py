@@ -84,6 +84,7 @@ def marginals(
     *,
     prob: float = 0.9,
     counts: Any = None,
+    batch: Any = None,
     ax: Any = None,
 ) -> Any:
     """Draw each column's fitted density, with its components and a credible band, over a histogram of X.
@@ -100,6 +101,8 @@ def marginals(
         The share of the draws that the band holds.
     counts : array-like of shape (n_rows,), optional
         How often each row occurs.
+    batch : array-like of shape (n_rows,), str, mapping or bool, optional
+        After a fit with batches: each row's, as in `Posterior.predict`. Rows are drawn as corrected.
     ax : matplotlib Axes or array of Axes, optional
         Where to draw. By default a new figure is made.
 
@@ -118,9 +121,9 @@ def marginals(
     posterior = posterior_behind(fit)
     chosen = choose_features(posterior, features, MOST_FEATURES)
     if X is None:
-        shown = Labelled.of(as_clustering(fit), posterior.sample(_SIMULATED_ROWS, rng=0)[0], None)
+        shown = Labelled.of(as_clustering(fit), posterior.sample(_SIMULATED_ROWS, rng=0)[0], None, False)
     else:
-        shown = Labelled.of(as_clustering(fit), X, counts)
+        shown = Labelled.of(as_clustering(fit), X, counts, batch)
     shown = shown.in_fitted_columns(posterior)
     axes = grid(ax, math.ceil(len(chosen) / ACROSS), min(ACROSS, len(chosen)), (4, 2.7), len(chosen))
     for panel, feature in zip(axes, chosen, strict=False):

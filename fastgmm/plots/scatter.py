@@ -176,17 +176,23 @@ def _draw_column(ax: Any, clustering: Clustering, shown: Labelled, feature: int)
 
 
 def _rows_to_show(
-    clustering: Clustering, X: Any, counts: Any, features: Features
+    clustering: Clustering, X: Any, counts: Any, batch: Any, features: Features
 ) -> tuple[Labelled, list[int] | None]:
     """The rows, and the places of any columns that the user chose."""
     posterior: Posterior = clustering.posterior
     columns = posterior.run.encoding.given_columns(posterior.n_features)
     chosen = None if features is None else find_features(*columns, features)
-    return Labelled.of(clustering, X, counts).jittered(), chosen
+    return Labelled.of(clustering, X, counts, batch).jittered(), chosen
 
 
 def overview(
-    fit: Clustering | Posterior, X: Any, features: Features = None, *, counts: Any = None, ax: Any = None
+    fit: Clustering | Posterior,
+    X: Any,
+    features: Features = None,
+    *,
+    counts: Any = None,
+    batch: Any = None,
+    ax: Any = None,
 ) -> Any:
     """Draw the rows in the colours of their clusters, in the one view that separates those best.
 
@@ -203,6 +209,8 @@ def overview(
         Columns by place or by name. By default the best pair, or a map of neighbours if no pair will do.
     counts : array-like of shape (n_rows,), optional
         How often each row occurs.
+    batch : array-like of shape (n_rows,), str, mapping or bool, optional
+        After a fit with batches: each row's, as in `Posterior.predict`. Rows are drawn as corrected.
     ax : matplotlib Axes, optional
         Where to draw. By default a new figure is made.
 
@@ -219,7 +227,7 @@ def overview(
     """
     posterior_behind(fit)
     clustering = as_clustering(fit)
-    shown, chosen = _rows_to_show(clustering, X, counts, features)
+    shown, chosen = _rows_to_show(clustering, X, counts, batch, features)
     if chosen and len(chosen) > 2:
         raise ValueError(f"an overview shows one or two features, not {len(chosen)}; clusters shows more")
     panel = grid(ax, 1, 1, (5, 4.5), 1)[0]
@@ -239,6 +247,7 @@ def clusters(
     features: Features = None,
     *,
     counts: Any = None,
+    batch: Any = None,
     ax: Any = None,
 ) -> Any:
     """Draw rows in the colours of their clusters, for every pair of some columns.
@@ -255,6 +264,8 @@ def clusters(
         Columns by place or by name. By default, the six that separate the clusters best.
     counts : array-like of shape (n_rows,), optional
         How often each row occurs.
+    batch : array-like of shape (n_rows,), str, mapping or bool, optional
+        After a fit with batches: each row's, as in `Posterior.predict`. Rows are drawn as corrected.
     ax : matplotlib Axes or array of Axes, optional
         Where to draw. By default a new figure is made.
 
@@ -271,7 +282,7 @@ def clusters(
     """
     posterior_behind(posterior)
     clustering = as_clustering(posterior)
-    shown, chosen = _rows_to_show(clustering, X, counts, features)
+    shown, chosen = _rows_to_show(clustering, X, counts, batch, features)
     is_in_fitted_columns = clustering.posterior.run.encoding.projection is None
     shows_components = clustering is not posterior and is_in_fitted_columns
     if chosen is None:

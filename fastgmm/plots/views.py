@@ -54,11 +54,11 @@ class Labelled(NamedTuple):
     typical: Array  # The places of enough of them to set the axes by.
 
     @classmethod
-    def of(cls, clustering: Clustering, X: Any, counts: Any) -> "Labelled":
+    def of(cls, clustering: Clustering, X: Any, counts: Any, batch: Any) -> "Labelled":
         """In the columns of X, as they were transformed."""
         posterior = clustering.posterior
         encoding = posterior.run.encoding
-        given = given_sample(posterior, X, counts)
+        given = given_sample(posterior, X, counts, batch)
         features = range(len(given))
         if encoding.projection is None:
             fitted, rows = given, beyond_limits(posterior, given)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaln, expit, ndtr, ndtri, softmax, stdtr, stdtrit
 
 from fastgmm.core.arrays import Array
+from fastgmm.data.batches import shift_of
 from fastgmm.data.measurement import as_matrices
 from fastgmm.data.rows import Details
 from fastgmm.data.stretches import Stretches
@@ -267,6 +268,8 @@ class Conditional:
         some = source.spread_evenly(check_count("draws", draws))
         self._model = _Model(predictor, some, list(predictor.scorers_of_each(some, table)), column)
         self._table = table
+        shift = shift_of(table)
+        self._shift = shift and shift.of_column(column)
         self._encoding = predictor.encoding
         self._transform = of_column(predictor.encoding.transform, self._model.column)
 
@@ -288,7 +291,10 @@ class Conditional:
         values = self._joined(function)
         if self._encoding.ties is not None:
             self._encoding.ties.columns[self._model.column].clip(values)
-        return untransformed(values, self._transform)
+        cells = untransformed(values, self._transform)
+        if self._shift is None:
+            return cells
+        return self._shift.undone.apply(np.atleast_2d(cells), slice(None)).reshape(cells.shape)
 
     def mean(self) -> Array:
         """Each row's mean, shaped (n_rows,), as `Posterior.impute` gives it.
@@ -331,7 +337,9 @@ class Conditional:
         values = np.asarray(values, np.float64)
         if values.shape not in ((), (self._table.n_rows,)):
             raise ValueError(f"values must be one number, or one for each of the {self._table.n_rows} rows")
-        (fitted,) = apply_transform(self._transform, np.full((1, self._table.n_rows), values))
+        cells = np.full((1, self._table.n_rows), values)
+        cells = cells if self._shift is None else self._shift.apply(cells, slice(None))
+        (fitted,) = apply_transform(self._transform, cells)
         return self._joined(lambda rows, mixtures: mixtures.log_prob(fitted[rows]))
 
     def sample(self, n: int, rng: Any = None) -> Array:

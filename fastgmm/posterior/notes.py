@@ -130,6 +130,11 @@ def preparation_notes(run: Run) -> list[str]:
     if run.chose_transform:
         units = " That was chosen for their skew. Clusters' means are in your units, and components' are not."
     notes = [f"Cells were prepared by: {steps}.{units}"] if steps else []
+    if run.correction is not None:
+        batches = len(run.correction.batches)
+        notes.append(
+            f"The offsets of {batches:,} batch{'es' * (batches > 1)} were taken out. Means are of the result."
+        )
     if projection := run.encoding.projection:
         count = len(projection.names)
         axes = (

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastgmm.advice import Advice
 from fastgmm.core.arrays import Array
+from fastgmm.data.batches import corrected, with_offsets_back
 from fastgmm.data.encoding import Encoding
 from fastgmm.data.fitted import as_fitted_table
 from fastgmm.data.levels import Levels
@@ -29,6 +30,7 @@ from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.new_levels import NewLevels
 from fastgmm.posterior.outliers import OutlierThreshold
 from fastgmm.posterior.run import Run
+from fastgmm.posterior.template import shift_for
 
 PREDICTION_DRAWS = 48
 _LEAST_POOLED_WEIGHT = 1e-12
@@ -62,6 +64,11 @@ class Predictor:
         return FittedParameters(*(Empirical(array).mean() for array in self.aligned.values))
 
     @functools.cached_property
+    def typical_level_weights(self) -> Array:
+        """The posterior mean of a study's weights, shaped (K, level)."""
+        return Empirical(self.aligned.level_weights).mean()
+
+    @functools.cached_property
     def _outlier_threshold(self) -> Callable[[Rows], Array] | None:
         if not self.run.flags_outliers:
             return None
@@ -75,20 +82,34 @@ class Predictor:
         are_split = len(names) == len(self.run.missing)
         return names if are_split else [name.strip() for typed in names for name in typed.split(",")]
 
-    def table(self, X: Any, by: Any = None, errors: Any = None) -> Table:
+    def table(self, X: Any, by: Any = None, errors: Any = None, batch: Any = None) -> Table:
         """X, checked, matched to the columns of the fit and prepared as they were."""
-        return as_fitted_table(self.cells(X, by, errors), self.encoding)
+        return as_fitted_table(self.cells(X, by, errors, batch), self.encoding)
 
-    def cells(self, X: Any, by: Any = None, errors: Any = None) -> Table:
-        """X, checked and matched to the columns of the fit."""
+    def batch_option(self, given: Input, batch: Any) -> Any:
+        """The user's, or by default the fit's column if X has it."""
+        return given.as_in_fit(batch, self.run.preparation.get("batch"))
+
+    def cells(self, X: Any, by: Any = None, errors: Any = None, batch: Any = None) -> Table:
+        """X, checked, matched to the columns of the fit, and less any batches' offsets."""
         columns, n_features = self.encoding.given_columns(self.aligned.means.shape[3])
         given = X if isinstance(X, Input) else Input(X, self.encoding.extraction)
         by = given.as_in_fit(by, self.run.preparation.get("by"))
         errors = given.as_in_fit(errors, self.error_columns)
-        cells = given.table(by, errors, columns, n_features, self.encoding.transform.missing)
+        missing = self.encoding.transform.missing
+        cells = given.table(by, errors, columns, n_features, missing, self.batch_option(given, batch))
         if cells.errors is not None:
             check_takes_errors(self.component_type)
-        return cells
+        correction = self.run.correction
+        if correction is None and cells.batches is not None:
+            raise ValueError(
+                "batch was given, but the fit had no batches; leave it out, or fit again with it"
+            )
+        if correction is None or cells.is_corrected:
+            return cells
+        return corrected(
+            cells, None if batch is False else shift_for(correction, cells, self.backend.threads)
+        )
 
     def scorer(
         self, draws: FittedParameters, weights: Array | None = None, tilts: Array | None = None
@@ -175,17 +196,18 @@ class Predictor:
         X: Any,
         by: Any,
         errors: Any,
+        batch: Any,
         function: Callable[[Scorer, Array, Details], Array],
         draws: int = PREDICTION_DRAWS,
     ) -> Any:
         """Join what a function makes of a scorer of memberships, each chunk of X, and its rows' levels."""
-        table = self.table(X, by, errors)
+        table = self.table(X, by, errors, batch)
         self.check_fit(table)
         with_scorer = functools.partial(function, self.membership_scorer(draws, table))
         return table.per_row_with_details(with_scorer, self.aligned.weights.shape[2])
 
-    def labels(self, X: Any, by: Any, errors: Any, draws: int = PREDICTION_DRAWS) -> Any:
-        table = self.table(X, by, errors)
+    def labels(self, X: Any, by: Any, errors: Any, batch: Any, draws: int = PREDICTION_DRAWS) -> Any:
+        table = self.table(X, by, errors, batch)
         self.check_fit(table)
         # Memberships are found for the rows in doubt, which are seldom a quarter of them.
         return table.per_row_with_details(
@@ -223,7 +245,8 @@ class Predictor:
         table = self.table(cells)
         scorer = self.density_scorer(draws, table)
         cells = cells.with_errors(table.errors)
-        return cells.per_row_with_details(functools.partial(_completed, self.encoding, scorer, order, None))
+        filled = cells.per_row_with_details(functools.partial(_completed, self.encoding, scorer, order, None))
+        return with_offsets_back(filled, cells, order)
 
     def imputed_copies(self, table: Table, n_samples: int, rng: np.random.Generator, order: Array) -> Array:
         """Copies of the user's cells, each completed under its own draw, with columns in this `order`."""
@@ -238,6 +261,7 @@ class Predictor:
             for rows, cells in table.chunks():
                 key = int(rng.integers(2**64, dtype=np.uint64))
                 copy[rows] = _completed(self.encoding, scorer, order, key, cells, fitted.details_of(rows))
+            copy[:] = with_offsets_back(copy, table, order)
         return copies
 
     def assignments(self, table: Table, rng: np.random.Generator) -> Array:

@@ -1,5 +1,6 @@
 """What a posterior and a clustering both say of proportions, in all rows or in each sample of a study."""
 
+import functools
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -9,11 +10,16 @@ from fastgmm.core.arrays import Array
 from fastgmm.data.levels import Levels
 from fastgmm.data.observations import check_row_counts
 from fastgmm.errors import as_generator, check_count
+from fastgmm.io.input import own_order
 from fastgmm.model.components.base import check_takes_errors
 from fastgmm.posterior.empirical import Empirical
 from fastgmm.posterior.predictor import PREDICTION_DRAWS, Predictor
 
 _NEW_LENGTH = 25  # Draws of a new sample's weights, for each draw of the components.
+
+
+def _as_rows(order: Array, values: Array) -> Array:
+    return values[order].T
 
 
 class Proportions(ABC):
@@ -76,12 +82,38 @@ class Proportions(ABC):
         """
         return Empirical(self._of_level(first) / np.maximum(self._of_level(second), 1e-300))
 
+    def corrected(self, X: Any, *, by: Any = None, batch: Any = None) -> Array:
+        """The rows with their batches' offsets taken out, as the fit sees them.
+
+        Parameters
+        ----------
+        X : array-like, table or path, shape (n_rows, n_features)
+            Rows in your own units, in any form that `fastgmm.sample` takes. Named columns are matched by
+            name.
+        by : array-like of shape (n_rows,) or str, optional
+            Each row's sample, or its column, where the samples give the batches.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features)
+            The fit's columns, in the units of X and in its order.
+        """
+        if self.predictor.run.correction is None:
+            raise ValueError("only a fit with batches can correct rows; fit with batch=")
+        cells = self.predictor.cells(X, by, None, batch)
+        return cells.per_row(functools.partial(_as_rows, own_order(X, cells)))
+
     def proportions_in(
         self,
         X: Any,
         rng: Any = None,
         *,
         by: Any = None,
+        batch: Any = None,
         errors: Any = None,
         counts: Any = None,
         draws: int = PREDICTION_DRAWS,
@@ -97,6 +129,10 @@ class Proportions(ABC):
             A seed makes the result repeatable.
         by : array-like of shape (n_rows,) or str, optional
             Each row's sample, or its column, if X holds several. All are taken as new.
+        batch : array-like of shape (n_rows,), str, mapping or bool, optional
+            After a fit with batches: each row's, as in `fastgmm.sample`. By default it is the fit's column,
+            or that of the row's sample. A new one is matched by its rows here. With False, rows are left as
+            they are.
         errors : array-like or list of str, optional
             The rows' measurement errors, as in `fastgmm.sample`. By default they are the fit's columns, if X
             has them. If not, or with False, the rows are taken as exact.
@@ -110,7 +146,7 @@ class Proportions(ABC):
         Empirical
             Shaped (chain, draw, K); for several samples, (chain, draw, level, K), in their sorted order.
         """
-        table = self.predictor.table(X, False if by is None else by, errors)
+        table = self.predictor.table(X, False if by is None else by, errors, batch)
         if table.errors is not None:
             check_takes_errors(self.predictor.component_type, counts)
         self.predictor.check_fit(table)

@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
+from fastgmm.data.batches import Correction
 from fastgmm.data.encoding import PLAIN, Encoding
 from fastgmm.posterior.renamed import HasRenamedFields, renamed
 
@@ -81,6 +82,7 @@ class Run:
     # Of a study: its samples, sorted, and how many rows of each say something, with counts.
     levels: list[Any] = field(default_factory=list)
     level_rows: list[int] = field(default_factory=list)
+    correction: Correction | None = None  # Of batches. All else is of the rows once they have had it.
 
     @property
     def learns_background(self) -> bool:
@@ -113,4 +115,6 @@ class Run:
         }
         if choices := fields.get("choices"):
             nested["choices"] = Choices(**choices | {"abandoned": tuple(choices["abandoned"])})
+        if correction := fields.get("correction"):
+            nested["correction"] = Correction.of_fields(correction)
         return cls(**fields | nested)

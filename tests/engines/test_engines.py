@@ -120,6 +120,16 @@ def test_dask_with_counts_unknown_k_the_collapsed_move_and_float64(client, rng):
     assert_array_equal(here.whole.means, there.whole.means)
 
 
+def test_workers_take_out_the_offsets_of_batches(X, client, loads):
+    batch = np.arange(len(X)) % 3
+    shifted = X + batch[:, None]
+    here, there = (
+        short_run(rows, 3, batch=batch, **OPTIONS) for rows in (shifted, da.from_array(shifted, 300_007))
+    )
+    assert loads[-1] is DaskEngine
+    assert_array_equal(there.covariances.draws, here.covariances.draws)
+
+
 def test_a_bad_cell_on_a_worker_is_named(client):
     with pytest.raises(ValueError, match="row 7, column 0 is infinite"):
         fastgmm.sample(da.from_array(np.r_[np.arange(7.0), np.inf], 3), 2)

@@ -26,7 +26,7 @@ LEAST_SECONDS = 1.0  # Between two writes.
 _WORK_PER_WRITE = 50  # So writing takes at most a fiftieth of the time.
 _SECONDS_IF_REFUSED = 30.0
 # Settings that are kept as digests, which mean nothing to a reader.
-_OPAQUE = ("rng", "init", "counts", "by", "errors", "data", "idle columns")
+_OPAQUE = ("rng", "init", "counts", "by", "batch", "errors", "data", "idle columns")
 
 
 def fingerprint(*arrays: Any) -> str:
@@ -47,6 +47,7 @@ def _settings_of(problem: Problem) -> dict[str, Any]:
         "init": None if problem.init is None else fingerprint(*problem.init.arrays),
         "counts": None if row_counts is None else fingerprint(row_counts),
         "by": None if table.levels is None else fingerprint(repr(table.levels.values), table.levels.codes),
+        "batch": table.batches and fingerprint(repr(table.batches.values), table.batches.codes),
         "the data's shape": [table.n_rows, table.n_features],
         "idle columns": None if idle is None else fingerprint(*idle.units, idle.slopes),
         "the data's columns": None if table.columns is None else list(table.columns),

@@ -2,12 +2,13 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fastgmm.core.arrays import Array
+from fastgmm.data.batches import Correction
 from fastgmm.data.projection import Projection
 from fastgmm.data.table import Table
 from fastgmm.data.transform import missing_codes
@@ -52,6 +53,7 @@ class Job:
     checkpoint: PathLike | None
     budget: Budget
     for_set_up: dict[str, Any]  # `set_up` checks these.
+    correction: Correction | None = None  # That which `table` has had.
 
     @classmethod
     def checked(
@@ -67,6 +69,7 @@ class Job:
         checkpoint: PathLike | None,
         timeout: float | None,
         by: Any,
+        batch: Any,
         errors: Any,
         learns_codings: bool = False,
         **for_set_up: Any,
@@ -81,7 +84,7 @@ class Job:
             warmup=None if warmup is None else check_count("warmup", warmup, 0),
             rng=as_generator(rng),
             is_seeded=rng is not None,
-            table=read(Input(X), by, errors, missing=missing_codes(for_set_up.get("transform"))),
+            table=read(Input(X), by, errors, missing=missing_codes(for_set_up.get("transform")), batch=batch),
             progress=progress,
             checkpoint=checkpoint,
             for_set_up=for_set_up,
@@ -105,6 +108,7 @@ class Job:
             problem = set_up(
                 self.table, k_prior, component_type, projection=projection, progress=bar, **options
             )
+            problem = replace(problem, correction=self.correction)
             problem.data.warn(_USERS_STACK_LEVEL)
             keys = chain_keys(self.rng, self.chains)
             sampler = saver.resume(problem, self._settings(keys, options))

@@ -1,10 +1,11 @@
 """An FCS file as a source: its events as a cytometrist would cluster them."""
 
 import io
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,7 @@ _OF_THE_EVENT = re.compile(
 _SCATTER = re.compile(r"([a-z]?[fsb]sc|[fs]s)([^a-z]|$)|.*scatter|light ?loss", re.IGNORECASE)
 _ISOTOPE = re.compile(r"\(?[A-Z][a-z]?\d{2,3}\)?D[id]$")
 _MASS_CYTOMETER = re.compile(r"cytof|helios", re.IGNORECASE)
+_OF_THE_STORAGE = re.compile(r"(p\d+)?datatype|p\d+e")
 _BYTES_PER_CELL = 20  # As it is read, in float64, and while it is compensated.
 
 
@@ -135,3 +137,33 @@ def open_fcs(content: Any, extraction: Extraction) -> Source:
         notes=(note,) if note else (),
         cautions=_cautions(flow, extraction.data_set is not None),
     )
+
+
+class Floats(NamedTuple):
+    """A data set as FlowIO's writer takes it."""
+
+    events: Array  # In float32.
+    channels: list[str]
+    stains: list[str]
+    keywords: dict[str, str]
+
+
+def as_floats(path: Path, extraction: Extraction) -> Floats:
+    """With its events as they are stored. Floats cannot be logarithmic, so such channels become linear."""
+    flow = _data_set(path, extraction.data_set or 1)
+    scaled = _events(flow)
+    stored = flow.as_array(preprocess=False)
+    with np.errstate(over="ignore"):
+        events = stored.astype(np.float32)
+    if (is_changed := ((events != stored) & ~np.isnan(stored)).any(axis=0)).any():
+        channel = flow.pnn_labels[is_changed.argmax()]
+        raise ValueError(
+            f"a copy in 32-bit floats would change its channel {channel!r}; write CSV or Parquet"
+        )
+    keywords = {key: value for key, value in flow.text.items() if not _OF_THE_STORAGE.fullmatch(key)}
+    for number, channel in flow.channels.items():
+        decades, least = channel["pne"]
+        if decades > 0:
+            events[:, number - 1] = scaled[:, number - 1]
+            keywords[f"p{number}r"] = str(math.ceil(least * 10**decades))
+    return Floats(events, list(flow.pnn_labels), list(flow.pns_labels), keywords)
