@@ -2,15 +2,16 @@
 
 import argparse
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import fastgmm
 from fastgmm.advice import listed
-from fastgmm.cli.reading import OpenFile, with_errors
+from fastgmm.cli.reading import OpenFile, with_batches, with_errors
+from fastgmm.cli.sheet import Sheet
 from fastgmm.data.levels import Levels
-from fastgmm.data.table import Table
+from fastgmm.data.table import JoinedTable, Table
 from fastgmm.errors import blaming
 from fastgmm.io.columns import Choice, choose_columns
 from fastgmm.io.features import Reader, read_features
@@ -57,6 +58,45 @@ def _levels(file: OpenFile, name: str, by: str | None, n_rows: int, run: Run) ->
     return Levels((name if is_known else f"{file.path.absolute()} (new)",), np.zeros(n_rows, np.int32))
 
 
+def corrected_as_fitted(
+    table: Table, files: dict[str, OpenFile], options: argparse.Namespace, posterior: fastgmm.Posterior
+) -> Table:
+    """The rows of these files, less any batches' offsets. It warns if they are unlike the fit's."""
+    correction = posterior.run.correction
+    column: Any = options.batch or posterior.run.preparation.get("batch")
+    opened = list(files.values())
+    if correction is None and options.batch:
+        raise ValueError("--batch was given, but the fit had no batches")
+    if correction is not None and column and options.samples:
+        # A file that the fit does not know goes by another name among the table's levels.
+        is_by_file = not (options.by or posterior.run.preparation.get("by"))
+        samples = Levels.of_stretches(list(files), _sizes(table)) if is_by_file else table.levels
+        assert samples is not None
+        sheet = Sheet.read(options, samples.values, may_add=True)
+        table = with_batches(table.with_levels(samples), opened, column, sheet).with_levels(table.levels)
+    elif correction is not None and (options.batch or column in opened[0].source.labels):
+        table = with_batches(table, opened, column, None)
+    elif correction is not None and not (table.levels and correction.of_samples):
+        table = table.with_batches(Levels.of_stretches([f"{name} (new)" for name in files], _sizes(table)))
+    cells = posterior.predictor.cells(table)
+    if correction is not None:
+        batches = correction.batches_of(cells)
+        new = [
+            repr(each)
+            for each, place in zip(batches.values, batches.places_among(correction.batches), strict=True)
+            if place < 0
+        ]
+        if new:
+            print(f"Offsets were found from these rows for the new batch {listed(new)}.", file=sys.stderr)
+    posterior.predictor.check_fit(posterior.predictor.table(cells))
+    return cells
+
+
+def _sizes(table: Table) -> list[int]:
+    """Of its files."""
+    return table.lengths if isinstance(table, JoinedTable) else [table.n_rows]
+
+
 def error_columns(options: argparse.Namespace, run: Run) -> list[str]:
     return list(options.errors or run.preparation.get("errors") or [])
 
@@ -64,13 +104,14 @@ def error_columns(options: argparse.Namespace, run: Run) -> list[str]:
 def read_as_fitted(
     file: OpenFile, options: argparse.Namespace, posterior: fastgmm.Posterior, name: str
 ) -> AsFitted:
-    """`name` is the file's as a sample. It warns if the rows are unlike the fit's."""
+    """`name` is the file's as a sample."""
     run = posterior.run
     source = file.source
     fitted_by = run.preparation.get("by")
     by = options.by or (fitted_by if fitted_by in source.labels else None)
     errors = error_columns(options, run)
-    roles = [*errors, *filter(None, [by])]
+    batch = options.batch or run.preparation.get("batch")
+    roles = [*errors, *filter(None, [by]), *([batch] if batch in source.labels else [])]
     with blaming(file.path):
         reader = Reader.of(source, _choose(options, source, posterior, roles))
     table = read_features(source, reader)
@@ -79,5 +120,4 @@ def read_as_fitted(
         table.provenance.extraction.check_widths(run.encoding.extraction)
         if errors:
             table = with_errors(table, file, errors, posterior.transform.missing)
-        posterior.predictor.check_fit(posterior.predictor.table(table))
     return AsFitted(reader, table, roles)

@@ -70,6 +70,11 @@ def components(text: str) -> int | range | str:
 def _add_file_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--by", metavar="COLUMN", help="the column that names each row's sample")
     parser.add_argument(
+        "--batch", metavar="COLUMN", help="the column, of the sheet or of the rows, that names each batch"
+    )
+    parser.add_argument("--samples", type=Path, metavar="SHEET", help="a table with a row for each sample")
+    parser.add_argument("--samples-encoding", metavar="NAME", help="of that table (default: utf-8)")
+    parser.add_argument(
         "--errors",
         action="append",
         metavar="A,B",
@@ -114,6 +119,19 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     either("--no-compensation", dest="spillover", action="store_false", default=None, help="or by none")
 
 
+def _add_comparison(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("comparing two groups of samples").add_argument
+    add("--group", metavar="COLUMN", help="the sheet's column of groups; an empty cell leaves a sample out")
+    add(
+        "--pair",
+        metavar="COLUMN",
+        help="its column of pairs, such as patients, with one sample of each group",
+    )
+    add(
+        "--reference", metavar="GROUP", help="what the other is compared with (default: the first, as sorted)"
+    )
+
+
 def _add_common_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--clusters", type=clusters, metavar="N", help="how many clusters to make")
     parser.add_argument("--overwrite", action="store_true", help="replace files that exist")
@@ -156,6 +174,7 @@ def _add_report(report: argparse.ArgumentParser) -> None:
         "--columns", action="append", metavar="A,B", help="the features, if their names differ from the fit's"
     )
     _add_file_options(report)
+    _add_comparison(report)
     _add_common_options(report)
 
 
@@ -168,6 +187,7 @@ def _parser() -> argparse.ArgumentParser:
     add = fit.add_argument
     add("files", type=Path, nargs="+", metavar="FILE", help=f"{_FORMATS}; several, or a folder, are a study")
     _add_file_options(fit)
+    _add_comparison(fit)
     add(
         "-k",
         type=components,
@@ -231,8 +251,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--show", action="append", metavar="A,B", help="the columns that the report draws the rows in")
     add(
         "--format",
-        choices=["csv", "parquet"],
-        help="of the rows (default: csv for a text file, else parquet)",
+        choices=["csv", "parquet", "fcs", "h5ad"],
+        help="of the rows (default: csv for a text file, else parquet); fcs and h5ad add to copies",
     )
     _add_output_options(fit)
 

@@ -1,40 +1,18 @@
 """Names and joins clusters as a two-column table says."""
 
-import re
 from pathlib import Path
 
-from fastgmm.advice import Advice, Message, listed
+from fastgmm.advice import listed
+from fastgmm.cli.small_tables import read_rows
 from fastgmm.clustering.clustering import Clustering
 from fastgmm.errors import blaming
-from fastgmm.io.features import read_labels
-from fastgmm.io.file import File
-from fastgmm.io.parts import FilePart
 
 _HEADERS = ("cluster", "clusters", "number", "id", "old", "old name", "from")
 
 
-def _text(cell: object) -> str:
-    """A workbook's 3.0 is the cluster 3."""
-    return "" if cell is None else re.sub(r"^(\d+)\.0$", r"\1", str(cell).strip())
-
-
-def _rows(path: Path, encoding: str | None) -> list[tuple[str, ...]]:
-    """Without empty rows and columns."""
-    header = None if path.suffix.lower() == ".parquet" else 0
-    try:
-        source = FilePart(File(path, header=header, encoding=encoding)).source
-        with blaming(path):
-            columns = [list(map(_text, read_labels(source, label))) for label in source.labels]
-    except ValueError as error:
-        if Advice.NAME_ENCODING not in (message := Message.of(error)).advice:
-            raise
-        raise ValueError(f"{message.cause}; name its encoding, as in --names-encoding cp1252") from None
-    return [row for row in zip(*filter(any, columns), strict=True) if any(row)]
-
-
 def read_names(path: Path, known: list[str], encoding: str | None) -> dict[str, str]:
     """The new name of each of the `known` clusters that has one. A header is optional."""
-    rows = _rows(path, encoding)
+    rows = read_rows(path, encoding, "--names", with_header=False)
     if rows and rows[0][0] not in known and rows[0][0].lower() in _HEADERS:
         del rows[0]
     names: dict[str, str] = {}

@@ -10,14 +10,18 @@ import numpy as np
 from fastgmm import plots
 from fastgmm.advice import listed, several
 from fastgmm.api.posterior import Posterior, as_clustering, posterior_behind
+from fastgmm.cli.findings import CONFIDENCE, Findings
 from fastgmm.cli.markup import Html, css_colour, document, joined, paragraphs, picture, section, table, tag
+from fastgmm.cli.outputs import Page
 from fastgmm.cli.page_details import details
+from fastgmm.cli.page_findings import opening
 from fastgmm.cli.rows import Labeller
 from fastgmm.clustering import tables as cluster_tables
 from fastgmm.clustering.clustering import Clustering
+from fastgmm.clustering.differences import Columns, Design, compare_columns
 from fastgmm.clustering.profiles import Profiles, figures_of
 from fastgmm.clustering.traits import Traits, in_words, is_flag
-from fastgmm.clustering.verdict import DOUBTFUL, grades, verdicts
+from fastgmm.clustering.verdict import DOUBTFUL, following_verdict, grades, verdicts
 from fastgmm.core.arrays import Array
 from fastgmm.data.table import Table
 from fastgmm.io.source import Source
@@ -43,7 +47,7 @@ class Subject:
 
     title: str
     about: list[str]  # How they were read.
-    cells: Table  # The fitted columns.
+    cells: Table  # The fitted columns, less any batches' offsets.
     counts: Array | None
     sources: Sequence[Source]
     roles: Sequence[str]  # The columns that are neither fitted nor described.
@@ -93,6 +97,7 @@ class _Report:
             )
         if isinstance(self.fit, Clustering):
             lines = [tag("p", line, kind=grade) for grade, line in verdicts(self.fit).items()]
+            lines += [tag("p", line, kind=DOUBTFUL) for line in following_verdict(self.fit)]
             return [tag("p", tag("strong", cluster_tables.number_found(self.fit))), *warnings, *lines]
         fitted_rows = several(self.fit.run.n_observations, "row")
         found = f"{several(self.clustering.n_clusters, 'bell-shaped cluster')} in {fitted_rows}."
@@ -194,6 +199,14 @@ class _Report:
         )
         return section("Profiles", caption, self._profile_table(self._typical), ranges)
 
+    def column_differences(self, design: Design) -> Columns | None:
+        """None unless the rows are those of all the samples that are compared."""
+        levels = self.subject.cells.levels
+        if levels is None or not set(range(len(design.samples))) <= set(levels.places_among(design.samples)):
+            return None
+        profiles = self.profiles.as_columns(self.clustering.grouping.keys, levels.values, _RANGE)
+        return compare_columns(profiles, design, CONFIDENCE)
+
     def samples(self) -> list[Html]:
         """A study's samples by clusters."""
         clustering = self.clustering
@@ -231,11 +244,15 @@ class _Report:
         return [picture("Pairs of columns", caption, (side, side), inches, self._draw(plots.clusters))]
 
 
-def report_page(fit: Clustering | Posterior, subject: Subject, labeller: Labeller) -> str:
+def report_page(
+    fit: Clustering | Posterior, subject: Subject, labeller: Labeller, findings: Findings | None
+) -> Page:
     """`labeller` has labelled the subject's rows with this fit."""
     report = _Report(fit, subject, labeller)
+    of_columns = report.column_differences(findings.design) if findings else None
     parts = [
         tag("h1", subject.title),
+        *([*opening(findings, of_columns), tag("h2", "The clusters")] if findings else []),
         *report.verdict(),
         tag("div", tag("div", report.sizes()), tag("div", report.overview()), kind="answer"),
         report.typical_values(),
@@ -244,4 +261,6 @@ def report_page(fit: Clustering | Posterior, subject: Subject, labeller: Labelle
         section("What was read", "", paragraphs(subject.about + labeller.notes())),
         details(fit, report.sample, labeller.counts),
     ]
-    return document(subject.title, parts)
+    return Page(
+        document(subject.title, parts), [findings.proportions, of_columns] if findings and of_columns else []
+    )

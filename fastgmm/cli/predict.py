@@ -6,7 +6,7 @@ import sys
 
 import fastgmm
 from fastgmm.api.posterior import check_not_reduced, posterior_behind
-from fastgmm.cli.fitted_files import error_columns, read_as_fitted
+from fastgmm.cli.fitted_files import corrected_as_fitted, error_columns, read_as_fitted
 from fastgmm.cli.outputs import refuse_to_overwrite
 from fastgmm.cli.reading import OpenFile, describe_input, file_at
 from fastgmm.cli.result import merged_as_asked
@@ -60,6 +60,7 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
     merge = remembered.get("merge") if options.merge is None else options.merge
     merged = merged_as_asked(fit, options.clusters or merge)
     with blaming(options.file):
+        table = corrected_as_fitted(table, {name: file}, options, posterior)
         progress.stage("labelling")
         labeller = Labeller.for_table(merged, table, merge is not None, options.probabilities)
     for note in labeller.notes():

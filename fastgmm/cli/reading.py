@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from fastgmm.advice import Advice, Message, listed
+from fastgmm.cli.sheet import Sheet
 from fastgmm.cli.wording import SHELL_WORDS
 from fastgmm.core.arrays import Array
+from fastgmm.data.batches import batches_of_samples
 from fastgmm.data.codings import coded_names
 from fastgmm.data.levels import Levels, joined_labels
 from fastgmm.data.measurement import pack_errors, settle_errors
@@ -71,11 +73,11 @@ class OpenFile:
             return np.full(n_rows, None)
         return read_labels(self.source, column, MISSING_WORDS)
 
-    def levels(self, column: str) -> Array:
-        """Each row's sample."""
+    def levels(self, column: str, noun: str = "sample") -> Array:
+        """Each row's sample, or its batch."""
         with blaming(self.path):
             labels = read_labels(self.source, column)
-            Levels.of(labels, len(labels), f"column {column!r}", first_row=1)  # Names any row that has none.
+            Levels.of(labels, len(labels), f"column {column!r}", 1, noun)  # Names any row that has none.
         return labels
 
 
@@ -124,6 +126,8 @@ def _choose(file: OpenFile, options: argparse.Namespace, first: tuple[Path, Choi
     """A file's features, in the order of the `first` file's."""
     roles = {options.counts: "counts", options.by: "samples", options.labels: "labels"}
     roles.pop(None, None)
+    if options.batch in file.source.by_name:
+        roles.setdefault(options.batch, "batches")
     if options.labels not in file.source.by_name:  # Often only some samples are gated.
         roles.pop(options.labels, None)
     roles |= dict.fromkeys(split_names(options.errors or [], file.source.by_name), "errors")
@@ -180,6 +184,19 @@ def read_dataset(files: dict[str, OpenFile], options: argparse.Namespace, are_le
     return Dataset(
         readers, table, np.concatenate(counts) if counts else None, joined_labels(labels) if labels else None
     )
+
+
+def with_batches(table: Table, files: Sequence[OpenFile], column: str, sheet: Sheet | None) -> Table:
+    """From the sheet's column of this name, or else from that of the files."""
+    if sheet is not None and (column in sheet.header or column not in files[0].source.by_name):
+        assert table.levels is not None
+        batches = sheet.column("--batch", column)
+        with blaming(sheet.path):
+            return table.with_batches(
+                batches_of_samples(table.levels, [batches[sample] for sample in table.levels.values])
+            )
+    labels = joined_labels([file.levels(column, "batch") for file in files])
+    return table.with_batches(Levels.of(labels, table.n_rows, f"column {column!r}"))
 
 
 def _notes(files: Sequence[OpenFile], choices: Sequence[Choice]) -> list[str]:

@@ -6,13 +6,15 @@ import sys
 import numpy as np
 
 import fastgmm
-from fastgmm.api.posterior import posterior_behind
-from fastgmm.cli.fitted_files import read_as_fitted
+from fastgmm.api.posterior import as_clustering, posterior_behind
+from fastgmm.cli.findings import Findings
+from fastgmm.cli.fitted_files import corrected_as_fitted, read_as_fitted
 from fastgmm.cli.names import read_names, with_names
 from fastgmm.cli.outputs import refuse_to_overwrite
 from fastgmm.cli.page import Subject, report_page
 from fastgmm.cli.reading import OpenFile, describe_input, file_at, places_named, title_of
 from fastgmm.cli.rows import Labeller
+from fastgmm.cli.sheet import Sheet, check_sheet_options, sample_files
 from fastgmm.clustering.clustering import Clustering
 from fastgmm.clustering.grouping import Grouping
 from fastgmm.data.levels import Levels, joined_labels
@@ -21,7 +23,6 @@ from fastgmm.errors import blaming
 from fastgmm.inference.progress import Progress
 from fastgmm.io.columns import split_names
 from fastgmm.io.features import read_counts
-from fastgmm.io.folders import name_files
 from fastgmm.io.writing import check_writable, remove_partials, replacing
 
 
@@ -55,7 +56,7 @@ def _joined(tables: dict[str, Table]) -> Table:
 
 
 def _subject(options: argparse.Namespace, posterior: fastgmm.Posterior) -> Subject:
-    given = name_files([file_at(path, options) for path in options.files])
+    given = sample_files([file_at(path, options) for path in options.files], options.samples)
     files = {name: OpenFile.open(file, posterior.run.encoding.extraction) for name, file in given.items()}
     read = {name: read_as_fitted(file, options, posterior, name) for name, file in files.items()}
     first, *_ = read.values()
@@ -67,7 +68,9 @@ def _subject(options: argparse.Namespace, posterior: fastgmm.Posterior) -> Subje
     return Subject(
         title=title_of(options.files, len(files)),
         about=describe_input(list(files.values()), [each.reader for each in read.values()]),
-        cells=_joined({name: each.table for name, each in read.items()}),
+        cells=corrected_as_fitted(
+            _joined({name: each.table for name, each in read.items()}), files, options, posterior
+        ),
         counts=np.concatenate(counts) if counts else None,
         sources=sources,
         roles=[*split_names(first.roles, sources[0].by_name), options.counts],
@@ -75,14 +78,25 @@ def _subject(options: argparse.Namespace, posterior: fastgmm.Posterior) -> Subje
     )
 
 
+def _findings(options: argparse.Namespace, clustering: Clustering) -> Findings | None:
+    """Among the samples of the fit."""
+    if not options.group:
+        return None
+    if clustering.levels is None:
+        raise ValueError("--group needs the fit of a study")
+    design = Sheet.read(options, clustering.levels, may_add=False).design(options, clustering.levels)
+    return design and Findings.of(clustering, design)
+
+
 def run(options: argparse.Namespace, progress: Progress) -> None:
+    check_sheet_options(options)
     if options.clusters and options.names:
         raise ValueError(
             "--names could mean the clusters before --clusters or after; cut and --save first, then name"
         )
     out = options.out / "report.html" if options.out.is_dir() else options.out
     paths = [out, *filter(None, [options.save])]
-    inputs = {path.resolve() for path in [*options.files, *filter(None, [options.names])]}
+    inputs = {path.resolve() for path in [*options.files, *filter(None, [options.names, options.samples])]}
     if out.resolve() in {*inputs, options.posterior.resolve()} or (
         options.save and options.save.resolve() in {*inputs, out.resolve()}
     ):
@@ -93,12 +107,15 @@ def run(options: argparse.Namespace, progress: Progress) -> None:
         check_writable(path, 0)
 
     fit = _as_named(options)
+    findings = _findings(options, as_clustering(fit))
     subject = _subject(options, posterior_behind(fit))
     print(*subject.about, sep="\n", file=sys.stderr)
     progress.stage("writing")
-    page = report_page(fit, subject, Labeller.for_table(fit, subject.cells, False, False, subject.counts))
+    page = report_page(
+        fit, subject, Labeller.for_table(fit, subject.cells, False, False, subject.counts), findings
+    )
     if options.save:
         fit.save(options.save)
     with replacing(out) as file:
-        file.write(page.encode(errors="replace"))
+        page.write(file)
     print(f"Wrote {', '.join(map(str, paths))}")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastgmm.api.posterior import Posterior, posterior_behind
+from fastgmm.cli.findings import Findings
 from fastgmm.clustering.clustering import Clustering, cluster_covariances
 from fastgmm.core.arrays import diagonals
 from fastgmm.io.columns import Choice
@@ -34,7 +35,9 @@ def _covariances(clustering: Clustering) -> Any:
     return blocks.reshape(family.public_shape(clustering.n_clusters, posterior.n_features)).tolist()
 
 
-def as_json(fit: Clustering | Posterior, merged: Clustering | Posterior, choice: Choice) -> dict[str, Any]:
+def as_json(
+    fit: Clustering | Posterior, merged: Clustering | Posterior, choice: Choice, findings: Findings | None
+) -> dict[str, Any]:
     """`merged` is what labels the rows. The parameters are those of `fit`."""
     posterior = posterior_behind(fit)
     if isinstance(fit, Clustering):
@@ -55,6 +58,11 @@ def as_json(fit: Clustering | Posterior, merged: Clustering | Posterior, choice:
         extras["names"] = fit.names
     if isinstance(fit, Clustering):
         extras["stability"] = fit.stability.tolist()
+    if posterior.run.correction is not None:
+        extras["batches"] = posterior.run.correction.batches
+    if findings is not None:
+        extras["groups"] = findings.design.groups
+        extras["differences"] = {name: column.tolist() for name, column in findings.proportions.items()}
     return {
         "rows": choice.rows,
         "columns": choice.names,
