@@ -8,9 +8,11 @@ from fastgmm.clustering.labels import crossed
 from fastgmm.clustering.offsets import find_offsets
 from fastgmm.clustering.sample import take_sample
 from fastgmm.core.arrays import Array
-from fastgmm.data.batches import Correction, corrected
+from fastgmm.data.batches import Correction, Grid, corrected
 from fastgmm.data.levels import Level
 from fastgmm.data.observations import Observations, check_row_counts
+from fastgmm.data.piles import find_ties
+from fastgmm.data.survey import survey
 from fastgmm.data.table import LARGEST_VALUE, Table
 from fastgmm.data.transform import Transform, as_transform, transformed
 from fastgmm.inference.run.job import Job
@@ -64,7 +66,9 @@ def with_correction(job: Job, may_transform: bool, n_components: int | None) -> 
     observations = Observations(transformed(table, given), counts)
     sample = take_sample(observations, given, None if may_transform else given, 1, np.random.default_rng(0))
 
-    limits = _limits(Observations(transformed(table, Transform(missing=given.missing)), counts))
+    cells = Observations(transformed(table, Transform(missing=given.missing)), counts)
+    limits = _limits(cells)
+    ties = find_ties(cells, survey(cells, plain_ranges=True))
     rows = BatchRows.of(table, table.batches.codes, counts, sample.transform, limits)
     check_batches(table.batches.values, rows)
     template, offsets = find_offsets(rows, sample.principal, n_components, threads)
@@ -77,6 +81,7 @@ def with_correction(job: Job, may_transform: bool, n_components: int | None) -> 
     correction = Correction(
         transform=sample.transform,
         limits=limits.tolist(),
+        grids=[Grid.of(column) for column in ties.columns] if ties else [],
         batches=list(table.batches.values),
         offsets=offsets.tolist(),
         of_samples=_batches_of_samples(table),

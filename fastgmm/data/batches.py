@@ -7,7 +7,7 @@ since it says only that the value lay beyond.
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fastgmm.advice import listed
 from fastgmm.core.arrays import Array
 from fastgmm.data.levels import Level, Levels
 from fastgmm.data.table import RowStep, Table
+from fastgmm.data.ties import GRID, ColumnTies
 from fastgmm.data.transform import Transform, apply_transform, of_column, untransformed
 
 UNNAMED = "(these rows)"  # A batch that is new to every fit.
@@ -31,6 +32,35 @@ def batches_of_samples(samples: Levels, batches: Sequence[Level | None]) -> Leve
     return Levels(of_samples.values, of_samples.codes[samples.codes])
 
 
+class Grid(NamedTuple):
+    """The values to which a column is rounded, in the user's units.
+
+    Batches that were moved off it would each pile up on values of their own, which would pass for clusters.
+    """
+
+    origin: float
+    spacing: float  # Of an even grid; else 0.
+    # Of an uneven one, such as the logs of counts: its heavy values, and how far each of them reaches.
+    values: list[float]
+    reaches: list[float]
+
+    @classmethod
+    def of(cls, ties: ColumnTies) -> "Grid":
+        cells = [pile for pile in ties.piles if pile.kind == GRID and not ties.support.spacing]
+        reaches = [pile.high - pile.low for pile in cells]
+        return cls(ties.support.origin, ties.support.spacing, [pile.value for pile in cells], reaches)
+
+    def rounded(self, column: Array, limits: Array) -> Array:
+        if self.spacing:
+            return self.origin + np.rint((column - self.origin) / self.spacing) * self.spacing
+        if not self.values:
+            return column
+        values = np.r_[limits[0], self.values, limits[1]]
+        reaches = np.pad(self.reaches, 1, "edge")
+        nearest = ((values[1:] + values[:-1]) / 2).searchsorted(column)
+        return np.where(np.abs(column - values[nearest]) <= reaches[nearest], values[nearest], column)
+
+
 @dataclass(frozen=True)
 class Shift(RowStep):
     """Takes offsets from cells in the user's units, and leaves them in those."""
@@ -39,6 +69,7 @@ class Shift(RowStep):
     limits: Array  # In the user's units.
     offsets: Array  # (column, batch)
     codes: Array  # Each row's batch.
+    grids: Sequence[Grid] = ()  # Of each column, or of none.
 
     def between(self, start: int, stop: int | None) -> "Shift":
         return replace(self, codes=self.codes[start:stop])
@@ -49,14 +80,15 @@ class Shift(RowStep):
         floors, ceilings = self.limits[..., None]
         # A number that stands for a missing cell stays too, so that later steps know it.
         stays = (values <= floors) | (values >= ceilings) | np.isnan(transformed) | (offsets == 0)
-        return np.where(
-            stays, values, untransformed(transformed - offsets, self.transform).clip(floors, ceilings)
-        )
+        moved = untransformed(transformed - offsets, self.transform)
+        for column, grid in enumerate(self.grids):
+            moved[column] = grid.rounded(moved[column], self.limits[:, column])
+        return np.where(stays, values, moved.clip(floors, ceilings))
 
     @property
     def undone(self) -> "Shift":
-        """It puts the offsets back."""
-        return replace(self, offsets=-self.offsets)
+        """It puts the offsets back into estimates, which lie on no grid."""
+        return replace(self, offsets=-self.offsets, grids=())
 
     def of_column(self, column: int) -> "Shift":
         own = slice(column, column + 1)
@@ -69,6 +101,7 @@ class Correction:
 
     transform: Transform
     limits: list[list[float]]  # In the user's units: the floors, and the ceilings.
+    grids: list[Grid]
     batches: list[Level]
     offsets: list[list[float]]  # (column, batch)
     of_samples: list[Any]  # Each sample with its batch, if every one lies in one batch.
@@ -76,7 +109,8 @@ class Correction:
 
     @classmethod
     def of_fields(cls, fields: dict[str, Any]) -> "Correction":
-        return replace(cls(**fields), transform=Transform(**fields["transform"]))
+        grids = [Grid(*grid) for grid in fields["grids"]]
+        return replace(cls(**fields), transform=Transform(**fields["transform"]), grids=grids)
 
     def batches_of(self, table: Table) -> Levels:
         """Those that it was given, or else those of its samples. A new sample is a new batch."""
@@ -96,7 +130,7 @@ class Correction:
         return batches_of_samples(table.levels, names)
 
     def shift(self, offsets: Array, batches: Levels) -> Shift:
-        return Shift(self.transform, np.array(self.limits), offsets, batches.codes)
+        return Shift(self.transform, np.array(self.limits), offsets, batches.codes, self.grids)
 
 
 def corrected(table: AnyTable, shift: Shift | None) -> AnyTable:

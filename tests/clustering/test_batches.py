@@ -261,3 +261,20 @@ def test_a_population_that_some_samples_lack_stays_solid():
     study = fastgmm.cluster(data.X, by=data.batch, rng=0)
     assert study.n_clusters == 3
     assert study.stability.min() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("gains", "is_logged", "transform"),
+    [((1, 1, 1), False, None), ((1, 2, 3), False, "log1p"), ((1, 2, 3), True, False)],
+)
+def test_low_counts_stay_on_their_grid(gains, is_logged, transform, rng):
+    labels = rng.choice(3, 1800, p=[0.5, 0.3, 0.2])
+    batch = np.arange(1800) % 3
+    rates = np.array([[12, 0.6, 0.6], [0.6, 12, 0.6], [20, 20, 7]])
+    counts = rng.poisson(rates[labels] * np.array(gains)[batch, None])
+    X = np.log1p(counts) if is_logged else counts
+    fit = fastgmm.cluster(X, batch=batch, transform=transform, rng=0)
+    assert adjusted_rand_score(labels, fit.predict(X, batch=batch)) > 0.97
+    corrected = fit.corrected(X, batch=batch)
+    assert np.isin(corrected, X).mean() > 0.95
+    assert_array_equal(pickle.loads(pickle.dumps(fit)).corrected(X, batch=batch), corrected)
