@@ -205,7 +205,7 @@ class _Report:
         if levels is None or not set(range(len(design.samples))) <= set(levels.places_among(design.samples)):
             return None
         profiles = self.profiles.as_columns(self.clustering.grouping.keys, levels.values, _RANGE)
-        return compare_columns(profiles, design, CONFIDENCE)
+        return compare_columns(self.clustering, profiles, design, CONFIDENCE)
 
     def samples(self) -> list[Html]:
         """A study's samples by clusters."""

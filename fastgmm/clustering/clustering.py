@@ -374,7 +374,7 @@ class Clustering(Clusters):
         found = (
             compare_proportions(self, design, prob)
             if profiles is None
-            else compare_columns(profiles, design, prob)
+            else compare_columns(self, profiles, design, prob)
         )
         frame = pandas.DataFrame(found).infer_objects()
         frame.attrs["groups"] = design.groups

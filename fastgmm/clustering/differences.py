@@ -18,10 +18,10 @@ from fastgmm.core.arrays import Array
 from fastgmm.data.batches import Correction
 from fastgmm.data.levels import Level, Levels, as_level, of_each_level
 from fastgmm.errors import check_probability
+from fastgmm.model.prior import CONCENTRATION
 
 _DRAWS = 400
 _BISECTIONS = 50
-_LEAST_PROPORTION = 1e-300
 Columns = dict[str, Array]  # A table.
 
 
@@ -60,7 +60,8 @@ class Design(NamedTuple):
     samples: list[Level]  # Those that are in either.
     places: Array  # Of those, among all the samples.
     sides: Array  # Each one's group: 0 or 1.
-    blocks: Array  # Each one's pair, or 0 for all.
+    blocks: Array  # Each one's pair or batch, within which they are compared; or 0 for all.
+    is_paired: bool
 
     @classmethod
     def of(cls, levels: Sequence[Level] | None, groups: Any, pairs: Any, reference: Any) -> "Design":
@@ -81,11 +82,15 @@ class Design(NamedTuple):
         blocks = np.zeros(len(places), int)
         if pairs is not None:
             blocks = _blocks(samples, sides, of_each_level(pairs, samples, "pairs", may_add=True))
-        return cls(names, samples, places, sides, blocks)
+        return cls(names, samples, places, sides, blocks, pairs is not None)
 
-    @property
-    def is_paired(self) -> bool:
-        return bool(self.blocks.any())
+    def within_batches(self, correction: Correction | None) -> "Design":
+        """With the fit's batches for blocks, unless it has pairs, or no batch holds both groups."""
+        if self.is_paired or not (correction and correction.of_samples) or self.confounding(correction):
+            return self
+        batches = dict(correction.of_samples)
+        own = [batches[sample] for sample in self.samples]
+        return self._replace(blocks=Levels.of(own, len(own), "batch").codes)
 
     def confounding(self, correction: Correction | None) -> str:
         """A caution, if the fit had batches and none of them holds both groups."""
@@ -126,12 +131,14 @@ def compared(design: Design, figures: Array, variances: Array, prob: float) -> C
     figures = np.where(is_known, figures, 0)
     variances = np.where(is_known, variances, np.inf)
     sizes = indicators(design.sides).T @ is_known
-    is_tested = sizes.min(axis=0) >= 2
-    degrees = np.where(is_tested, sizes[0] - 1 if design.is_paired else sizes.sum(axis=0) - 2, np.nan)
+    free = sizes.sum(axis=0) - (indicators(design.blocks).T @ is_known > 0).sum(axis=0) - 1
+    _, contrasts, plain_squares = _regress(design, figures, is_known.astype(np.float64))
+    is_tested = (sizes.min(axis=0) >= 2) & (free > 0) & (contrasts > 0)
+    degrees = np.where(is_tested, free, np.nan)
 
     # The shared variance is that at which the squares left match their degrees of freedom.
     low = np.zeros(figures.shape[1])
-    high = _regress(design, figures, is_known.astype(np.float64))[2]
+    high = plain_squares
     for _ in range(_BISECTIONS):
         shared = (low + high) / 2
         weights = 1 / (variances + shared)
@@ -149,18 +156,41 @@ def compared(design: Design, figures: Array, variances: Array, prob: float) -> C
     return {"effect": effects, "low": effects - margins, "high": effects + margins, "p": p, "q": q}
 
 
+def _rows_and_dispersions(clustering: Clusters, places: Array, sizes: Array) -> tuple[Array, Array]:
+    """Shaped (sample, cluster): its rows, without the prior's; and their variance over a Poisson count's."""
+    posterior = clustering.posterior
+    by_component = posterior.aligned.spread_evenly(_DRAWS).level_weights[..., places]
+    shares = clustering.grouping.add_up(by_component.swapaxes(0, 1)).T
+    concentration = posterior.run.prior.get("concentration", CONCENTRATION)
+    of_prior = clustering.grouping.add_up(np.full(by_component.shape[1], concentration))
+    totals = sizes + of_prior.sum()
+    means = shares.mean(axis=1)
+    return np.maximum(means * totals - of_prior, 0), totals * shares.var(axis=1) / (means + 1e-300)
+
+
 def compare_proportions(clustering: Clusters, design: Design, prob: float) -> Columns:
     """Their logs to base 2. All samples have the same borders, so the doubt in those is left out."""
-    by_component = clustering.posterior.aligned.spread_evenly(_DRAWS).level_weights[..., design.places]
-    shares = clustering.grouping.add_up(by_component.swapaxes(0, 1))
-    logs = np.log2(np.maximum(shares, _LEAST_PROPORTION)).T
+    sizes = np.array(clustering.posterior.run.level_rows)[design.places, None]
+    rows, dispersions = _rows_and_dispersions(clustering, design.places, sizes)
+    # The prior would make a rare cluster commoner in small samples. In its place, each gets one row at the
+    # rate of all samples, and what makes up for the bias of a small count's log.
+    rate = (rows.sum(axis=0) + 1) / (sizes.sum() + 1)
+    unbiased = rows + 1 + dispersions * rows / (2 * rows + 2)
+    logs = np.log2(unbiased / (sizes + 1 / rate))
+    # By its group's rate, or a sample that chanced to have more rows would count for more.
+    sides = indicators(design.sides)
+    expected = sizes * (sides.T @ rows / (sides.T @ sizes))[design.sides]
     # One cluster has all of every sample, and no variance.
-    variances = np.maximum(logs.var(axis=1), np.finfo(np.float32).eps ** 2)
-    return {"cluster": clustering.grouping.keys} | compared(design, logs.mean(axis=1), variances, prob)
+    variances = np.maximum(dispersions / (expected + 1) / np.log(2) ** 2, np.finfo(np.float32).eps ** 2)
+    return {"cluster": clustering.grouping.keys} | compared(design, logs, variances, prob)
 
 
-def compare_columns(profiles: Mapping[str, Any], design: Design, prob: float) -> Columns:
+def compare_columns(
+    clustering: Clusters, profiles: Mapping[str, Any], design: Design, prob: float
+) -> Columns:
     """From the columns of a table of profiles by sample. Each of the design's samples must be in it."""
+    # Columns that were not fitted still have their batches' offsets.
+    design = design.within_batches(clustering.posterior.run.correction)
     needed = ("sample", "cluster", "column", "median", "error")
     if not all(name in getattr(profiles, "keys", tuple)() for name in needed):
         raise ValueError("profiles must be a table for each sample, as profiles(X, by=...) gives it")

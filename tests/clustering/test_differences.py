@@ -11,7 +11,7 @@ from scipy import stats
 import fastgmm
 from fastgmm.clustering.differences import Design, compared
 from tests.support import Z_LIMIT
-from tests.support.batches import patients
+from tests.support.batches import CENTRES, patients
 
 X, BY, GROUPS = patients(np.random.default_rng(0), doubled=True)
 PAIRS = {sample: place % 6 for place, sample in enumerate(GROUPS)}
@@ -91,6 +91,24 @@ def test_pairs_take_out_how_patients_differ(rng):
     groups = {sample: sample // 5 for sample in range(10)}
     assert study.compare_groups(groups)["p"][1] > 0.3
     assert study.compare_groups(groups, {sample: sample % 5 for sample in range(10)})["p"][1] < 0.01
+
+
+@pytest.mark.parametrize("rate", [0, 0.001])
+def test_a_rare_population_is_no_commoner_in_small_samples(rate, rng):
+    sizes = [3000] * 30 + [300] * 30
+    labels = [rng.choice(3, size, p=[0.6, 0.4 - rate, rate]) for size in sizes] + [rng.choice(3, 3000)]
+    rows = {sample: CENTRES[own] * 2 + rng.normal(size=(len(own), 3)) for sample, own in enumerate(labels)}
+    groups = {sample: sample // 30 for sample in range(60)} | {60: None}
+    assert fastgmm.cluster(rows, 3, rng=0).compare_groups(groups)["p"][2] > 2 * stats.norm.sf(Z_LIMIT)
+
+
+def test_a_batch_s_offset_in_a_column_that_was_not_fitted_is_no_difference(rng):
+    days = dict(zip(GROUPS, [0] * 5 + [1, 0] + [1] * 5, strict=True))
+    rows = pd.DataFrame(X, columns=list("abc"))
+    fit = fastgmm.cluster(rows, by=BY, batch=days, rng=0)
+    rows["marker"] = rng.normal([5 * days[sample] for sample in BY])
+    found = fit.compare_groups(GROUPS, profiles=fit.profiles(rows, by=BY))
+    assert_allclose(found.query("column == 'marker'")["effect"], [0, 0, 0], atol=0.5)
 
 
 def test_a_column_that_changes_within_a_cluster_is_found(study, rng):
