@@ -4,6 +4,7 @@ Each batch has weights of its own, so that other proportions are not taken for a
 feature-major, and in the units that the transform gives.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,12 +20,14 @@ from fastgmm.data.rows import Details, Rows
 from fastgmm.data.strata import sample_groups
 from fastgmm.data.table import LARGEST_VALUE, Table
 from fastgmm.data.transform import Transform, apply_transform, transformed
+from fastgmm.errors import DataWarning
 from fastgmm.kernels.blas import one_blas_thread
 from fastgmm.kernels.linalg import precision_cholesky_of
 from fastgmm.passes.cpu.backend import CpuBackend
 
 MOST_BATCHES = 1000
 FEWEST_ROWS = 10  # Of a batch. With fewer, its offsets would take out its rows' own differences.
+_MOST_IN_SMALL_BATCHES = 0.01  # Of the rows.
 _SAMPLE_CELLS = 1 << 22
 _TAIL = 0.005  # A cell is a stray if it lies further beyond this quantile than that does from its mirror.
 _MOST_STEPS = 30
@@ -106,14 +109,17 @@ class BatchRows(NamedTuple):
 
 
 def check_batches(names: Sequence[Level], rows: BatchRows) -> None:
+    """A few small batches mislead only about their own rows, so they do not stop a study."""
     sizes = np.bincount(rows.codes, minlength=len(names))
-    if small := [
-        f"{name!r} has {size}" for name, size in zip(names, sizes, strict=True) if size < FEWEST_ROWS
-    ]:
-        raise ValueError(
-            f"a batch needs {FEWEST_ROWS} rows to show its offsets, but {listed(small)}; "
-            "join such a batch to another, or leave its rows out"
-        )
+    is_small = sizes < FEWEST_ROWS
+    if not is_small.any():
+        return
+    small = listed(f"{names[place]!r} has {sizes[place]}" for place in np.flatnonzero(is_small).tolist())
+    cause = f"a batch needs {FEWEST_ROWS} rows to show its offsets, but {small}"
+    advice = "join such a batch to another, or leave its rows out"
+    if not sizes.all() or sizes[is_small].sum() > _MOST_IN_SMALL_BATCHES * sizes.sum():
+        raise ValueError(f"{cause}; {advice}")
+    warnings.warn(DataWarning(f"{cause}, so those rows may get wrong labels; {advice}"), stacklevel=4)
 
 
 def check_few_batches(count: int) -> None:

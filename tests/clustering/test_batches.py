@@ -221,7 +221,10 @@ def test_a_checkpoint_resumes_with_the_same_batches_only(tmp_path):
     [
         (DATA.batch[1:], "batch must have one value for each"),
         (np.where(np.arange(2400) == 7, np.nan, DATA.batch), "row 7; every row must belong to a batch"),
-        (np.r_[DATA.batch[3:], 9, 9, 9], "needs 10 rows to show its offsets, but 9 has 3"),
+        (
+            np.r_[DATA.batch[30:], np.arange(9, 19).repeat(3)],
+            "needs 10 rows to show its offsets, but 9 has 3",
+        ),
         (DATA.X[:, 0], "2,400 batches, but the limit is 1,000"),
         ("day", "no column of that name"),
         ({"a": 1}, "X has no samples"),
@@ -278,3 +281,12 @@ def test_low_counts_stay_on_their_grid(gains, is_logged, transform, rng):
     corrected = fit.corrected(X, batch=batch)
     assert np.isin(corrected, X).mean() > 0.95
     assert_array_equal(pickle.loads(pickle.dumps(fit)).corrected(X, batch=batch), corrected)
+
+
+@pytest.mark.parametrize("size", [1, 8])
+def test_a_small_batch_does_not_stop_a_study(size):
+    batch = DATA.batch.copy()
+    batch[np.flatnonzero(batch == 0)[:size]] = -1
+    with pytest.warns(fastgmm.DataWarning, match=f"-1 has {size}, so those rows may get wrong labels"):
+        fit = fastgmm.cluster(DATA.X, batch=batch, rng=0)
+    assert adjusted_rand_score(DATA.labels, fit.predict(DATA.X, batch=batch)) > 0.97
