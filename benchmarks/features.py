@@ -41,6 +41,8 @@ def variants(X, rng):
     """Options of `sample` and `cluster`, by name."""
     sds = np.exp(rng.uniform(np.log(0.05), np.log(0.8), X.shape))
     rare = np.r_[X[3:], 0.1 * X[:3] + 14]
+    samples = rng.integers(20, size=len(X))
+    shifted = X + rng.normal(size=(20, FEATURES))[samples]
     return {
         "plain": {"X": X},
         "1% of cells missing": {"X": with_gaps(X, 0.01, rng)},
@@ -48,7 +50,8 @@ def variants(X, rng):
         "counts": {"X": X, "counts": 1 + rng.poisson(1, len(X))},
         "errors": {"X": X + sds * rng.normal(size=X.shape), "errors": sds},
         "tails": {"X": X, "tails": 30},
-        "20 samples": {"X": X, "by": rng.integers(20, size=len(X))},
+        "20 samples": {"X": X, "by": samples},
+        "20 samples, each a batch": {"X": shifted, "by": samples, "batch": True},
         "rounded": {"X": X.round()},
         "learnt background": {"X": X, "outliers": True},
         "a cluster of 3 rows": {"X": rare, "n_components": COMPONENTS + 1},

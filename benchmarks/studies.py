@@ -14,6 +14,7 @@ from .scaling import ratio, sweeper
 from .workloads import SHAPES, blobs, timed
 
 LABELLED_ROWS = 30  # Of each gate.
+PATIENTS_CENTRES = 5.5 * np.r_[np.zeros((1, 4)), np.eye(4)]
 
 
 def sweeps():
@@ -57,6 +58,39 @@ def coverage(samples, rows, components):
     )
 
 
+def patients(rng, doubled):
+    """Six in each group. Their shares vary by about 30%, their means by 0.2 sd, and their rows fourfold."""
+    shares = np.array([0.45, 0.3, 0.15, 0.05, 0.05]) * np.exp(0.3 * rng.normal(size=(12, 5)))
+    shares /= shares.sum(axis=1, keepdims=True)
+    if doubled:
+        shares[6:] *= np.where(np.arange(5) == 4, 2, (1 - 2 * shares[6:, 4:]) / (1 - shares[6:, 4:]))
+    study = {}
+    for patient, own in enumerate(shares):
+        labels = rng.choice(5, rng.integers(500, 2000), p=own)
+        centres = PATIENTS_CENTRES + 0.2 * rng.normal(size=PATIENTS_CENTRES.shape)
+        study[patient] = centres[labels] + rng.normal(size=(len(labels), 4))
+    return study
+
+
+def between_groups(doubled, studies=200):
+    """How often `compare_groups` finds a difference, after `cluster` with no options."""
+    rng = np.random.default_rng(int(doubled))
+    p, q, held = [], [], []
+    for _ in range(studies):
+        clusters = fastgmm.cluster(patients(rng, doubled), rng=rng)
+        tests = clusters.compare_groups({patient: patient >= 6 for patient in range(12)})
+        if doubled:
+            tests = tests.iloc[clusters.predict(PATIENTS_CENTRES[4:])]
+        p.extend(tests["p"])
+        q.append(tests["q"].min())
+        held.extend((tests["low"] < doubled) & (doubled < tests["high"]))
+    print(
+        f"{'doubled' if doubled else 'no difference'}: p < 0.05 in {np.mean(np.less(p, 0.05)):.1%} of "
+        f"{len(p)} tests; some q < 0.05 in {np.mean(np.less(q, 0.05)):.1%} of studies; "
+        f"95% intervals hold the effect in {np.mean(held):.1%}"
+    )
+
+
 def against_gates(X, y, by):
     """How well the named clusters label the gated rows, and follow the gates' proportions across samples.
 
@@ -96,3 +130,5 @@ if __name__ == "__main__":
         sweeps()
         for size in ((30, 5000, 8), (200, 1000, 8), (10_000, 20, 3)):
             coverage(*size)
+        between_groups(doubled=False)
+        between_groups(doubled=True)
